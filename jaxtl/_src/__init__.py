@@ -1,0 +1,1 @@
+"""Private implementation. Each folder imports only from the layers below it."""

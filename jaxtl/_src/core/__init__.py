@@ -1,0 +1,1 @@
+"""Input checks, result types, row utilities and kernels."""

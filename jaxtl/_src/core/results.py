@@ -1,0 +1,150 @@
+"""Results: frozen pytrees that report convergence and work when batched."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.core import tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.tracing import compiled, is_traced
+from jaxtl._src.core.warning_types import ConvergenceWarning, warn
+
+
+def static_field() -> Any:
+    """A field that is part of the pytree's structure rather than a leaf."""
+    return dataclasses.field(metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(static_field,))
+class Result:
+    """Makes each subclass a frozen dataclass and a pytree, with a short repr."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
+        jax.tree_util.register_dataclass(cls)
+
+    def __repr__(self) -> str:
+        shown = [f"{k}={summary(v)}" for k, v in vars(self).items() if not k.startswith("_")]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**{**vars(self), **changes})
+
+    def _mean(self, axis: int) -> Self:
+        """Averages a batch of results over one batch axis."""
+        leaves = {k: v for k, v in vars(self).items() if k not in _static_names(self)}
+        return self._replace(**tree_mean(leaves, axis))
+
+
+def _static_names(result: Any) -> set[str]:
+    return {f.name for f in dataclasses.fields(result) if f.metadata.get("static")}
+
+
+def tree_mean(tree: Any, axis: int) -> Any:
+    """Averages each array in a pytree over an axis; a result averages in its own way."""
+    return jax.tree.map(
+        lambda node: node._mean(axis) if isinstance(node, Result) else jnp.mean(node, axis),
+        tree,
+        is_leaf=lambda node: isinstance(node, Result),
+    )
+
+
+def summary(value: Any) -> str:
+    """A few characters that stand for a field in a repr."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{k!r}: {summary(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, Result) and not isinstance(value, Info):
+        return type(value).__name__
+    if not isinstance(value, jax.Array | np.ndarray):
+        return repr(value) if isinstance(value, Info) else type(value).__name__
+    if value.ndim or is_traced(value) or jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return f"{value.dtype}{list(value.shape)}"
+    return f"{value.item():.3g}" if value.dtype.kind == "f" else str(value.item())
+
+
+class Info(Result):
+    """How a solver ended.
+
+    Attributes:
+        converged: Whether the result met the solver's tolerance.
+        num_steps: The iterations that it took.
+        residual: Its measure of the remaining error, defined by each ``fit_*`` function.
+    """
+
+    converged: jax.Array
+    num_steps: jax.Array
+    residual: jax.Array
+
+    def _mean(self, axis: int) -> Self:
+        return self._replace(
+            converged=self.converged.all(axis),
+            num_steps=self.num_steps.max(axis),
+            residual=self.residual.max(axis),
+        )
+
+
+def warn_if_unconverged(name: str, info: Info, fix: str) -> None:
+    """Warns, unless the result is traced and can only carry its flag."""
+    if not is_traced(info) and not info.converged:
+        warn(
+            f"{name} did not converge (residual {info.residual:.2g} after {info.num_steps} "
+            f"steps); {fix}.",
+            ConvergenceWarning,
+        )
+
+
+def over_batch(fn: Callable[..., Any], num_axes: int) -> Callable[..., Any]:
+    """Maps ``fn`` over the leading axes of its arguments."""
+    for _ in range(num_axes):
+        fn = jax.vmap(fn)
+    return fn
+
+
+F = TypeVar("F", bound="RowFunction")
+
+
+class RowFunction(Result):
+    """A result that is evaluated at new rows.
+
+    Attributes:
+        origin: A point amid the training rows. It is subtracted from new rows before they are
+            narrowed to float32, so that large offsets cost no accuracy.
+    """
+
+    origin: jax.Array
+    _columns: tables.Columns = static_field()
+
+    def _placed(self, x: tables.Table) -> Self:
+        """Moves a result fitted on ``x.rows`` to the data's own coordinates."""
+        return self._replace(origin=jnp.asarray(x.origin), _columns=x.columns)
+
+    def _evaluate(self: F, fn: Callable[[F, jax.Array], jax.Array], x: ArrayLike) -> jax.Array:
+        """Checks ``x`` and computes ``fn(self, x - origin)`` for each member of a batch."""
+        xp: Any = jnp if is_traced(self.origin) else np
+        first = xp.nan_to_num(xp.asarray(self.origin).reshape(-1, self.origin.shape[-1])[0])
+        rows = tables.read_like("x", x, "the training data", first, self._columns)
+        return _evaluate_batch(self, rows, first, fn=fn)
+
+    def _at_origin(self, offset: jax.Array, rows: jax.Array) -> tuple[Self, jax.Array]:
+        """The result and rows to pass on, given rows about a point ``offset`` from the origin."""
+        return self, rows + offset
+
+    def _mean(self, axis: int) -> Self:
+        raise TypeError(
+            f"The parameters of a {type(self).__name__} cannot be averaged; "
+            "return its outputs from the swept function instead."
+        )
+
+
+@compiled
+def _evaluate_batch(
+    result: F, rows: jax.Array, first: jax.Array, *, fn: Callable[[F, jax.Array], jax.Array]
+) -> jax.Array:
+    def evaluate(member: F) -> jax.Array:
+        return fn(*member._at_origin(first - member.origin, rows))
+
+    return over_batch(evaluate, result.origin.ndim - 1)(result)

@@ -1,0 +1,89 @@
+"""Work over many rows in bounded memory: blocked sums and subsamples."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Small enough that a block times a few dozen weightings stays in a CPU's cache.
+_BLOCK_ROWS = 256
+
+
+def split_rows(array: jax.Array, max_rows: int) -> jax.Array:
+    """Reshapes ``(n, ...)`` to ``(blocks, rows, ...)``, padding the end with zeros."""
+    num_blocks = -(-len(array) // max_rows)
+    rows = -(-len(array) // num_blocks)
+    padding = [(0, num_blocks * rows - len(array))] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, padding).reshape(num_blocks, rows, *array.shape[1:])
+
+
+def weighted_sum(
+    fn: Callable[[jax.Array, jax.Array], jax.Array],
+    x: jax.Array,
+    weights: jax.Array,
+    max_rows: int,
+) -> jax.Array:
+    """Sums ``fn(x_block, weights_block)`` over row blocks. Padding rows have zero weight."""
+    if len(x) <= max_rows:
+        return fn(x, weights)
+    blocks = split_rows(x, max_rows), split_rows(weights, max_rows)
+    fn = jax.checkpoint(fn, prevent_cse=False)  # Gradients too hold one block at a time.
+    zeros = jnp.zeros_like(jax.eval_shape(fn, blocks[0][0], blocks[1][0]))
+    return jax.lax.scan(lambda total, block: (total + fn(*block), None), zeros, blocks)[0]
+
+
+def gram(x: jax.Array, weights: jax.Array) -> jax.Array:
+    """``x.T @ diag(weights) @ x``, with no (batch, rows, features) array under ``vmap``."""
+    return weighted_sum(lambda x, w: (x.T * w) @ x, x, weights, max(_BLOCK_ROWS, 2 * x.shape[1]))
+
+
+def with_ones(x: jax.Array) -> jax.Array:
+    """Appends a column of ones."""
+    return jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
+
+
+def kept_rows(mask: jax.Array, ranks: jax.Array) -> jax.Array:
+    """Indices of the rows that would sit at ``ranks`` if the masked rows were deleted."""
+    return jnp.searchsorted(jnp.cumsum(mask, dtype=jnp.int32), ranks + 1).clip(max=len(mask) - 1)
+
+
+def sample_rows(
+    x: jax.Array, mask: jax.Array | None, size: int, key: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """Takes one row from each of ``size`` equal runs of the kept rows, or all if there are fewer.
+
+    This needs no sort, never repeats a row, and treats a masked row as a deleted one.
+
+    Returns:
+        ``min(size, len(x))`` rows, and which of them are real: the mask may leave too few.
+    """
+    steps = np.arange(min(size, len(x)) + 1, dtype=np.int32)
+    count = len(x) if mask is None else jnp.sum(mask, dtype=jnp.int32)
+    runs = jnp.clip(count, 1, size)
+    edges = steps * (count // runs) + steps * (count % runs) // runs
+    if key is None:  # Multiples of the golden ratio cannot fall in step with periodic data.
+        offsets = jnp.asarray(steps[1:] * 0.6180339887498949 % 1)
+    else:
+        offsets = jax.random.uniform(key, (len(steps) - 1,))
+    ranks = edges[:-1] + (offsets * jnp.diff(edges).astype(float)).astype(jnp.int32)
+    return x[ranks if mask is None else kept_rows(mask, ranks)], jnp.asarray(steps[:-1]) < count
+
+
+def row_mask(x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """The mask, or all True in place of ``None``."""
+    return jnp.ones(len(x), bool) if mask is None else mask
+
+
+def row_shares(x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """One over the number of kept rows for each of them, and zero for masked rows."""
+    keep = row_mask(x, mask).astype(float)
+    return keep / keep.sum()
+
+
+def pool(
+    source: jax.Array, target: jax.Array, mask: jax.Array | None
+) -> tuple[jax.Array, jax.Array | None]:
+    """Stacks source on target rows, and extends the source's mask over the stack."""
+    pooled_mask = None if mask is None else jnp.pad(mask, (0, len(target)), constant_values=True)
+    return jnp.concatenate([source, target]), pooled_mask

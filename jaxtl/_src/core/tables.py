@@ -1,0 +1,152 @@
+"""Reads tables of features: shapes, column names, finiteness and large offsets.
+
+float32 cannot hold a column such as 1e6 + N(0, 1). A table is therefore held as an origin and its
+rows less that origin, and a concrete table has the origin subtracted before it is narrowed.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.core import checks, rows
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.tracing import compiled, is_traced
+from jaxtl._src.core.warning_types import warn
+
+Columns: TypeAlias = tuple[str, ...] | None
+
+_ORIGIN_SAMPLE = 31
+_COARSEST_ROUNDING = 1e-3  # As a share of a column's standard deviation.
+
+
+class Table(NamedTuple):
+    """A checked table: ``rows + origin`` is the data, but masked rows are zero."""
+
+    rows: jax.Array
+    origin: jax.Array
+    mask: jax.Array | None
+    columns: Columns
+
+
+def read(name: str, x: ArrayLike, mask: ArrayLike | None = None, *, center: bool = True) -> Table:
+    """Checks a table. Without ``center``, the origin is zero."""
+    array = _matrix(name, x)
+    keep = checks.mask(mask, len(array))
+    if not center:
+        warn_if_narrowing_loses(name, array, "subtract its mean first", keep)
+        origin = checks.narrow(np.zeros(array.shape[1]))
+    elif is_traced(array):
+        origin = _device_origin(checks.narrow(array), keep)
+    else:
+        origin = _host_origin(array, keep)
+    return Table(_subtract(name, array, origin, keep), origin, keep, column_names(x))
+
+
+def read_like(
+    name: str, x: ArrayLike, other: str, origin: jax.Array, columns: Columns
+) -> jax.Array:
+    """Checks a table that must have the columns of ``other``, and subtracts its origin."""
+    array = _matrix(name, x)
+    if array.shape[1] != len(origin):
+        hint = " A 1-D array is one feature; one row has shape (1, d)." * (array.shape[1] == 1)
+        raise ValueError(
+            f"{name} has {array.shape[1]} features but {other} has {len(origin)}; "
+            f"pass the same columns to both.{hint}"
+        )
+    same_columns(name, column_names(x), other, columns)
+    return _subtract(name, array, origin, None)
+
+
+def read_domains(
+    x_source: ArrayLike, x_target: ArrayLike, mask: ArrayLike | None = None
+) -> tuple[Table, jax.Array]:
+    """Checks both domains, and returns the source with the target's rows about the same origin."""
+    source = read("x_source", x_source, mask)
+    return source, read_like("x_target", x_target, "x_source", source.origin, source.columns)
+
+
+def read_outputs(name: str, y: ArrayLike, x: Table, *, center: bool = True) -> Table:
+    """Checks regression targets for the rows of ``x``. They keep their shape, (n,) or (n, k)."""
+    array = checks.numeric(name, y, "for classes, use jaxtl.encode_labels and pass num_classes")
+    checks.same_rows(name, array, len(x.rows))
+    table = read(name, array, x.mask, center=center)
+    return table._replace(
+        rows=table.rows.reshape(array.shape), origin=table.origin.reshape(array.shape[1:])
+    )
+
+
+def column_names(x: Any) -> Columns:
+    """A DataFrame's column names; ``None`` for anything else."""
+    return tuple(map(str, x.columns)) if hasattr(x, "columns") else None
+
+
+def same_columns(name: str, columns: Columns, other: str, expected: Columns) -> None:
+    """Requires equal column names, where both tables have them."""
+    if columns and expected and columns != expected:
+        raise ValueError(
+            f"{name} has columns {list(columns)} but {other} has {list(expected)}; "
+            "pass the same columns in the same order."
+        )
+
+
+def warn_if_narrowing_loses(name: str, array: Any, fix: str, mask: Any = None) -> None:
+    """Warns of a column whose offset is too large for the working float type."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iuf" or array.size == 0:
+        return
+    sample = _host_sample(array.reshape(len(array), -1), mask).astype(np.float64)
+    if len(sample) and np.abs(sample).max() < np.finfo(np.float32).max:
+        rounding = np.abs(checks.narrow(sample) - sample).max(axis=0)
+        spread = (sample - sample[0]).std(axis=0)
+        lost = np.flatnonzero((rounding > _COARSEST_ROUNDING * spread) & (spread > 0))
+        if lost.size:
+            warn(
+                f"Column {lost[0]} of {name} has an offset too large for float32 to hold its "
+                f"spread; {fix}, or enable float64.",
+                UserWarning,
+            )
+
+
+def _matrix(name: str, x: ArrayLike) -> Any:
+    array = checks.numeric(name, x)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass (rows, features), and use jax.vmap for a batch."
+        )
+    if array.size == 0:
+        raise ValueError(f"{name} is empty, with shape {array.shape}; pass at least one row.")
+    return array.reshape(len(array), -1)
+
+
+def _host_sample(array: np.ndarray, mask: Any) -> np.ndarray:
+    """A few finite rows from across the table."""
+    kept = np.arange(len(array)) if mask is None or is_traced(mask) else np.flatnonzero(mask)
+    sample = array[kept[:: max(1, len(kept) // _ORIGIN_SAMPLE)]]
+    finite = np.isfinite(sample).all(axis=1)
+    if finite.any():
+        return sample[finite]
+    return array[np.isfinite(array).all(axis=1)][:_ORIGIN_SAMPLE]
+
+
+def _host_origin(array: np.ndarray, mask: jax.Array | None) -> jax.Array:
+    """The median of a few rows: near the bulk of the data, whatever its outliers."""
+    sample = np.sort(_host_sample(array, mask), axis=0)
+    median = sample[len(sample) // 2] if len(sample) else np.zeros(array.shape[1])
+    return np.nan_to_num(checks.narrow(median))
+
+
+@compiled
+def _device_origin(array: jax.Array, mask: jax.Array | None) -> jax.Array:
+    sample, real = rows.sample_rows(jax.lax.stop_gradient(array), mask, _ORIGIN_SAMPLE)
+    return jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0)[real.sum() // 2]
+
+
+def _subtract(name: str, array: Any, origin: Any, mask: jax.Array | None) -> jax.Array:
+    if is_traced(array):
+        return checks.finite(name, checks.narrow(array) - origin[None], mask)
+    if is_traced(origin):
+        near = _host_origin(array, mask)
+        return _subtract(name, array, near, mask) + (near - origin)[None]
+    with np.errstate(over="ignore"):
+        return checks.finite(name, array - np.asarray(origin), mask)

@@ -1,0 +1,67 @@
+"""How jaxtl compiles its mathematics, and how compiled code reports bad values."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def precise(fn: Callable[P, T]) -> Callable[P, T]:
+    """Gives every matrix product in ``fn`` the highest precision.
+
+    The default is TF32 on recent GPUs and bfloat16 on TPUs, too coarse for a linear solve.
+    ``fn`` may also broadcast, whatever the caller's rank-promotion setting.
+    """
+
+    @functools.wraps(fn)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+            return fn(*args, **kwargs)
+
+    return wrapped
+
+
+def compiled(fn: Callable[P, T]) -> Callable[P, T]:
+    """Jits ``fn`` at full precision. Its keyword-only arguments are static."""
+    return jax.jit(precise(fn), static_argnames=inspect.getfullargspec(fn).kwonlyargs)
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot be read."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def nan_unless(ok: jax.Array, tree: T) -> T:
+    """Turns the floating leaves to NaN where ``ok`` is False.
+
+    It multiplies, because selecting NaN would leave a gradient of zero.
+    """
+
+    def poison(leaf: jax.Array) -> jax.Array:
+        if not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
+        return leaf * jnp.where(ok, 1.0, jnp.nan)
+
+    return jax.tree.map(poison, tree)
+
+
+def divide_or_zero(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
+    """Divides, giving zero, with a finite gradient, where the denominator is zero."""
+    zero = denominator == 0
+    return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+def epsilon() -> float:
+    """The rounding unit of the working float type: float32, or float64 once enabled."""
+    return float(jnp.finfo(jnp.result_type(float)).eps)
+
+
+def default_tolerance() -> float:
+    """Where iterative fits stop: about 7e-5 in float32 and 4e-10 in float64."""
+    return epsilon() ** 0.6

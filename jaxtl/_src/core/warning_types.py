@@ -1,0 +1,20 @@
+"""The warnings that jaxtl issues."""
+
+import inspect
+import warnings
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped short of its tolerance; the result's ``info.converged`` is False."""
+
+
+class OverlapWarning(UserWarning):
+    """Most target rows lie away from every source row, where no weighting can reach them."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warns at the line that called into jaxtl."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("jaxtl."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

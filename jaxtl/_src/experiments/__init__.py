@@ -1,0 +1,1 @@
+"""Sweeps and folds. Nothing here knows an estimator."""

@@ -1,0 +1,162 @@
+"""Runs a function over a grid of settings as one compiled program."""
+
+import functools
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.core.tracing import is_traced
+from jaxtl._src.core.warning_types import ConvergenceWarning, warn
+from jaxtl._src.experiments import sweep_inputs
+from jaxtl._src.experiments.sweep_result import SweepResult, is_numeric_axis
+
+Function = Callable[..., Any]
+
+
+def sweep(
+    fn: Function, grid: Mapping[str, Any], *, chunk: Mapping[str, int] | None = None
+) -> Callable[..., SweepResult]:
+    """Turns ``fn(*data, **settings)`` into one compiled program over every cell of a grid.
+
+    Each axis is its own ``vmap``, so work that does not depend on an axis is done once for all of
+    it. New data or grid values of the same shapes reuse the program. As under ``jax.jit``, ``fn``
+    must be pure: values that it closes over are read when it is first compiled.
+
+    Args:
+        fn: Takes the data by position and one value of each axis by keyword, and returns a pytree.
+            Return a fit's ``info`` too, and ``best`` will skip cells that did not converge.
+        grid: Maps keyword names to arrays, or pytrees of arrays, with a leading axis: numbers, keys
+            or fold masks.
+        chunk: For any axes, how many values to run at once. It bounds memory and leaves the results
+            as they are.
+
+    Returns:
+        A function from the data to a :class:`SweepResult`.
+
+    Example:
+        >>> def loss(x, *, slope, level):
+        ...     return jnp.mean((slope * x + level - 2 * x) ** 2)
+        >>> result = jaxtl.sweep(loss, {"slope": [1.0, 2.0, 3.0], "level": [0.0, 1.0]})(jnp.ones(4))
+        >>> result.sel(level=0.0).value.tolist()
+        [1.0, 0.0, 1.0]
+    """
+    if not callable(fn):
+        raise TypeError(f"fn is {fn!r}; pass a function fn(*data, **settings).")
+    axes = sweep_inputs.read_grid(grid)
+    hashable = fn if isinstance(fn, Hashable) else functools.partial(fn)
+    program = _program(hashable, tuple(axes), sweep_inputs.read_chunk(chunk, axes))
+
+    def run(*data: Any) -> SweepResult:
+        return program(sweep_inputs.read_data(data), axes)
+
+    return run
+
+
+class _Program:
+    """A compiled sweep of one function, with the checks that compiled code cannot make."""
+
+    def __init__(self, fn: Function, names: tuple[str, ...], chunks: tuple[int | None, ...]):
+        self._fn, self._names, self._chunks = fn, names, chunks
+        self._compiled = jax.jit(self._over_grid)
+        self._checked: set[Hashable] = set()
+
+    def __call__(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
+        self._check_ends(data, grid)
+        try:
+            result = self._compiled(data, grid)
+        except TypeError:
+            self._check_static_axes(data, grid)
+            raise
+        if not is_traced(result):
+            self._report_failures(data, grid, result)
+        return result
+
+    def _over_grid(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
+        def nest(settings: dict[str, Any]) -> Any:
+            if len(settings) == len(self._names):
+                return self._fn(*data, **settings)
+            name, size = self._names[len(settings)], self._chunks[len(settings)]
+            return _map_axis(lambda value: nest({**settings, name: value}), grid[name], size)
+
+        return SweepResult._from_grid(nest({}), {name: grid[name] for name in self._names})
+
+    def _trace(self, data: tuple[Any, ...], settings: dict[str, Any], traced: str = "") -> None:
+        """Traces one cell without running it, so that ``fn``'s checks see concrete values."""
+        with jax.ensure_compile_time_eval():
+            data, settings = jax.tree.map(jnp.asarray, (data, settings))
+        # Python numbers, so that a setting meant to be static gets as far as the grid's own trace.
+        settings |= {
+            name: value.item()
+            for name, value in settings.items()
+            if name != traced and is_numeric_axis(value, -1) and not is_traced(value)
+        }
+        dynamic = {traced: settings[traced]} if traced else {}
+        jax.eval_shape(lambda dynamic: self._fn(*data, **settings | dynamic), dynamic)
+
+    def _check_ends(self, data: tuple[Any, ...], grid: dict[str, Any]) -> None:
+        """Raises what ``fn`` would at the lowest and highest value of each numeric axis."""
+        numeric = {
+            k: np.asarray(v) for k, v in grid.items() if is_numeric_axis(v) and not is_traced(v)
+        }
+        for end in (np.argmin, np.argmax):
+            cell = {name: int(end(axis)) for name, axis in numeric.items()}
+            seen = tuple((name, numeric[name][i].item()) for name, i in cell.items())
+            if seen not in self._checked:
+                self._trace(data, _settings_at(grid, cell))
+                self._checked.add(seen)
+
+    def _check_static_axes(self, data: tuple[Any, ...], grid: dict[str, Any]) -> None:
+        """Names an axis whose value ``fn`` accepts as a number but not as a tracer."""
+        settings = _settings_at(grid, {})
+        self._trace(data, settings)
+        for name in self._names:
+            try:
+                self._trace(data, settings, traced=name)
+            except TypeError as error:
+                raise TypeError(
+                    f"fn uses {name} as a static value, in a shape, a count or a Python branch, "
+                    "so it cannot be a sweep axis; loop over it instead."
+                ) from error
+
+    def _report_failures(
+        self, data: tuple[Any, ...], grid: dict[str, Any], result: SweepResult
+    ) -> None:
+        """Raises if bad input explains a NaN cell, and warns of cells that did not converge."""
+        for leaf in jax.tree.leaves(result.value):
+            if jnp.issubdtype(leaf.dtype, jnp.floating) and (nan := np.isnan(leaf)).any():
+                cell = np.unravel_index(nan.argmax(), nan.shape)
+                self._trace(data, _settings_at(grid, dict(zip(self._names, cell, strict=False))))
+                break
+        converged = np.asarray(result._converged())
+        if not converged.all():
+            warn(
+                f"{np.sum(~converged)} of the sweep's {converged.size} cells did not converge; "
+                "best() skips them.",
+                ConvergenceWarning,
+            )
+
+
+_program = functools.lru_cache(maxsize=64)(_Program)
+
+
+def _settings_at(grid: dict[str, Any], cell: Mapping[str, Any]) -> dict[str, Any]:
+    """One cell's settings, concrete wherever the grid is. Unnamed axes take their first value."""
+    with jax.ensure_compile_time_eval():
+        return {
+            name: jax.tree.map(lambda leaf, i=cell.get(name, 0): leaf[i], axis)
+            for name, axis in grid.items()
+        }
+
+
+def _map_axis(fn: Function, values: Any, chunk: int | None) -> Any:
+    """Maps ``fn`` over the leading axis, ``chunk`` values at a time."""
+    size = len(jax.tree.leaves(values)[0])
+    if chunk is None or chunk >= size:
+        return jax.vmap(fn)(values)
+    # The last value is the padding: zero may be invalid, or keep a solver running.
+    indices = np.minimum(np.arange(size + -size % chunk), size - 1).reshape(-1, chunk)
+    chunks = jax.lax.map(jax.vmap(fn), jax.tree.map(lambda leaf: leaf[indices], values))
+    return jax.tree.map(lambda leaf: leaf.reshape(indices.size, *leaf.shape[2:])[:size], chunks)

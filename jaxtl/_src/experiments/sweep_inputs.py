@@ -1,0 +1,83 @@
+"""Reads a sweep's grid, chunk sizes and data into pytrees of arrays."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.core import checks, tables
+
+
+def read_grid(grid: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks that each axis is an array, or a pytree of arrays, with one leading length."""
+    if not isinstance(grid, Mapping) or not grid or not all(isinstance(k, str) for k in grid):
+        raise ValueError("grid must map at least one keyword name of fn to its values.")
+    axes = {}
+    for name, values in grid.items():
+        label = f"grid[{name!r}]"
+        if any(isinstance(v, str) or callable(v) for v in jax.tree.leaves(values)):
+            raise TypeError(
+                f"{label} holds static settings, which cannot be an axis; loop over them."
+            )
+        if isinstance(values, list) and _is_stack(values):
+            values = jnp.stack(values)
+        axes[name] = _as_arrays(label, values)
+        shapes = [leaf.shape for leaf in jax.tree.leaves(axes[name])]
+        if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
+            raise ValueError(
+                f"{label} has shapes {shapes}; pass one or more values along a leading axis of "
+                "one length, and bind a fixed setting with functools.partial."
+            )
+    return axes
+
+
+def read_chunk(chunk: Mapping[str, int] | None, grid: Mapping[str, Any]) -> tuple[int | None, ...]:
+    """The chunk size of each axis, in the grid's order."""
+    chunk = {} if chunk is None else chunk
+    if not isinstance(chunk, Mapping):
+        raise TypeError(f"chunk is {chunk!r}; pass a dict from axis name to size.")
+    for name in chunk.keys() - grid.keys():
+        raise ValueError(f"chunk names {name!r}, which is no axis; choose from {list(grid)}.")
+    return tuple(checks.count(f"chunk[{k!r}]", chunk[k]) if k in chunk else None for k in grid)
+
+
+def read_data(data: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Converts the data, first checking what cannot be seen once it is narrowed and traced."""
+    named = [(f"argument {i}", value) for i, value in enumerate(data)]
+    columns = [(name, tables.column_names(value) or ()) for name, value in named]
+    for (first, expected), (second, found) in itertools.combinations(columns, 2):
+        if set(found) == set(expected):
+            tables.same_columns(second, found, first, expected)
+    return tuple(_as_arrays(name, value) for name, value in named)
+
+
+def _is_stack(values: list[Any]) -> bool:
+    """Whether a list holds arrays of one shape, such as masks or keys."""
+    arrays = all(isinstance(value, jax.Array | np.ndarray) for value in values)
+    return arrays and len({value.shape for value in values}) == 1
+
+
+def _is_numbers(node: Any) -> bool:
+    """Whether a node is a plain sequence of numbers, to be one array rather than a pytree."""
+    return type(node) in (list, tuple, range) and all(
+        np.isscalar(item) or _is_numbers(item) for item in node
+    )
+
+
+def _as_arrays(name: str, tree: Any) -> Any:
+    def convert(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array):
+            return leaf
+        array = checks.numeric(name, leaf)
+        if array.dtype.kind in "iu" and array.size:
+            narrowed = jax.dtypes.canonicalize_dtype(array.dtype)
+            if array.min() < np.iinfo(narrowed).min or array.max() > np.iinfo(narrowed).max:
+                array = array.astype(np.float64)  # As 32-bit integers they would wrap around.
+        if array.ndim:
+            tables.warn_if_narrowing_loses(name, array, "subtract an offset before the sweep")
+        return array
+
+    return jax.tree.map(convert, tree, is_leaf=_is_numbers)

@@ -1,0 +1,81 @@
+"""Importance-weighted least squares."""
+
+import jax
+
+from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import warn_if_unconverged
+from jaxtl._src.core.tracing import compiled
+from jaxtl._src.models.linear import LinearRegressor, rescale
+from jaxtl._src.solvers.least_squares import least_squares
+
+
+def fit_iwls(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    ridge: ArrayLike = 0.0,
+    fit_intercept: bool = True,
+) -> LinearRegressor:
+    """Importance-weighted least squares, in closed form.
+
+    Minimises ``mean(weights * |y - x @ coef - intercept|²) + ridge * |coef|²``, which is
+    scikit-learn's ``Ridge(alpha=n * ridge)`` with ``sample_weight``. A singular design gets a
+    least-squares solution: the one of least norm, if the features' units are alike.
+
+    Args:
+        x: Shape ``(n, d)``.
+        y: Shape ``(n,)`` or ``(n, k)``.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and the count, and may hold NaN.
+        ridge: Acts on the features as they are given.
+        fit_intercept: Whether to fit an intercept, which is not penalised.
+
+    Returns:
+        A model with ``coef``, ``intercept``, ``predict(x)`` and ``info``, whose residual estimates
+        the relative rounding error in ``coef``.
+
+    Example:
+        >>> model = jaxtl.fit_iwls([0.0, 1.0, 2.0], [1.0, 3.0, 0.0], weights=[1, 1, 0])
+        >>> round(model.predict([3.0]).item(), 3)
+        7.0
+    """
+    fit_intercept = checks.flag("fit_intercept", fit_intercept)
+    table = tables.read("x", x, mask, center=fit_intercept)
+    outputs = tables.read_outputs("y", y, table, center=fit_intercept)
+    weights = checks.optional_weights(weights, len(table.rows), table.mask)
+    ridge = checks.setting("ridge", ridge)
+    model = iwls(
+        table.rows, outputs.rows, outputs.origin, weights, table.mask, ridge,
+        fit_intercept=fit_intercept,
+    )  # fmt: skip
+    fix = "the features are nearly collinear, so raise ridge or enable float64"
+    warn_if_unconverged("fit_iwls", model.info, fix)
+    return model._placed(table)
+
+
+@compiled
+def iwls(
+    x: jax.Array,
+    y: jax.Array,
+    y_origin: jax.Array,
+    weights: jax.Array,
+    mask: jax.Array | None,
+    ridge: jax.Array,
+    *,
+    fit_intercept: bool = True,
+) -> LinearRegressor:
+    """Fits ``y + y_origin`` on checked input."""
+    shift, scale, penalty = rescale(x, mask, ridge, fit_intercept)
+    coef, level, info = least_squares(
+        (x - shift) / scale,
+        y.reshape(len(y), -1),
+        weights * rows.row_shares(x, mask),
+        penalty,
+        scale,
+        fit_intercept,
+    )
+    coef, level = coef.reshape(-1, *y.shape[1:]), level.reshape(y.shape[1:])
+    return LinearRegressor._from_scaled(coef, level + y_origin, shift, scale, info)

@@ -1,0 +1,94 @@
+"""Nyström features, which turn a linear model into a kernel one."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, kernels, rows, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
+from jaxtl._src.core.tracing import compiled, nan_unless
+from jaxtl._src.solvers.linear import Factor, jittered_cholesky
+
+
+class KernelFeatures(RowFunction):
+    """A feature map whose inner products approximate the RBF kernel.
+
+    Attributes:
+        bandwidth: The kernel's width, or one for each feature.
+        info: Whether the centres' kernel matrix could be factored.
+    """
+
+    bandwidth: jax.Array
+    info: Info
+    _centers: jax.Array
+    _real: jax.Array  # Zero for centres that stand in for masked rows.
+    _factor: Factor
+
+    def transform(self, x: ArrayLike) -> jax.Array:
+        """Features of shape ``(n, num_features)``."""
+        return self._evaluate(KernelFeatures._features, x)
+
+    def _features(self, x: jax.Array) -> jax.Array:
+        similarity = kernels.rbf(self._centers, x, self.bandwidth)
+        return self._factor.whiten(self._real[:, None] * similarity).T
+
+
+def fit_kernel_features(
+    x: ArrayLike,
+    *,
+    num_features: int,
+    bandwidth: ArrayLike | None = None,
+    key: jax.Array | None = None,
+) -> KernelFeatures:
+    """Nyström features: ``transform(a) @ transform(b).T`` approximates ``rbf_kernel(a, b)``.
+
+    Args:
+        x: The rows to draw centres from, shape ``(n, d)``. The draw has no gradient; the centres
+            that are drawn do.
+        num_features: The number of centres. More than ``n`` uses every row, giving ``n`` features.
+        bandwidth: One width, or one for each feature. ``None`` is each feature's standard
+            deviation times the median distance between standardised rows.
+        key: Draws the centres. ``None`` is a fixed seed.
+
+    Returns:
+        A map with ``transform(x)``, ``bandwidth`` and ``info``, whose residual is the largest error
+        in the kernel's diagonal at the centres.
+
+    Example:
+        >>> x = jnp.linspace(0, 6, 50)
+        >>> features = jaxtl.fit_kernel_features(x, num_features=10).transform(x)
+        >>> model = jaxtl.fit_iwls(features, jnp.sin(x), ridge=1e-6)
+        >>> bool(jnp.abs(model.predict(features) - jnp.sin(x)).max() < 0.02)
+        True
+    """
+    table = tables.read("x", x)
+    result = kernel_features(
+        table.rows,
+        None,
+        kernels.choose_bandwidth(bandwidth, table),
+        checks.key(key),
+        num_features=checks.count("num_features", num_features),
+    )
+    warn_if_unconverged("fit_kernel_features", result.info, "rescale x or enable float64")
+    return result._placed(table)
+
+
+@compiled
+def kernel_features(
+    x: jax.Array, mask: jax.Array | None, bandwidth: jax.Array, key: jax.Array, *, num_features: int
+) -> KernelFeatures:
+    """Fits checked input."""
+    centers, real = rows.sample_rows(nan_unless(jnp.isfinite(x).all(), x), mask, num_features, key)
+    real = real.astype(float)
+    # Cholesky rather than eigh, whose gradient is NaN at repeated eigenvalues.
+    factor = jittered_cholesky(real[:, None] * kernels.rbf(centers, centers, bandwidth) * real)
+    residual = jax.lax.stop_gradient(jnp.abs(jnp.sum(factor.lower**2, axis=1) - 1).max())
+    return KernelFeatures(
+        bandwidth=bandwidth,
+        info=Info(converged=jnp.isfinite(residual), num_steps=jnp.int32(1), residual=residual),
+        origin=jnp.zeros(x.shape[1]),
+        _columns=None,
+        _centers=centers,
+        _real=real,
+        _factor=factor,
+    )

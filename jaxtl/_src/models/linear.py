@@ -1,0 +1,95 @@
+"""The linear models that the fits return."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import scaling
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import Info, RowFunction, over_batch
+from jaxtl._src.core.tracing import compiled
+
+_LARGEST_PENALTY = 1e30
+
+
+class Linear(RowFunction):
+    """An affine function, held as its slope and its value at ``origin``.
+
+    Attributes:
+        coef: The slope, in the data's units.
+        info: How the solver ended.
+    """
+
+    coef: jax.Array
+    info: Info
+    _level: jax.Array
+
+    @classmethod
+    def _from_scaled(
+        cls, coef: jax.Array, level: jax.Array, shift: jax.Array, scale: jax.Array, info: Info
+    ) -> Self:
+        """Builds the function ``(x - shift) / scale @ coef + level``."""
+        coef = (coef.T / scale).T
+        origin = jnp.zeros_like(shift)
+        return cls(coef=coef, _level=level - shift @ coef, info=info, origin=origin, _columns=None)
+
+    @property
+    def intercept(self) -> jax.Array:
+        """The value at zero. With large offsets it is far less accurate than the predictions."""
+        return _level_at(self, jnp.zeros_like(self.origin))
+
+    def _affine(self, rows: jax.Array) -> jax.Array:
+        return rows @ self.coef + self._level
+
+    def _at_origin(self, offset: jax.Array, rows: jax.Array) -> tuple[Self, jax.Array]:
+        return self._replace(_level=self._affine(offset)), rows  # A batch shares the rows.
+
+    def _mean(self, axis: int) -> Self:
+        origin = self.origin.mean(axis, keepdims=True)
+        return self._replace(
+            coef=self.coef.mean(axis),
+            _level=_level_at(self, jnp.broadcast_to(origin, self.origin.shape)).mean(axis),
+            origin=origin.squeeze(axis),
+            info=self.info._mean(axis),
+        )
+
+
+@compiled
+def _level_at(model: Linear, point: jax.Array) -> jax.Array:
+    return over_batch(lambda m, p: m._affine(p - m.origin), point.ndim - 1)(model, point)
+
+
+class LinearRegressor(Linear):
+    """A regression model: ``coef`` has shape ``(d,)`` or ``(d, k)``, as ``y`` had."""
+
+    def predict(self, x: ArrayLike) -> jax.Array:
+        """Predictions of shape ``(n,)`` or ``(n, k)``."""
+        return self._evaluate(Linear._affine, x)
+
+
+class LinearClassifier(Linear):
+    """A classifier: ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero."""
+
+    def logits(self, x: ArrayLike) -> jax.Array:
+        """Log probabilities up to a constant for each row, shape ``(n, C)``."""
+        return self._evaluate(Linear._affine, x)
+
+    def predict_proba(self, x: ArrayLike) -> jax.Array:
+        """Class probabilities of shape ``(n, C)``."""
+        return jax.nn.softmax(self.logits(x))
+
+    def predict(self, x: ArrayLike) -> jax.Array:
+        """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
+        logits = self.logits(x)
+        return jnp.where(jnp.isnan(logits).any(-1), -1, logits.argmax(-1))
+
+
+def rescale(
+    x: jax.Array, mask: jax.Array | None, ridge: jax.Array, fit_intercept: bool
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A shift and scale that are safe to solve in, and ``ridge`` for each feature in them."""
+    shift, scale = scaling.bounds(x, mask)
+    if not fit_intercept:
+        shift, scale = jnp.zeros_like(shift), jnp.where(shift == 0, scale, jnp.abs(shift))
+    return shift, scale, jnp.minimum(ridge / scale / scale, _LARGEST_PENALTY)

@@ -1,0 +1,96 @@
+"""Importance-weighted logistic regression."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import warn_if_unconverged
+from jaxtl._src.core.tracing import compiled
+from jaxtl._src.models.linear import LinearClassifier, rescale
+from jaxtl._src.models.logistic_problem import MAX_STEPS, LogisticProblem
+from jaxtl._src.objectives.losses import one_hot
+
+SEPARABLE_FIX = "raise ridge if a hyperplane separates the rows, or else max_steps"
+
+
+def fit_logistic(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    num_classes: int,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    tol: ArrayLike | None = None,
+    max_steps: int = MAX_STEPS,
+) -> LinearClassifier:
+    """Importance-weighted logistic regression for any number of classes, by Newton's method.
+
+    Minimises ``mean(weights * nll) + ridge * |coef|²``, which is scikit-learn's
+    ``LogisticRegression(C=1 / (2 * n * ridge))`` with ``sample_weight``. Two classes use a single
+    logit. A class with no weighted row gets a probability near zero. Labels have no gradient.
+
+    Args:
+        x: Shape ``(n, d)``.
+        y: Class ids ``0..num_classes-1``, shape ``(n,)``; see :func:`encode_labels`.
+        num_classes: Two or more.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and the count, and may hold NaN.
+        ridge: Acts on the features as they are given. ``None`` is ``1 / (2 * n)``, or ``C = 1``.
+        fit_intercept: Whether to fit intercepts, which are not penalised.
+        tol: The relative change in the logits at which to stop. ``None`` suits the float type.
+        max_steps: The most Newton steps to take.
+
+    Returns:
+        A model with ``coef`` of shape ``(d, num_classes)``, ``intercept``, ``logits(x)``,
+        ``predict_proba(x)``, ``predict(x)`` and ``info``, whose residual is the last change.
+
+    Example:
+        >>> model = jaxtl.fit_logistic([0.0, 1.0, 4.0, 5.0], [0, 0, 1, 1], num_classes=2)
+        >>> model.predict([2.0, 3.0]).tolist()
+        [0, 1]
+    """
+    num_classes = checks.count("num_classes", num_classes, 2)
+    fit_intercept = checks.flag("fit_intercept", fit_intercept)
+    table = tables.read("x", x, mask, center=fit_intercept)
+    model = logistic(
+        table.rows,
+        checks.labels("y", y, len(table.rows), num_classes, table.mask),
+        checks.optional_weights(weights, len(table.rows), table.mask),
+        table.mask,
+        None if ridge is None else checks.setting("ridge", ridge),
+        None if tol is None else checks.setting("tol", tol, positive=True),
+        num_classes=num_classes,
+        fit_intercept=fit_intercept,
+        max_steps=checks.count("max_steps", max_steps),
+    )
+    warn_if_unconverged("fit_logistic", model.info, SEPARABLE_FIX)
+    return model._placed(table)
+
+
+@compiled
+def logistic(
+    x: jax.Array,
+    ids: jax.Array,
+    weights: jax.Array,
+    mask: jax.Array | None,
+    ridge: jax.Array | None,
+    tol: jax.Array | None = None,
+    *,
+    num_classes: int,
+    fit_intercept: bool = True,
+    max_steps: int = MAX_STEPS,
+) -> LinearClassifier:
+    """Fits checked input."""
+    shares = rows.row_shares(x, mask)
+    ridge = shares.max() / 2 if ridge is None else ridge
+    shift, scale, penalty = rescale(x, mask, ridge, fit_intercept)
+    problem = LogisticProblem.create(
+        (x - shift) / scale, one_hot(ids, num_classes), weights * shares, penalty, fit_intercept
+    )
+    params, info = problem.solve(tol=tol, max_steps=max_steps)
+    # Zeros stand for class 0 of two, and for an intercept that was not fitted.
+    params = jnp.pad(params, ((num_classes - len(params), 0), (0, int(not fit_intercept))))
+    return LinearClassifier._from_scaled(params[:, :-1].T, params[:, -1], shift, scale, info)

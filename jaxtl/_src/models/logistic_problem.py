@@ -1,0 +1,131 @@
+"""The weighted logistic objective, in the form that Newton's method needs."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import rows
+from jaxtl._src.core.results import Info
+from jaxtl._src.core.tracing import default_tolerance, divide_or_zero, nan_unless
+from jaxtl._src.objectives.losses import bernoulli_nll, categorical_nll
+from jaxtl._src.solvers import newton
+from jaxtl._src.solvers.implicit import Operator
+from jaxtl._src.solvers.linear import Factor, jittered_cholesky
+
+MAX_STEPS = 60
+_ABSENT_LOGIT = -30.0
+
+
+class LogisticProblem(NamedTuple):
+    """``sum_i weights_i nll_i + sum_j penalty_j |params[:, j]|²``.
+
+    Parameters have one row for each class, or a single row, for class 1, when there are two.
+    A class with no weight would need an infinite intercept, so its row is held at the start.
+
+    Attributes:
+        design: Shape ``(n, p)``, with any column of ones last.
+        indicators: One-hot labels, shape ``(C, n)``.
+        weights: Shape ``(n,)``.
+        penalty: Shape ``(p,)``.
+        start: The best constant model, where a fit begins.
+        free: Ones for the rows of parameters that are fitted, shape ``(rows, 1)``.
+    """
+
+    design: jax.Array
+    indicators: jax.Array
+    weights: jax.Array
+    penalty: jax.Array
+    start: jax.Array
+    free: jax.Array
+
+    @classmethod
+    def create(
+        cls,
+        x: jax.Array,
+        indicators: jax.Array,
+        weights: jax.Array,
+        penalty: jax.Array,
+        fit_intercept: bool = True,
+    ) -> Self:
+        """Sets up the problem for features ``x``, with one penalty or one for each feature."""
+        penalty = jnp.broadcast_to(penalty, x.shape[1:])
+        totals = jax.lax.stop_gradient(indicators @ weights)
+        present = totals != 0
+        log_prior = jnp.log(jnp.where(present, totals, 1))
+        log_prior = jnp.where(present, log_prior - log_prior.mean(where=present), _ABSENT_LOGIT)
+        free = present & (present.sum() > 1)
+        if len(indicators) == 2:
+            log_prior, free = log_prior[1:] - log_prior[0], free[1:]
+        start = jnp.zeros((len(free), x.shape[1]))
+        if not fit_intercept:
+            return cls(x, indicators, weights, penalty, start, jnp.ones((len(free), 1)))
+        return cls(
+            rows.with_ones(x),
+            indicators,
+            weights,
+            jnp.pad(penalty, (0, 1)),
+            jnp.column_stack([start, log_prior]),
+            free[:, None].astype(float),
+        )
+
+    def solve(
+        self,
+        start: jax.Array | None = None,
+        tol: jax.Array | float | None = None,
+        max_steps: int = MAX_STEPS,
+    ) -> tuple[jax.Array, Info]:
+        """Minimises the objective, from an earlier solution if one is given."""
+        tol = default_tolerance() if tol is None else tol
+        return newton.minimize(self, self.start if start is None else start, tol, max_steps)
+
+    def solve_path(self, ridges: jax.Array, tol: float | None = None) -> tuple[jax.Array, Info]:
+        """Solves with the penalty times each ridge in turn; the strongest should come first."""
+
+        def advance(start: jax.Array, ridge: jax.Array) -> tuple[jax.Array, tuple[jax.Array, Info]]:
+            params, info = self._replace(penalty=ridge * self.penalty).solve(start, tol)
+            return jnp.where(info.converged, params, start), (params, info)
+
+        return jax.lax.scan(advance, self.start, ridges)[1]
+
+    def losses(self, params: jax.Array) -> jax.Array:
+        """The negative log-likelihood of each row."""
+        logits = params @ self.design.T
+        if len(params) == 1:
+            return bernoulli_nll(logits[0], self.indicators[1])
+        return categorical_nll(logits, self.indicators)
+
+    def objective(self, params: jax.Array) -> jax.Array:
+        """The weighted loss plus the penalty."""
+        return self.weights @ self.losses(params) + jnp.sum(self.penalty * params**2)
+
+    def curvatures(self, params: jax.Array) -> jax.Array:
+        """The weighted second derivative of the loss in each logit."""
+        logits = params @ self.design.T
+        if len(params) == 1:
+            return self.weights * jax.nn.sigmoid(logits) * jax.nn.sigmoid(-logits)
+        p = jax.nn.softmax(logits, axis=0)
+        others = jnp.sum(p * (1 - self.indicators), axis=0)  # 1 - p rounds to zero too soon.
+        return self.weights * p * jnp.where(self.indicators == 1, others, 1 - p)
+
+    def hessian_block(self, curvature: jax.Array) -> Factor:
+        """The factored Hessian of one row of parameters."""
+        return jittered_cholesky(rows.gram(self.design, curvature) + jnp.diag(2 * self.penalty))
+
+    def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
+        """Inverts each class's own block of the Hessian, which for two classes is all of it."""
+        blocks = jax.vmap(self.hessian_block)(self.curvatures(params))
+
+        def project(v: jax.Array) -> jax.Array:
+            # Adding one vector to every class changes no probability; the minimum has sum zero.
+            if len(v) > 1:
+                v = v - divide_or_zero(jnp.sum(self.free * v, axis=0), self.free.sum())
+            return self.free * v
+
+        return lambda v: project(jax.vmap(Factor.solve)(blocks, project(v))), blocks.scale**2
+
+    def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
+        """The root-mean-square change in the logits, relative to their size if that exceeds 1."""
+        shares = self.weights / self.weights.sum() / len(params)
+        change, size = (jnp.sum((v @ self.design.T) ** 2 @ shares) for v in (step, params))
+        return nan_unless(jnp.isfinite(size), jnp.sqrt(change / jnp.maximum(size, 1)))

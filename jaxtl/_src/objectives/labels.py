@@ -1,0 +1,37 @@
+"""From labels of any kind to class ids."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxtl._src.core import checks
+from jaxtl._src.core.tracing import is_traced
+
+
+def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Converts strings, ±1 or numbers with gaps to ids ``0..C-1``. It runs on the host.
+
+    Encode all labels in one call, so that each class has the same id everywhere.
+
+    Args:
+        y: One label for each row.
+
+    Returns:
+        The ids, and the sorted classes, so that ``classes[ids]`` is ``y``.
+
+    Example:
+        >>> ids, classes = jaxtl.encode_labels(["dog", "cat", "dog"])
+        >>> ids.tolist(), classes.tolist()
+        ([1, 0, 1], ['cat', 'dog'])
+    """
+    if is_traced(y):
+        raise TypeError("y is traced; call encode_labels once, outside jit, vmap and sweep.")
+    # As objects, because NumPy would turn a NaN among strings into the class "nan".
+    for row, label in enumerate(checks.vector("y", np.asarray(y, dtype=object))):
+        if label is None or str(label == label) != "True" or label in (np.inf, -np.inf):
+            raise ValueError(f"y has {label} at row {row}; drop the rows that have no label.")
+    try:
+        classes, ids = np.unique(np.asarray(y).reshape(-1), return_inverse=True)
+    except TypeError as error:
+        raise TypeError(f"y mixes kinds of label ({error}); convert them to one kind.") from None
+    return ids.astype(np.int32), classes

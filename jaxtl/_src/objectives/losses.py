@@ -1,0 +1,128 @@
+"""Weighted losses. They take a model's outputs, so any model fits."""
+
+import math
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, rows
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.tracing import compiled, nan_unless
+
+_LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
+
+
+def weighted_risk(
+    losses: ArrayLike, *, weights: ArrayLike | None = None, mask: ArrayLike | None = None
+) -> jax.Array:
+    """The mean of ``weights * losses``: the sum is divided by the row count, not the weight total.
+
+    Args:
+        losses: One for each row, shape ``(n,)``. Sum over outputs first.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and the count, and may hold NaN.
+
+    Example:
+        >>> jaxtl.weighted_risk([1.0, 2.0, 9.0], weights=[4, 1, 1], mask=[True, True, False]).item()
+        3.0
+    """
+    array = checks.vector("losses", checks.numeric("losses", losses))
+    keep = checks.mask(mask, len(array))
+    weights = checks.optional_weights(weights, len(array), keep, allow_all_zero=True)
+    return risk(checks.finite("losses", array, keep), weights, keep)
+
+
+def weighted_nll(
+    outputs: ArrayLike,
+    y: ArrayLike,
+    *,
+    likelihood: Literal["gaussian", "bernoulli", "categorical"],
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> jax.Array:
+    """The :func:`weighted_risk` of a negative log-likelihood. Class ids have no gradient.
+
+    Args:
+        outputs: Means for ``"gaussian"`` and logits for ``"bernoulli"``, shape ``(n,)`` or
+            ``(n, k)``; logits of shape ``(n, C)`` for ``"categorical"``.
+        y: Values, or zeros and ones, shaped like ``outputs``; ids ``0..C-1`` for
+            ``"categorical"``.
+        likelihood: The Gaussian has unit variance: ``(y - f)² / 2 + log(2π) / 2``. It and the
+            Bernoulli are summed over outputs.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and the count, and may hold NaN.
+
+    Example:
+        >>> round(jaxtl.weighted_nll([0.0, 0.0], [0, 1], likelihood="bernoulli").item(), 4)
+        0.6931
+    """
+    if not isinstance(likelihood, str) or likelihood not in _LIKELIHOODS:
+        raise ValueError(f"likelihood is {likelihood!r}; pass one of {_LIKELIHOODS}.")
+    f = checks.numeric("outputs", outputs)
+    if f.ndim not in (1, 2) or f.size == 0:
+        raise ValueError(f"outputs has shape {f.shape}; pass shape (n,) or (n, k), with n > 0.")
+    keep = checks.mask(mask, len(f))
+    f = checks.finite("outputs", f, keep).reshape(len(f), -1)
+    weights = checks.optional_weights(weights, len(f), keep, allow_all_zero=True)
+    return _weighted_nll(f, _check_y(y, f, likelihood, keep), weights, keep, likelihood=likelihood)
+
+
+def _check_y(y: ArrayLike, f: jax.Array, likelihood: str, mask: jax.Array | None) -> jax.Array:
+    n, k = f.shape
+    if likelihood == "categorical":
+        if k == 1:
+            raise ValueError(
+                "outputs has one column; pass a logit for each class, or likelihood='bernoulli'."
+            )
+        return checks.labels("y", y, n, k, mask)
+    array = checks.numeric("y", y, "convert labels with jaxtl.encode_labels")
+    if array.shape != (n, k) and (array.shape, k) != ((n,), 1):
+        raise ValueError(
+            f"y has shape {array.shape} but outputs has {n} rows of {k}; pass the same shape."
+        )
+    if likelihood == "bernoulli":
+        return checks.class_ids("y", array, 2, mask).reshape(n, k)
+    return checks.finite("y", array, mask).reshape(n, k)
+
+
+@compiled
+def risk(losses: jax.Array, weights: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """The weighted risk of checked input."""
+    return jnp.sum(rows.row_shares(losses, mask) * weights * losses)
+
+
+def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:
+    """Shape ``(C, n)``, since CPUs vectorise along the last axis. A NaN id gives a NaN column."""
+    indicators = jnp.arange(num_classes, dtype=float)[:, None] == ids
+    return nan_unless(~jnp.isnan(ids), indicators.astype(float))
+
+
+def bernoulli_nll(logits: jax.Array, y: jax.Array) -> jax.Array:
+    """The loss of each logit, accurate relative to its own size."""
+    return jax.nn.softplus((1 - 2 * y) * logits)
+
+
+def categorical_nll(logits: jax.Array, indicators: jax.Array) -> jax.Array:
+    """The loss of each column of ``(C, n)`` logits, accurate relative to its own size.
+
+    The usual ``logsumexp - logit`` rounds the loss of a confident fit to zero, which stalls
+    Newton's method.
+    """
+    margins = logits - jnp.sum(indicators * logits, axis=0)
+    top = jax.lax.stop_gradient(margins.max(axis=0))
+    others = jnp.sum((1 - indicators) * jnp.exp(margins - top), axis=0)
+    return top + jnp.log1p(others + jnp.expm1(-top))
+
+
+@compiled
+def _weighted_nll(
+    f: jax.Array, y: jax.Array, weights: jax.Array, mask: jax.Array | None, *, likelihood: str
+) -> jax.Array:
+    if likelihood == "categorical":
+        losses = categorical_nll(f.T, one_hot(y, f.shape[1]))
+    elif likelihood == "bernoulli":
+        losses = bernoulli_nll(f, y).sum(axis=1)
+    else:
+        losses = 0.5 * jnp.sum((y - f) ** 2 + math.log(2 * math.pi), axis=1)
+    return risk(losses, weights, mask)

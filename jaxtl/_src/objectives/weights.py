@@ -1,0 +1,124 @@
+"""From density ratios to row weights."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.tracing import compiled, nan_unless
+
+
+def flattened_weights(ratio: ArrayLike, *, tau: ArrayLike) -> jax.Array:
+    """Flattens importance weights to ``ratio ** tau``, trading variance for bias.
+
+    Where the ratio is zero its true slope is infinite, and the gradient is taken as zero; at
+    ``tau = 1`` it is one.
+
+    Args:
+        ratio: Target density over source density at each row, shape ``(n,)``.
+        tau: From 0 (no correction) to 1 (full correction).
+
+    Returns:
+        Weights of shape ``(n,)``.
+
+    Example:
+        >>> jaxtl.flattened_weights([4.0, 0.25], tau=0.5).tolist()
+        [2.0, 0.5]
+    """
+    ratio = checks.weights("ratio", ratio, allow_all_zero=True)
+    return flatten(ratio, checks.setting("tau", tau, 1))
+
+
+def relative_weights(ratio: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
+    """Relative importance weights, ``ratio / ((1 - alpha) * ratio + alpha)``.
+
+    They never exceed ``1 / (1 - alpha)``.
+
+    Args:
+        ratio: Target density over source density at each row, shape ``(n,)``.
+        alpha: From 0 (no correction) to 1 (full correction). The RuLSIF paper and densratio call
+            ``1 - alpha`` by this name.
+
+    Returns:
+        Weights of shape ``(n,)``.
+
+    Example:
+        >>> jaxtl.relative_weights([5.0, 1.0, 0.0], alpha=0.75).tolist()
+        [2.5, 1.0, 0.0]
+    """
+    ratio = checks.weights("ratio", ratio, allow_all_zero=True)
+    return relativize(ratio, checks.setting("alpha", alpha, 1))
+
+
+def ratio_from_logits(
+    logits: ArrayLike, *, num_source: ArrayLike, num_target: ArrayLike
+) -> jax.Array:
+    """The density ratio that a domain classifier implies: ``exp(logits) * num_source / num_target``.
+
+    Args:
+        logits: The log odds that each row is from the target, shape ``(n,)``.
+        num_source: The number of source rows that the classifier was trained on.
+        num_target: The number of target rows that it was trained on.
+
+    Returns:
+        Ratios of shape ``(n,)``, capped just below the largest finite float.
+
+    Example:
+        >>> jaxtl.ratio_from_logits([0.0], num_source=400, num_target=100).tolist()
+        [4.0]
+    """
+    return _ratio_from_logits(
+        checks.finite("logits", checks.vector("logits", checks.numeric("logits", logits))),
+        checks.setting("num_source", num_source, positive=True),
+        checks.setting("num_target", num_target, positive=True),
+    )
+
+
+def effective_sample_size(weights: ArrayLike) -> jax.Array:
+    """How many equally weighted rows the weights are worth: ``sum(w)² / sum(w²)``.
+
+    Args:
+        weights: Non-negative, shape ``(n,)``.
+
+    Example:
+        >>> jaxtl.effective_sample_size([3.0, 3.0, 0.0]).item()
+        2.0
+    """
+    return effective_size(checks.weights("weights", weights))
+
+
+@compiled
+def flatten(ratio: jax.Array, tau: jax.Array) -> jax.Array:
+    """Flattened weights from checked input."""
+    zero = ratio == 0
+    at_zero = jnp.where(tau == 0, 1, jnp.where(tau == 1, ratio, 0))
+    weights = jnp.where(zero, at_zero, jnp.where(zero, 1, ratio) ** tau)
+    return nan_unless(~jnp.isnan(ratio + tau), weights)  # A power can hide NaN: 1 ** NaN is 1.
+
+
+@compiled
+def relativize(ratio: jax.Array, alpha: jax.Array) -> jax.Array:
+    """Relative weights from checked input."""
+    mixture = (1 - alpha) * ratio + alpha
+    return jnp.where(mixture == 0, 1, ratio / jnp.where(mixture == 0, 1, mixture))
+
+
+@compiled
+def effective_size(weights: jax.Array) -> jax.Array:
+    """The effective sample size of checked weights."""
+    weights = weights / jax.lax.stop_gradient(weights.max())
+    return weights.sum() ** 2 / jnp.sum(weights**2)
+
+
+def finite_exp(log_ratio: jax.Array) -> jax.Array:
+    """``exp`` that stops just short of overflow."""
+    return jnp.exp(jnp.minimum(log_ratio, math.log(jnp.finfo(log_ratio.dtype).max) - 1))
+
+
+@compiled
+def _ratio_from_logits(
+    logits: jax.Array, num_source: jax.Array, num_target: jax.Array
+) -> jax.Array:
+    return finite_exp(logits + jnp.log(num_source / num_target))

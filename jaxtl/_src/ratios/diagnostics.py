@@ -1,0 +1,123 @@
+"""How far apart two domains are, and what weighting does about it."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, kernels, rows, scaling, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import Result
+from jaxtl._src.core.tracing import compiled, is_traced, nan_unless
+from jaxtl._src.core.warning_types import OverlapWarning, warn
+from jaxtl._src.objectives.weights import effective_size
+
+_SOURCE_ROWS = 1024
+_TARGET_ROWS = 512
+_LOW_OVERLAP = 0.25
+
+
+class ShiftDiagnostics(Result):
+    """A summary of a shift and of its correction.
+
+    Attributes:
+        effective_sample_size: How many equally weighted rows the weights are worth.
+        max_weight: The largest weight.
+        imbalance_before: For each feature, the absolute gap between the domains' means, in pooled
+            standard deviations: ``sqrt((var_source + var_target) / 2)``.
+        imbalance_after: The same gap from the weighted source mean.
+        overlap: The share of target rows whose nearest source row is within the 99th percentile of
+            the source's own nearest-neighbour distances, on a standardised subsample.
+    """
+
+    effective_sample_size: jax.Array
+    max_weight: jax.Array
+    imbalance_before: jax.Array
+    imbalance_after: jax.Array
+    overlap: jax.Array
+
+
+def shift_diagnostics(
+    x_source: ArrayLike, x_target: ArrayLike, weights: ArrayLike, *, mask: ArrayLike | None = None
+) -> ShiftDiagnostics:
+    """Measures a shift, and how well and at what cost the weights correct it.
+
+    The overlap is a count, so it has no gradient. Below 0.25 it gives an ``OverlapWarning``.
+
+    Args:
+        x_source: Shape ``(n_source, d)``.
+        x_target: Shape ``(n_target, d)``.
+        weights: For the source rows, shape ``(n_source,)``.
+        mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+
+    Returns:
+        ``effective_sample_size``, ``max_weight``, ``imbalance_before``, ``imbalance_after`` and
+        ``overlap``.
+
+    Example:
+        >>> report = jaxtl.shift_diagnostics([0, 0, 0, 1], [0, 1], [1, 1, 1, 3])
+        >>> [round(v.item(), 2) for v in (report.imbalance_before, report.imbalance_after)]
+        [0.53, 0.0]
+    """
+    source, target = tables.read_domains(x_source, x_target, mask)
+    weights = checks.weights("weights", weights, len(source.rows), source.mask)
+    result = diagnose(source.rows, target, weights, source.mask)
+    warn_if_low(result.overlap)
+    return result
+
+
+def warn_if_disjoint(source: tables.Table, target: jax.Array) -> None:
+    """Measures the overlap and warns if it is low. Traced input is not measured."""
+    if not is_traced(source.rows, target):
+        warn_if_low(_overlap(source.rows, target, source.mask))
+
+
+def warn_if_low(overlap: jax.Array) -> None:
+    """Warns of a low overlap, unless it is traced."""
+    if not is_traced(overlap) and overlap < _LOW_OVERLAP:
+        warn(
+            f"Only {overlap:.0%} of x_target lies near a row of x_source, and weights cannot stand "
+            "in for missing rows; drop features that identify the domain, or label target rows.",
+            OverlapWarning,
+        )
+
+
+@compiled
+def diagnose(
+    source: jax.Array, target: jax.Array, weights: jax.Array, mask: jax.Array | None
+) -> ShiftDiagnostics:
+    """Diagnostics of checked input."""
+    source_mean, target_mean, scale = _means_and_pooled_scale(source, target, mask)
+    weighted_shift = weights / weights.sum() @ (source - source_mean)
+    result = ShiftDiagnostics(
+        effective_sample_size=effective_size(weights),
+        max_weight=weights.max(),
+        imbalance_before=jnp.abs(source_mean - target_mean) / scale,
+        imbalance_after=jnp.abs(source_mean - target_mean + weighted_shift) / scale,
+        overlap=_overlap(source, target, mask),
+    )
+    return nan_unless(~jnp.isnan(result.imbalance_after).any(), result)
+
+
+def _means_and_pooled_scale(
+    source: jax.Array, target: jax.Array, mask: jax.Array | None
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    # The spread within the domains: that of the stacked rows grows with the gap, and would hide it.
+    source_mean, source_spread = scaling.mean_and_deviation(source, mask)
+    target_mean, target_spread = scaling.mean_and_deviation(target, None)
+    scale = jnp.hypot(source_spread, target_spread) / 2**0.5
+    # A feature that is constant in each domain, but not across them, gets a large finite gap.
+    scale = jnp.where(scale == 0, 1e-6 * jnp.abs(source_mean - target_mean), scale)
+    return source_mean, target_mean, jnp.where(scale == 0, 1, scale)
+
+
+@compiled
+def _overlap(source: jax.Array, target: jax.Array, mask: jax.Array | None) -> jax.Array:
+    source, target = jax.lax.stop_gradient((source, target))
+    *_, scale = _means_and_pooled_scale(source, target, mask)
+    source, real = rows.sample_rows(source, mask, _SOURCE_ROWS)
+    target, _ = rows.sample_rows(target, None, _TARGET_ROWS)
+    queries = jnp.concatenate([source, target]) / scale
+    others = real & ~jnp.eye(len(queries), len(source), dtype=bool)
+    squared = kernels.squared_distances(queries, queries[: len(source)])
+    nearest = jnp.sqrt(jnp.min(squared, axis=1, where=others, initial=jnp.inf))
+    reach = jnp.nanquantile(jnp.where(real, nearest[: len(source)], jnp.nan), 0.99)
+    return jnp.mean(nearest[len(source) :] <= reach + 1e-4, dtype=float)

@@ -1,0 +1,1 @@
+"""Numerical solvers and their implicit gradients."""

@@ -1,0 +1,25 @@
+"""Gradients of a solver's answer, from its optimality conditions rather than its iterations."""
+
+from collections.abc import Callable
+
+import jax
+
+Operator = Callable[[jax.Array], jax.Array]
+
+
+def differentiable_root(
+    equation: Operator, root: jax.Array, solve: Callable[[Operator, jax.Array], jax.Array]
+) -> jax.Array:
+    """Returns ``root``, with derivatives of any order in whatever ``equation`` closes over.
+
+    Args:
+        equation: Zero at the root, with a symmetric Jacobian.
+        root: Found from inputs that went through ``stop_gradient``.
+        solve: ``solve(jacobian, b)`` applies the inverse of that Jacobian to ``b``.
+    """
+    return jax.lax.custom_root(
+        equation,
+        jax.lax.stop_gradient(root),
+        lambda _, x: x,
+        lambda jacobian, b: jax.lax.custom_linear_solve(jacobian, b, solve, symmetric=True),
+    )

@@ -1,0 +1,162 @@
+"""Weighted ridge regression that stays accurate in float32.
+
+The normal equations are fast, and share one Gram matrix among all penalties, but they square the
+design's condition number. So they are tried first, and their error is estimated. Where it is too
+large, a QR factorisation of the rows takes over, which also tells a singular design from one
+that is merely ill-conditioned.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.core import rows
+from jaxtl._src.core.results import Info
+from jaxtl._src.core.tracing import epsilon, nan_unless
+from jaxtl._src.solvers.implicit import differentiable_root
+from jaxtl._src.solvers.linear import Factor, cholesky
+
+_LARGEST_ERROR = 0.02
+_RANK_CUTOFF = 16  # Rounding units, relative to the largest singular value.
+_QR_BLOCK_ROWS = 1024
+
+
+class Moments(NamedTuple):
+    """Weighted means of the columns, and their scatter matrix about those means."""
+
+    mean: jax.Array
+    scatter: jax.Array
+
+
+class _Solution(NamedTuple):
+    coef: jax.Array
+    factor: Factor
+    error: jax.Array
+    num_steps: jax.Array
+
+
+def center(gram: jax.Array) -> Moments:
+    """Centres the Gram matrix of a design whose last column is all ones."""
+    total = gram[-1, -1]
+    mean = gram[-1, :-1] / jnp.where(total == 0, 1, total)
+    return Moments(mean, gram[:-1, :-1] - jnp.outer(gram[-1, :-1], mean))
+
+
+def least_squares(
+    x: jax.Array,
+    y: jax.Array,
+    weights: jax.Array,
+    penalty: jax.Array,
+    units: jax.Array,
+    fit_intercept: bool,
+) -> tuple[jax.Array, jax.Array, Info]:
+    """Minimises ``sum_i weights_i |y_i - x_i @ w - b|² + sum_j penalty_j |w_j|²``.
+
+    Args:
+        x: Shape ``(n, d)``.
+        y: Shape ``(n, k)``.
+        weights: Shape ``(n,)``.
+        penalty: Shape ``(d,)``.
+        units: Shape ``(d,)``. Among equally good fits, ``w / units`` has the least norm.
+        fit_intercept: Whether ``b`` is free or zero.
+
+    Returns:
+        ``w``, ``b``, and an ``Info`` whose residual estimates the relative error of ``w``.
+    """
+    d = x.shape[1]
+    data = jnp.concatenate([x, y], axis=1)
+    gram = rows.gram(rows.with_ones(data), weights)
+    mean, scatter = center(gram) if fit_intercept else (jnp.zeros(len(gram) - 1), gram[:-1, :-1])
+    xx, xy = scatter[:d, :d], scatter[:d, d:]
+
+    first = _by_cholesky(*jax.lax.stop_gradient((xx, xy, jnp.diag(gram)[:d], penalty)))
+    fixed = jax.lax.stop_gradient((data, weights, penalty, units))
+    valid = jnp.isfinite(gram).all() & jnp.isfinite(penalty).all()
+    # A loop that runs at most once: unlike a cond, it is skipped under vmap if no member needs it.
+    solution = jax.lax.while_loop(
+        lambda s: valid & (s.num_steps == 1) & ~(s.error <= epsilon() ** 0.5),
+        lambda _: _by_qr(*fixed, fit_intercept),
+        first,
+    )
+    coef = differentiable_root(
+        lambda w: xx @ w + penalty[:, None] * w - xy,
+        solution.coef,
+        lambda _, b: solution.factor.solve(b),
+    )
+    coef, error = nan_unless(valid, (coef, solution.error))
+    info = Info(converged=error <= _LARGEST_ERROR, num_steps=solution.num_steps, residual=error)
+    return coef, mean[d:] - mean[:d] @ coef, info
+
+
+def _probe(d: int) -> jax.Array:
+    """A fixed vector that no design is likely to be orthogonal to."""
+    return jnp.asarray(np.sin(np.arange(1, d + 1) ** 2.0) * 2**0.5, float)
+
+
+def _by_cholesky(xx: jax.Array, xy: jax.Array, squares: jax.Array, penalty: jax.Array) -> _Solution:
+    # Scaling by the uncentred squares lets the error estimate see what centring cancelled.
+    factor = cholesky(xx + jnp.diag(penalty), squares + penalty, jitter=0.0)
+    solved = factor.solve(jnp.column_stack([xy, factor.scale * _probe(len(xx))]))
+    inverse_norm = jnp.maximum(
+        jnp.linalg.norm(factor.scale * solved[:, -1]), jnp.min(jnp.diag(factor.lower)) ** -2
+    )
+    return _Solution(solved[:, :-1], factor, epsilon() * inverse_norm, jnp.int32(1))
+
+
+def _by_qr(
+    data: jax.Array, weights: jax.Array, penalty: jax.Array, units: jax.Array, fit_intercept: bool
+) -> _Solution:
+    d = len(penalty)
+    triangle = _compress_rows(data, weights, fit_intercept)
+    norms = jnp.linalg.norm(triangle[:d, :d], axis=0)
+    norms = jnp.where(norms == 0, 1, norms)
+    left, values, right = jnp.linalg.svd(triangle[:d, :d] / norms)
+    resolved = (values > _RANK_CUTOFF * epsilon() * values[0])[:, None]
+    targets = jnp.where(resolved, left.T @ triangle[:d, d:], 0)
+
+    # The data says nothing along the other directions. An equation for each asks for the least
+    # norm: firmly if the penalty is too weak to settle it, and faintly otherwise. The clip stops
+    # mixed units from magnifying the rounding error in a direction.
+    penalty = penalty / norms**2
+    log_units = jnp.log(norms * units)
+    least_norm = right * jnp.exp(-2 * jnp.clip(log_units - jnp.median(log_units), -2.3, 2.3))
+    firmness = jnp.where(right**2 @ penalty < epsilon(), 1, 0.1 * epsilon() ** 0.5)
+    least_norm *= (firmness / jnp.linalg.norm(least_norm, axis=1))[:, None]
+    design = jnp.where(resolved, values[:, None] * right, least_norm)
+
+    # Householder QR is most accurate with the heaviest row of each column on the diagonal.
+    heavy = penalty > 1
+    order = jnp.concatenate(
+        [jnp.arange(d) + jnp.where(heavy, d, 0), jnp.arange(d) + jnp.where(heavy, 0, d)]
+    )
+    scale = jnp.sqrt(1 + penalty)
+    stacked = jnp.block(
+        [[design / scale, targets], [jnp.diag(jnp.sqrt(penalty) / scale), jnp.zeros_like(targets)]]
+    )
+    upper = jnp.linalg.qr(stacked[order], mode="r")[:d]
+    solved = jax.scipy.linalg.solve_triangular(
+        upper[:, :d], jnp.column_stack([upper[:, d:], _probe(d)])
+    )
+    factor = Factor(upper[:, :d].T, norms * scale)
+    error = epsilon() * jnp.linalg.norm(solved[:, -1])
+    return _Solution(solved[:, :-1] / factor.scale[:, None], factor, error, jnp.int32(2))
+
+
+def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> jax.Array:
+    """The triangle ``R`` with ``R.T @ R`` equal to the weighted scatter, by blockwise QR."""
+    pivot = mean = jnp.zeros_like(data[0])
+    if fit_intercept:  # Starting from a row makes a column exactly zero if it is constant.
+        pivot = data[jnp.argmax(weights)]
+        mean = rows.weighted_sum(lambda x, w: w @ (x - pivot), data, weights, _QR_BLOCK_ROWS)
+        mean /= weights.sum()
+
+    def absorb(triangle: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        weighted = jnp.sqrt(block[1])[:, None] * (block[0] - pivot - mean)
+        return jnp.linalg.qr(jnp.concatenate([triangle, weighted]), mode="r"), None
+
+    width = data.shape[1]
+    size = max(_QR_BLOCK_ROWS, 4 * width)
+    blocks = rows.split_rows(data, size), rows.split_rows(weights, size)
+    return jax.lax.scan(absorb, jnp.zeros((width, width)), blocks)[0]

@@ -1,0 +1,83 @@
+"""Newton's method for smooth convex objectives, with conjugate-gradient steps."""
+
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core.results import Info
+from jaxtl._src.core.tracing import epsilon, nan_unless
+from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_gradient
+from jaxtl._src.solvers.implicit import Operator, differentiable_root
+
+_STEP_TOL = 0.05
+_STEP_ITERATIONS = 250
+_SHORTEST_STEP = 1e-9
+
+
+class Problem(Protocol):
+    """A pytree of data that defines a convex objective."""
+
+    def objective(self, params: jax.Array) -> jax.Array:
+        """The value to minimise, accurate relative to its own size."""
+
+    def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
+        """An approximate inverse of the Hessian, and the Hessian's diagonal."""
+
+    def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
+        """How much a step matters, in the units of the tolerance."""
+
+
+class _State(NamedTuple):
+    params: jax.Array
+    residual: jax.Array
+    step: jax.Array
+
+
+def minimize(
+    problem: Problem, start: jax.Array, tol: jax.Array | float, max_steps: int
+) -> tuple[jax.Array, Info]:
+    """Takes Newton steps until one is smaller than ``tol``. Gradients are implicit."""
+    fixed, start, tol = jax.lax.stop_gradient((problem, start, tol))
+
+    def iterate(state: _State) -> _State:
+        (value, gradient), linear = jax.linearize(jax.value_and_grad(fixed.objective), state.params)
+        precondition, diagonal = fixed.preconditioner(state.params)
+        # The damping keeps rounding errors from driving steps along flat directions.
+        step, _ = conjugate_gradient(
+            lambda v: linear(v)[1] + 8 * epsilon() * diagonal * v,
+            -gradient,
+            precondition,
+            tol=_STEP_TOL,
+            max_steps=_STEP_ITERATIONS,
+        )
+        length = _backtrack(fixed, state.params, step, value, jnp.vdot(gradient, step))
+        return _State(
+            state.params + length * step, fixed.step_size(state.params, step), state.step + 1
+        )
+
+    end = jax.lax.while_loop(
+        lambda state: (state.residual > tol) & (state.step < max_steps),
+        iterate,
+        _State(start, nan_unless(~jnp.isnan(tol), jnp.array(jnp.inf, float)), jnp.int32(0)),
+    )
+
+    def solve(hessian: Operator, b: jax.Array) -> jax.Array:
+        precondition, diagonal = fixed.preconditioner(end.params)
+        return solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
+
+    params = differentiable_root(jax.grad(problem.objective), end.params, solve)
+    info = Info(converged=end.residual <= tol, num_steps=end.step, residual=end.residual)
+    return nan_unless(~jnp.isnan(end.residual), params), info
+
+
+def _backtrack(
+    problem: Problem, params: jax.Array, step: jax.Array, value: jax.Array, slope: jax.Array
+) -> jax.Array:
+    """Halves the step until the objective falls, to within its rounding error."""
+
+    def too_long(length: jax.Array) -> jax.Array:
+        allowed = value + 1e-4 * length * slope + 16 * epsilon() * jnp.abs(value)
+        return (problem.objective(params + length * step) > allowed) & (length > _SHORTEST_STEP)
+
+    return jax.lax.while_loop(too_long, lambda length: length / 2, jnp.ones_like(value))

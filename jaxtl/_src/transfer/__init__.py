@@ -1,0 +1,1 @@
+"""Whole adaptation methods, built from the other layers."""

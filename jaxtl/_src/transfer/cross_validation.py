@@ -1,0 +1,118 @@
+"""Importance-weighted cross-validation of linear models over weightings and ridges.
+
+Every candidate trains with its own weights, but all are validated with the full ratio: validating
+with the weights being tuned would reward weights that merely shrink the loss.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import rows
+from jaxtl._src.experiments.folds import held_out_rows
+from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.solvers.least_squares import center
+from jaxtl._src.solvers.linear import jittered_cholesky, ridge_path
+
+_SCORING_TOL = 1e-2  # Of the last Newton step; the error left after it is far smaller.
+
+
+class Folds(NamedTuple):
+    """The rows that each fold holds out, shape ``(folds, rows)``, and which of them are real."""
+
+    indices: jax.Array
+    real: jax.Array
+
+    @classmethod
+    def create(cls, key: jax.Array, num_rows: int, mask: jax.Array | None, num_folds: int) -> Self:
+        """The folds of ``kfold_masks``, had the masked rows been deleted."""
+        ranks = held_out_rows(key, num_rows, num_folds)
+        if mask is None:
+            return cls(ranks.clip(max=num_rows - 1), (ranks < num_rows).astype(float))
+        return cls(rows.kept_rows(mask, ranks), (ranks < mask.sum()).astype(float))
+
+    def validation_weights(self, ratio: jax.Array) -> jax.Array:
+        """Weights whose sum against the held-out losses is the mean over folds of their risk."""
+        return ratio[self.indices] * self.real / self.real.sum(1, keepdims=True) / len(self.real)
+
+    def training_shares(self) -> jax.Array:
+        """Entry ``(f, g)`` is one over fold ``f``'s training count, if it trains on block ``g``."""
+        others = 1 - jnp.eye(len(self.real))
+        return others / (others @ self.real.sum(1))[:, None]
+
+
+def squared_losses(
+    x: jax.Array,
+    y: jax.Array,
+    candidates: jax.Array,
+    ratio: jax.Array,
+    ridges: jax.Array,
+    folds: Folds,
+) -> jax.Array:
+    """Validation losses of least squares, shape ``(candidates, ridges)``, for standardised ``x``.
+
+    The rows enter only through one Gram matrix for each weighting and fold block. One ``eigh`` for
+    each then serves every ridge, and a validation loss is a quadratic form.
+    """
+    d, y = x.shape[1], y.reshape(len(y), -1)
+    # A quadratic form in y itself would cancel to rounding error when the fit is close, so the
+    # fits are taken relative to a rough one.
+    pilot, residuals = _pilot_fit(x, y, folds)
+    blocks = rows.with_ones(jnp.concatenate([x, residuals], axis=1))[folds.indices]
+    weightings = jnp.concatenate(
+        [candidates[:, folds.indices] * folds.real, folds.validation_weights(ratio)[None]]
+    )
+    grams = jax.lax.map(
+        lambda fold: jax.vmap(rows.gram, (None, 0))(*fold), (blocks, weightings.swapaxes(0, 1))
+    )
+    training = jnp.einsum("fg,gcij->cfij", folds.training_shares(), grams[:, :-1])
+
+    def score(training: jax.Array, validation: jax.Array) -> jax.Array:
+        mean, scatter = center(training)
+        cancelled = training[-1, -1] * mean[:d] @ mean[:d]
+        coefs = ridge_path(scatter[:d, :d], scatter[:d, d:], ridges, pilot, cancelled)
+        levels = mean[d:] - mean[:d] @ coefs
+        outputs = jnp.broadcast_to(-jnp.eye(y.shape[1]), (len(ridges), y.shape[1], y.shape[1]))
+        errors = jnp.concatenate([coefs, outputs, levels[:, None]], axis=1)
+        return jnp.maximum(jnp.einsum("rik,ij,rjk->r", errors, validation, errors), 0)
+
+    return jax.vmap(jax.vmap(score), (0, None))(training, grams[:, -1]).sum(axis=1)
+
+
+def _pilot_fit(x: jax.Array, y: jax.Array, folds: Folds) -> tuple[jax.Array, jax.Array]:
+    """The slopes and residuals of a rough fit. Any slopes give the same losses, up to rounding."""
+    d = x.shape[1]
+    data = rows.with_ones(jnp.concatenate([x, y], axis=1))[folds.indices.ravel()]
+    shares = folds.real.ravel() / folds.real.sum()
+    mean, scatter = center(rows.gram(jax.lax.stop_gradient(data), shares))
+    coef = jittered_cholesky(scatter[:d, :d] + 1e-3 * jnp.eye(d)).solve(scatter[:d, d:])
+    return coef, y - x @ coef - (mean[d:] - mean[:d] @ coef)
+
+
+def log_losses(
+    x: jax.Array,
+    ids: jax.Array,
+    candidates: jax.Array,
+    ratio: jax.Array,
+    ridges: jax.Array,
+    folds: Folds,
+    num_classes: int,
+) -> jax.Array:
+    """Validation log losses, shape ``(candidates, ridges)``; NaN where a fit did not converge."""
+    x, indicators = x[folds.indices.ravel()], one_hot(ids[folds.indices.ravel()], num_classes)
+    validation = jnp.eye(len(folds.real))[:, :, None] * folds.validation_weights(ratio)
+    order = jnp.argsort(-ridges)
+
+    def score(training: jax.Array, validation: jax.Array) -> jax.Array:
+        problem = LogisticProblem.create(x, indicators, training.ravel(), jnp.ones(()))
+        params, info = problem.solve_path(ridges[order], _SCORING_TOL)
+        losses = jax.lax.map(lambda p: validation.ravel() @ problem.losses(p), params)
+        return jnp.where(info.converged, losses, jnp.nan)
+
+    def score_candidate(weights: jax.Array) -> jax.Array:
+        training = folds.training_shares()[:, :, None] * weights[folds.indices] * folds.real
+        return jax.vmap(score)(training, validation).sum(axis=0)
+
+    return jax.lax.map(score_candidate, candidates)[:, jnp.argsort(order)]
