@@ -13,6 +13,7 @@ Kernel = Callable[[jax.Array, jax.Array], jax.Array]
 
 _MEDIAN_ROWS = 1024
 _BLOCK_ENTRIES = 2**22
+_FUSED_FEATURES = 16
 
 
 def rbf_kernel(x: ArrayLike, z: ArrayLike, *, bandwidth: ArrayLike | None) -> jax.Array:
@@ -101,7 +102,15 @@ def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
     Expanding the square into a matrix product is faster, but in float32 it loses the distance
     between close rows, which is all that a narrow kernel sees.
     """
-    return jnp.sum((x[:, None] - z[None]) ** 2, axis=-1)
+
+    def add(total: jax.Array, columns: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        # Unrolled, a group of features fuses into one pass; a reduction may store (n, m, d).
+        for a, b in zip(*columns, strict=True):
+            total += (a[:, None] - b) ** 2
+        return total, None
+
+    groups = rows.split_rows(x.T, _FUSED_FEATURES), rows.split_rows(z.T, _FUSED_FEATURES)
+    return jax.lax.scan(add, jnp.zeros((len(x), len(z))), groups)[0]
 
 
 @squared_distances.defjvp
@@ -111,7 +120,7 @@ def _squared_distances_jvp(
 ) -> tuple[jax.Array, jax.Array]:
     # Automatic differentiation would store the (n, m, d) differences.
     (x, z), (dx, dz) = primals, tangents
-    tangent = jnp.sum(x * dx, 1)[:, None] + jnp.sum(z * dz, 1) - dx @ z.T - x @ dz.T
+    tangent = jnp.vecdot(x, dx)[:, None] + jnp.vecdot(z, dz) - dx @ z.T - x @ dz.T
     return squared_distances(x, z), 2 * tangent
 
 
@@ -124,9 +133,9 @@ def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
 
 
 def kernel_sum(kernel: Kernel, x: jax.Array, z: jax.Array, weights: jax.Array) -> jax.Array:
-    """``kernel(x, z) @ weights``, a block of ``z`` at a time."""
+    """``weights @ kernel(z, x)``, a block of ``z`` at a time."""
     block_rows = max(1, _BLOCK_ENTRIES // len(x))
-    return rows.weighted_sum(lambda z, w: kernel(x, z) @ w, z, weights, block_rows)
+    return rows.weighted_sum(lambda z, w: w @ kernel(z, x), z, weights, block_rows)
 
 
 @compiled

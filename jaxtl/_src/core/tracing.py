@@ -51,6 +51,25 @@ def nan_unless(ok: jax.Array, tree: T) -> T:
     return jax.tree.map(poison, tree)
 
 
+def select(flag: jax.Array, if_true: T, if_false: T) -> T:
+    """``where`` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
+
+
+@jax.custom_batching.custom_vmap
+def any_in_batch(flag: jax.Array) -> jax.Array:
+    """Whether the flag is set in any member of the enclosing ``vmap``s.
+
+    A ``cond`` on a batched flag runs both branches; one on this runs a single branch.
+    """
+    return flag
+
+
+@any_in_batch.def_vmap
+def _reduce_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return any_in_batch(flags.any()), False
+
+
 def divide_or_zero(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
     """Divides, giving zero, with a finite gradient, where the denominator is zero."""
     zero = denominator == 0

@@ -10,7 +10,7 @@ from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, RowFunction, over_batch
 from jaxtl._src.core.tracing import compiled
 
-_LARGEST_PENALTY = 1e30
+_LARGEST_PENALTY = 1e30  # For a unit ridge; it keeps a feature in tiny units from overflowing.
 
 
 class Linear(RowFunction):
@@ -92,4 +92,4 @@ def rescale(
     shift, scale = scaling.bounds(x, mask)
     if not fit_intercept:
         shift, scale = jnp.zeros_like(shift), jnp.where(shift == 0, scale, jnp.abs(shift))
-    return shift, scale, jnp.minimum(ridge / scale / scale, _LARGEST_PENALTY)
+    return shift, scale, ridge * jnp.minimum(scale**-2, _LARGEST_PENALTY)

@@ -9,7 +9,6 @@ from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic_problem import MAX_STEPS, LogisticProblem
-from jaxtl._src.objectives.losses import one_hot
 
 SEPARABLE_FIX = "raise ridge if a hyperplane separates the rows, or else max_steps"
 
@@ -88,7 +87,7 @@ def logistic(
     ridge = shares.max() / 2 if ridge is None else ridge
     shift, scale, penalty = rescale(x, mask, ridge, fit_intercept)
     problem = LogisticProblem.create(
-        (x - shift) / scale, one_hot(ids, num_classes), weights * shares, penalty, fit_intercept
+        (x - shift) / scale, ids, num_classes, weights * shares, penalty, fit_intercept
     )
     params, info = problem.solve(tol=tol, max_steps=max_steps)
     # Zeros stand for class 0 of two, and for an intercept that was not fitted.

@@ -1,6 +1,7 @@
 """The weighted logistic objective, in the form that Newton's method needs."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +9,12 @@ import jax.numpy as jnp
 from jaxtl._src.core import rows
 from jaxtl._src.core.results import Info
 from jaxtl._src.core.tracing import default_tolerance, divide_or_zero, nan_unless
-from jaxtl._src.objectives.losses import bernoulli_nll, categorical_nll
+from jaxtl._src.objectives.losses import bernoulli_nll, categorical_nll, one_hot
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import Factor, jittered_cholesky
+
+T = TypeVar("T")
 
 MAX_STEPS = 60
 _ABSENT_LOGIT = -30.0
@@ -25,7 +28,7 @@ class LogisticProblem(NamedTuple):
 
     Attributes:
         design: Shape ``(n, p)``, with any column of ones last.
-        indicators: One-hot labels, shape ``(C, n)``.
+        ids: Class ids as floats, shape ``(n,)``.
         weights: Shape ``(n,)``.
         penalty: Shape ``(p,)``.
         start: The best constant model, where a fit begins.
@@ -33,7 +36,7 @@ class LogisticProblem(NamedTuple):
     """
 
     design: jax.Array
-    indicators: jax.Array
+    ids: jax.Array
     weights: jax.Array
     penalty: jax.Array
     start: jax.Array
@@ -43,26 +46,27 @@ class LogisticProblem(NamedTuple):
     def create(
         cls,
         x: jax.Array,
-        indicators: jax.Array,
+        ids: jax.Array,
+        num_classes: int,
         weights: jax.Array,
         penalty: jax.Array,
         fit_intercept: bool = True,
     ) -> Self:
         """Sets up the problem for features ``x``, with one penalty or one for each feature."""
         penalty = jnp.broadcast_to(penalty, x.shape[1:])
-        totals = jax.lax.stop_gradient(indicators @ weights)
+        totals = jax.lax.stop_gradient(one_hot(ids, num_classes).astype(float) @ weights)
         present = totals != 0
         log_prior = jnp.log(jnp.where(present, totals, 1))
         log_prior = jnp.where(present, log_prior - log_prior.mean(where=present), _ABSENT_LOGIT)
         free = present & (present.sum() > 1)
-        if len(indicators) == 2:
+        if num_classes == 2:
             log_prior, free = log_prior[1:] - log_prior[0], free[1:]
         start = jnp.zeros((len(free), x.shape[1]))
         if not fit_intercept:
-            return cls(x, indicators, weights, penalty, start, jnp.ones((len(free), 1)))
+            return cls(x, ids, weights, penalty, start, jnp.ones((len(free), 1)))
         return cls(
             rows.with_ones(x),
-            indicators,
+            ids,
             weights,
             jnp.pad(penalty, (0, 1)),
             jnp.column_stack([start, log_prior]),
@@ -79,12 +83,21 @@ class LogisticProblem(NamedTuple):
         tol = default_tolerance() if tol is None else tol
         return newton.minimize(self, self.start if start is None else start, tol, max_steps)
 
-    def solve_path(self, ridges: jax.Array, tol: float | None = None) -> tuple[jax.Array, Info]:
-        """Solves with the penalty times each ridge in turn; the strongest should come first."""
+    def solve_path(
+        self, ridges: jax.Array, summarize: Callable[[Self, jax.Array], T]
+    ) -> tuple[T, Info]:
+        """Solves with the penalty times each ridge in turn; the strongest should come first.
 
-        def advance(start: jax.Array, ridge: jax.Array) -> tuple[jax.Array, tuple[jax.Array, Info]]:
-            params, info = self._replace(penalty=ridge * self.penalty).solve(start, tol)
-            return jnp.where(info.converged, params, start), (params, info)
+        Returns:
+            ``summarize(problem, params)`` and the ``Info`` at each ridge.
+        """
+        # From a warm start, the error left after a Newton step is about the square of that step.
+        tol = default_tolerance() ** 0.5
+
+        def advance(start: jax.Array, ridge: jax.Array) -> tuple[jax.Array, tuple[T, Info]]:
+            problem = self._replace(penalty=ridge * self.penalty)
+            params, info = problem.solve(start, tol)
+            return jnp.where(info.converged, params, start), (summarize(problem, params), info)
 
         return jax.lax.scan(advance, self.start, ridges)[1]
 
@@ -92,21 +105,21 @@ class LogisticProblem(NamedTuple):
         """The negative log-likelihood of each row."""
         logits = params @ self.design.T
         if len(params) == 1:
-            return bernoulli_nll(logits[0], self.indicators[1])
-        return categorical_nll(logits, self.indicators)
+            return bernoulli_nll(logits[0], self.ids)
+        return categorical_nll(logits, self.ids)
 
     def objective(self, params: jax.Array) -> jax.Array:
         """The weighted loss plus the penalty."""
-        return self.weights @ self.losses(params) + jnp.sum(self.penalty * params**2)
+        return self.weights @ self.losses(params) + self.penalty @ jnp.sum(params**2, axis=0)
 
     def curvatures(self, params: jax.Array) -> jax.Array:
         """The weighted second derivative of the loss in each logit."""
         logits = params @ self.design.T
         if len(params) == 1:
             return self.weights * jax.nn.sigmoid(logits) * jax.nn.sigmoid(-logits)
-        p = jax.nn.softmax(logits, axis=0)
-        others = jnp.sum(p * (1 - self.indicators), axis=0)  # 1 - p rounds to zero too soon.
-        return self.weights * p * jnp.where(self.indicators == 1, others, 1 - p)
+        p, true = jax.nn.softmax(logits, axis=0), one_hot(self.ids, len(params))
+        others = jnp.sum(p, axis=0, where=~true)  # 1 - p rounds to zero too soon.
+        return self.weights * p * jnp.where(true, others, 1 - p)
 
     def hessian_block(self, curvature: jax.Array) -> Factor:
         """The factored Hessian of one row of parameters."""
@@ -119,7 +132,7 @@ class LogisticProblem(NamedTuple):
         def project(v: jax.Array) -> jax.Array:
             # Adding one vector to every class changes no probability; the minimum has sum zero.
             if len(v) > 1:
-                v = v - divide_or_zero(jnp.sum(self.free * v, axis=0), self.free.sum())
+                v = v - divide_or_zero(self.free.T @ v, self.free.sum())
             return self.free * v
 
         return lambda v: project(jax.vmap(Factor.solve)(blocks, project(v))), blocks.scale**2

@@ -89,13 +89,12 @@ def _check_y(y: ArrayLike, f: jax.Array, likelihood: str, mask: jax.Array | None
 @compiled
 def risk(losses: jax.Array, weights: jax.Array, mask: jax.Array | None) -> jax.Array:
     """The weighted risk of checked input."""
-    return jnp.sum(rows.row_shares(losses, mask) * weights * losses)
+    return (rows.row_shares(losses, mask) * weights) @ losses
 
 
 def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:
-    """Shape ``(C, n)``, since CPUs vectorise along the last axis. A NaN id gives a NaN column."""
-    indicators = jnp.arange(num_classes, dtype=float)[:, None] == ids
-    return nan_unless(~jnp.isnan(ids), indicators.astype(float))
+    """Booleans of shape ``(C, n)``, since CPUs vectorise along the last axis."""
+    return jnp.arange(num_classes, dtype=float)[:, None] == ids
 
 
 def bernoulli_nll(logits: jax.Array, y: jax.Array) -> jax.Array:
@@ -103,16 +102,17 @@ def bernoulli_nll(logits: jax.Array, y: jax.Array) -> jax.Array:
     return jax.nn.softplus((1 - 2 * y) * logits)
 
 
-def categorical_nll(logits: jax.Array, indicators: jax.Array) -> jax.Array:
+def categorical_nll(logits: jax.Array, ids: jax.Array) -> jax.Array:
     """The loss of each column of ``(C, n)`` logits, accurate relative to its own size.
 
     The usual ``logsumexp - logit`` rounds the loss of a confident fit to zero, which stalls
     Newton's method.
     """
-    margins = logits - jnp.sum(indicators * logits, axis=0)
+    true = one_hot(ids, len(logits))
+    margins = logits - jnp.sum(logits, axis=0, where=true)
     top = jax.lax.stop_gradient(margins.max(axis=0))
-    others = jnp.sum((1 - indicators) * jnp.exp(margins - top), axis=0)
-    return top + jnp.log1p(others + jnp.expm1(-top))
+    others = jnp.sum(jnp.exp(margins - top), axis=0, where=~true)
+    return nan_unless(~jnp.isnan(ids), top + jnp.log1p(others + jnp.expm1(-top)))
 
 
 @compiled
@@ -120,7 +120,7 @@ def _weighted_nll(
     f: jax.Array, y: jax.Array, weights: jax.Array, mask: jax.Array | None, *, likelihood: str
 ) -> jax.Array:
     if likelihood == "categorical":
-        losses = categorical_nll(f.T, one_hot(y, f.shape[1]))
+        losses = categorical_nll(f.T, y)
     elif likelihood == "bernoulli":
         losses = bernoulli_nll(f, y).sum(axis=1)
     else:

@@ -152,7 +152,7 @@ def _match(
     n = keep.sum()
     cap = nan_unless((cap + slack >= 1) & (n > 0), cap)
     # The unknowns are b - 1, so the large part of the gradient cancels once and not at every step.
-    linear = keep * (n * (matrix @ (keep / n) - pull) + ridge)
+    linear = keep * (n * (keep / n @ matrix - pull) + ridge)
     qp = BoxQP(matrix, ridge, linear, lower=-keep, upper=keep * (cap - 1), max_sum=n * slack)
     excess, info = solve_box_qp(qp, tol, max_steps)
     weights = keep * (1 + excess)

@@ -10,7 +10,6 @@ from jaxtl._src.core.tracing import compiled
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX
 from jaxtl._src.models.logistic_problem import MAX_STEPS, LogisticProblem
-from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 
@@ -85,7 +84,7 @@ def domain_problem(features: jax.Array, num_source: int, mask: jax.Array | None)
     """Classifying stacked rows, source first, by summed loss and a unit penalty."""
     is_target = (jnp.arange(len(features)) >= num_source).astype(float)
     keep = rows.row_mask(features, mask).astype(float)
-    return LogisticProblem.create(features, one_hot(is_target, 2), keep, jnp.ones(()))
+    return LogisticProblem.create(features, is_target, 2, keep, jnp.ones(()))
 
 
 @compiled

@@ -1,5 +1,7 @@
 """The default density ratio: logistic models of several kinds, chosen by held-out loss."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,10 +19,10 @@ from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.ratios.logistic import domain_problem
 
-# Penalties against the summed loss, strongest first.
-_STRENGTHS = np.logspace(3, -2, 11)
-_KERNEL_STRENGTHS = np.logspace(1, -4, 11)
-_NUM_CENTERS = 100
+# Penalties against the summed loss, strongest first, for linear, quadratic and kernel features.
+_STRENGTHS = np.outer([1, 1, 1e-2], np.logspace(3, -2, 11))
+_CENTERS = 64
+_CENTERS_PER_FEATURE = 24
 _BANDWIDTH_ROWS = 256
 _MARGIN = 1.0  # Nats of summed loss by which each kind must beat the simpler one before it.
 
@@ -36,7 +38,8 @@ class TunedRatio(RowFunction):
     weights: jax.Array
     info: Info
     _basis: "_Basis"
-    _coefs: tuple[jax.Array, ...]  # One for each kind of feature; zero unless it was chosen.
+    _kind: jax.Array
+    _coef: jax.Array
     _level: jax.Array
 
     def ratio(self, x: ArrayLike) -> jax.Array:
@@ -44,7 +47,7 @@ class TunedRatio(RowFunction):
         return self._evaluate(TunedRatio._ratio, x)
 
     def _ratio(self, x: jax.Array) -> jax.Array:
-        return finite_exp(_combine(self._basis.features(x), self._coefs) + self._level)
+        return finite_exp(self._basis.features(x, self._kind) @ self._coef + self._level)
 
 
 def fit_ratio(
@@ -88,17 +91,22 @@ class _Basis(NamedTuple):
     scale: jax.Array
     kernel: KernelFeatures
 
-    def features(self, x: jax.Array) -> tuple[jax.Array, ...]:
-        """Linear, quadratic and kernel features."""
-        z = (x - self.mean) / self.scale
-        squares = (z**2 - 1) / 2**0.5
-        # The sum lets a change of spread that all features share cost one coefficient, not d.
-        quadratic = jnp.column_stack([z, squares, squares.sum(axis=1)])
-        return z, quadratic, self.kernel._features(z)
+    def features(self, x: jax.Array, kind: jax.Array) -> jax.Array:
+        """Linear, quadratic or kernel features, padded so that one compiled solver fits all."""
+        width = max(2 * x.shape[1] + 1, len(self.kernel._centers))
+        kinds = (lambda z: z), _quadratic, self.kernel._features
+
+        def padded(fn: Callable[[jax.Array], jax.Array], z: jax.Array) -> jax.Array:
+            return jnp.pad(f := fn(z), ((0, 0), (0, width - f.shape[1])))
+
+        branches = [functools.partial(padded, fn) for fn in kinds]
+        return jax.lax.switch(kind, branches, (x - self.mean) / self.scale)
 
 
-def _combine(features: tuple[jax.Array, ...], coefs: tuple[jax.Array, ...]) -> jax.Array:
-    return jnp.stack([f @ coef for f, coef in zip(features, coefs, strict=True)]).sum(axis=0)
+def _quadratic(z: jax.Array) -> jax.Array:
+    squares = (z**2 - 1) / 2**0.5
+    # With the sum, a change of spread that all features share costs one coefficient rather than d.
+    return jnp.column_stack([z, squares, squares.sum(axis=1)])
 
 
 @compiled
@@ -106,52 +114,46 @@ def tuned_ratio(
     source: jax.Array, target: jax.Array, mask: jax.Array | None, key: jax.Array
 ) -> TunedRatio:
     """Fits checked input."""
-    n = len(source)
+    n, d = source.shape
     x, pooled_mask = rows.pool(source, target, mask)
     mean, scale = scaling.mean_and_scale(x, pooled_mask)
     z = (x - mean) / scale
     bandwidth = kernels.median_distance(z, pooled_mask, size=_BANDWIDTH_ROWS) / 2
-    kernel = kernel_features(z, pooled_mask, bandwidth, key, num_features=_NUM_CENTERS)
+    centers = min(_CENTERS, _CENTERS_PER_FEATURE * d)
+    kernel = kernel_features(z, pooled_mask, bandwidth, key, num_features=centers)
     basis = _Basis(mean, scale, kernel)
-    features = basis.features(x)
 
-    problems = [domain_problem(f, n, pooled_mask) for f in features]
-    paths = _STRENGTHS, _STRENGTHS, _KERNEL_STRENGTHS
-    losses, coefs, infos = zip(*map(_best_on_path, problems, paths), strict=True)
-    uniform = problems[0]._replace(design=jnp.ones((len(x), 1)), penalty=jnp.zeros(1))
-    losses = jnp.stack([_leave_one_out(uniform, uniform.start[:, -1:]), *losses])
-    choice = jnp.argmin(losses + _MARGIN * jnp.arange(len(losses), dtype=float))
-    coefs = tuple(jnp.where(choice == i + 1, coef, 0) for i, coef in enumerate(coefs))
-    # Uniform weights need no solver, but they were only tested if the linear candidates converged.
-    info = jax.tree.map(lambda *fields: jnp.stack(fields)[jnp.maximum(choice - 1, 0)], *infos)
+    def fit_path(kind: jax.Array) -> tuple[tuple[jax.Array, jax.Array], Info]:
+        problem = domain_problem(basis.features(x, kind), n, pooled_mask)
+        return problem.solve_path(
+            jnp.asarray(_STRENGTHS, float)[kind],
+            lambda fitted, params: (_leave_one_out(fitted, params), params[0, :-1]),
+        )
 
+    kinds = jnp.arange(len(_STRENGTHS))
+    (losses, coefs), infos = jax.lax.map(fit_path, kinds)
+    losses = jnp.where(infos.converged, losses + _MARGIN * (1 + kinds[:, None].astype(float)), jnp.inf)
+    best = jnp.unravel_index(losses.argmin(), losses.shape)
     keep = rows.row_mask(source, mask)
-    log_ratio = jnp.where(keep, _combine(tuple(f[:n] for f in features), coefs), -jnp.inf)
-    level = jnp.log(jnp.sum(keep, dtype=float)) - jax.nn.logsumexp(log_ratio)
+    count = jnp.sum(keep, dtype=float)
+    coef = jnp.where(_uniform_loss(count, len(target)) <= losses[best], 0, coefs[best])
+    log_ratio = jnp.where(keep, basis.features(source, best[0]) @ coef, -jnp.inf)
+    level = jnp.log(count) - jax.nn.logsumexp(log_ratio)
     return TunedRatio(
         weights=jnp.exp(log_ratio + level),
-        info=info,
-        origin=jnp.zeros_like(mean),
+        info=jax.tree.map(lambda field: field[best], infos),
+        origin=jnp.zeros(d),
         _columns=None,
         _basis=basis,
-        _coefs=coefs,
+        _kind=best[0],
+        _coef=coef,
         _level=level,
     )
 
 
-def _best_on_path(
-    problem: LogisticProblem, strengths: np.ndarray
-) -> tuple[jax.Array, jax.Array, Info]:
-    """The held-out loss, the slopes and the ``Info`` of the best converged fit."""
-    ridges = jnp.asarray(strengths, float)
-    params, infos = problem.solve_path(ridges)
-    losses = jax.lax.map(
-        lambda fit: _leave_one_out(problem._replace(penalty=fit[0] * problem.penalty), fit[1]),
-        (ridges, params),
-    )
-    losses = jnp.where(infos.converged & ~jnp.isnan(losses), losses, jnp.inf)
-    best = jnp.argmin(losses)
-    return losses[best], params[best, 0, :-1], jax.tree.map(lambda field: field[best], infos)
+def _uniform_loss(num_source: jax.Array, num_target: int) -> jax.Array:
+    """The summed leave-one-out loss of a constant: that of the fit, and a nat for its intercept."""
+    return 1 + num_source * jnp.log1p(num_target / num_source) + num_target * jnp.log1p(num_source / num_target)
 
 
 def _leave_one_out(problem: LogisticProblem, params: jax.Array) -> jax.Array:
@@ -160,8 +162,9 @@ def _leave_one_out(problem: LogisticProblem, params: jax.Array) -> jax.Array:
     Unlike a held-out split, this needs no refit, wastes no rows and has no randomness.
     """
     problem, params = jax.lax.stop_gradient((problem, params))
-    (curvature,), y = problem.curvatures(params), problem.indicators[1]
-    variance = jnp.sum(problem.hessian_block(curvature).whiten(problem.design.T) ** 2, axis=0)
+    (curvature,), y = problem.curvatures(params), problem.ids
+    whitening = problem.hessian_block(curvature).whiten(jnp.eye(params.size))
+    variance = jnp.sum((problem.design @ whitening.T) ** 2, axis=1)
     logits = problem.design @ params[0]
     slope = jax.grad(lambda f: bernoulli_nll(f, y).sum())(logits)
     held_out = logits + slope * variance / jnp.maximum(1 - curvature * variance, 1e-3)

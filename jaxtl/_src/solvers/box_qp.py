@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import divide_or_zero, epsilon, nan_unless
+from jaxtl._src.core.tracing import divide_or_zero, epsilon, nan_unless, select
 from jaxtl._src.solvers.conjugate_gradient import solve_for_gradient
 from jaxtl._src.solvers.implicit import differentiable_root
 
@@ -36,7 +36,7 @@ class BoxQP(NamedTuple):
 
     def product(self, x: jax.Array) -> jax.Array:
         """The Hessian times ``x``."""
-        return self.matrix @ x + self.ridge * x
+        return x @ self.matrix + self.ridge * x  # On some CPU builds, far faster than matrix @ x.
 
 
 class _State(NamedTuple):
@@ -48,6 +48,7 @@ class _State(NamedTuple):
     curvature: jax.Array
     multiplier: jax.Array
     residual: jax.Array
+    goal: jax.Array
     step: jax.Array
 
 
@@ -69,10 +70,6 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
     def rms(v: jax.Array) -> jax.Array:
         return jnp.sqrt(present @ v**2 / count)
 
-    def goal(state: _State) -> jax.Array:
-        noise = state.curvature * (1 + rms(state.x)) + rms(state.product) + rms(fixed.linear)
-        return jnp.maximum(tol * fixed.ridge, 2 * epsilon() * noise)
-
     def iterate(state: _State) -> _State:
         curvature = state.curvature
         x, shift = _project(
@@ -89,6 +86,7 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
         old = jnp.where(uphill, 1, state.momentum)
         momentum = (1 + jnp.sqrt(1 + 4 * old**2)) / 2
         carry = (old - 1) / momentum
+        rounding = 2 * epsilon() * (curvature * (1 + rms(x)) + rms(product) + rms(fixed.linear))
         accepted = _State(
             x=x,
             product=product,
@@ -98,21 +96,33 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
             curvature=jnp.maximum(0.95 * curvature, diagonal),
             multiplier=shift * curvature,
             residual=curvature * rms(move),
+            goal=jnp.maximum(tol * fixed.ridge, rounding),
             step=state.step + 1,
         )
         rejected = state._replace(curvature=2 * curvature, step=state.step + 1)
         too_long = bend > curvature * move @ move
-        return jax.tree.map(lambda a, b: jnp.where(too_long, a, b), rejected, accepted)
+        return select(too_long, rejected, accepted)
 
-    zeros, one = jnp.zeros_like(fixed.linear), jnp.ones((), float)
-    start = _State(zeros, zeros, zeros, zeros, one, diagonal, 0 * one, jnp.inf * one, jnp.int32(0))
+    zeros, zero = jnp.zeros_like(fixed.linear), jnp.zeros((), float)
+    start = _State(
+        x=zeros,
+        product=zeros,
+        ahead=zeros,
+        ahead_product=zeros,
+        momentum=zero + 1,
+        curvature=diagonal,
+        multiplier=zero,
+        residual=zero + jnp.inf,
+        goal=zero,
+        step=jnp.int32(0),
+    )
     end = jax.lax.while_loop(
-        lambda state: (state.residual > goal(state)) & (state.step < max_steps), iterate, start
+        lambda state: (state.residual > state.goal) & (state.step < max_steps), iterate, start
     )
     useful = (fixed.ridge == 0) | (end.residual <= jnp.maximum(tol, _LOOSEST_BOUND) * fixed.ridge)
-    valid = ~jnp.isnan(goal(end) + end.residual + fixed.max_sum + fixed.upper.sum())
+    valid = ~jnp.isnan(end.goal + end.residual + fixed.max_sum + fixed.upper.sum())
     info = Info(
-        converged=valid & useful & (end.residual <= goal(end)),
+        converged=valid & useful & (end.residual <= end.goal),
         num_steps=end.step,
         residual=nan_unless(valid, end.residual),
     )

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxtl._src.core import rows
 from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import epsilon, nan_unless
+from jaxtl._src.core.tracing import any_in_batch, divide_or_zero, epsilon, nan_unless, select
 from jaxtl._src.solvers.implicit import differentiable_root
 from jaxtl._src.solvers.linear import Factor, cholesky
 
@@ -74,11 +74,11 @@ def least_squares(
     first = _by_cholesky(*jax.lax.stop_gradient((xx, xy, jnp.diag(gram)[:d], penalty)))
     fixed = jax.lax.stop_gradient((data, weights, penalty, units))
     valid = jnp.isfinite(gram).all() & jnp.isfinite(penalty).all()
-    # A loop that runs at most once: unlike a cond, it is skipped under vmap if no member needs it.
-    solution = jax.lax.while_loop(
-        lambda s: valid & (s.num_steps == 1) & ~(s.error <= epsilon() ** 0.5),
-        lambda _: _by_qr(*fixed, fit_intercept),
-        first,
+    retry = valid & ~(first.error <= epsilon() ** 0.5)
+    solution = jax.lax.cond(
+        any_in_batch(retry),
+        lambda: select(retry, _by_qr(*fixed, fit_intercept), first),
+        lambda: first,
     )
     coef = differentiable_root(
         lambda w: xx @ w + penalty[:, None] * w - xy,
@@ -116,14 +116,8 @@ def _by_qr(
     resolved = (values > _RANK_CUTOFF * epsilon() * values[0])[:, None]
     targets = jnp.where(resolved, left.T @ triangle[:d, d:], 0)
 
-    # The data says nothing along the other directions. An equation for each asks for the least
-    # norm: firmly if the penalty is too weak to settle it, and faintly otherwise. The clip stops
-    # mixed units from magnifying the rounding error in a direction.
     penalty = penalty / norms**2
-    log_units = jnp.log(norms * units)
-    least_norm = right * jnp.exp(-2 * jnp.clip(log_units - jnp.median(log_units), -2.3, 2.3))
-    firmness = jnp.where(right**2 @ penalty < epsilon(), 1, 0.1 * epsilon() ** 0.5)
-    least_norm *= (firmness / jnp.linalg.norm(least_norm, axis=1))[:, None]
+    least_norm = _least_norm_equations(right, resolved[:, 0], penalty, jnp.log(norms * units))
     design = jnp.where(resolved, values[:, None] * right, least_norm)
 
     # Householder QR is most accurate with the heaviest row of each column on the diagonal.
@@ -142,6 +136,24 @@ def _by_qr(
     factor = Factor(upper[:, :d].T, norms * scale)
     error = epsilon() * jnp.linalg.norm(solved[:, -1])
     return _Solution(solved[:, :-1] / factor.scale[:, None], factor, error, jnp.int32(2))
+
+
+def _least_norm_equations(
+    directions: jax.Array, resolved: jax.Array, penalty: jax.Array, log_units: jax.Array
+) -> jax.Array:
+    """Rows that ask for the least norm along the last, unresolved, directions.
+
+    A row is firm if the penalty is too weak to settle its direction, and faint otherwise.
+    """
+    log_units -= jnp.median(log_units)
+    # Rotate those directions so that each involves features of like units, and so a like penalty.
+    null = jnp.where(resolved[:, None], 0, directions)
+    mixing = (null * log_units) @ null.T - jnp.diag(jnp.where(resolved, 1e3, 0.0))
+    null = jnp.linalg.eigh(mixing)[1].T @ null
+    # The clip stops mixed units from magnifying the rounding error in a direction.
+    equations = null * jnp.exp(-2 * jnp.clip(log_units, -2.3, 2.3))
+    firmness = jnp.where(null**2 @ penalty < epsilon(), 1, 0.1 * epsilon() ** 0.5)
+    return equations * divide_or_zero(firmness, jnp.linalg.norm(equations, axis=1))[:, None]
 
 
 def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> jax.Array:

@@ -19,7 +19,7 @@ class Problem(Protocol):
     """A pytree of data that defines a convex objective."""
 
     def objective(self, params: jax.Array) -> jax.Array:
-        """The value to minimise, accurate relative to its own size."""
+        """The non-negative value to minimise, accurate relative to its own size."""
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """An approximate inverse of the Hessian, and the Hessian's diagonal."""
@@ -31,6 +31,8 @@ class Problem(Protocol):
 class _State(NamedTuple):
     params: jax.Array
     residual: jax.Array
+    value: jax.Array
+    first_value: jax.Array
     step: jax.Array
 
 
@@ -53,13 +55,22 @@ def minimize(
         )
         length = _backtrack(fixed, state.params, step, value, jnp.vdot(gradient, step))
         return _State(
-            state.params + length * step, fixed.step_size(state.params, step), state.step + 1
+            params=state.params + length * step,
+            residual=fixed.step_size(state.params, step),
+            value=value,
+            first_value=jnp.maximum(state.first_value, value),
+            step=state.step + 1,
         )
 
+    def has_minimum(state: _State) -> jax.Array:
+        # An objective that falls toward zero for ever would seem to converge once it underflowed.
+        return state.value >= epsilon() ** 3 * state.first_value
+
+    zero = jnp.zeros((), float)
     end = jax.lax.while_loop(
-        lambda state: (state.residual > tol) & (state.step < max_steps),
+        lambda state: (state.residual > tol) & has_minimum(state) & (state.step < max_steps),
         iterate,
-        _State(start, nan_unless(~jnp.isnan(tol), jnp.array(jnp.inf, float)), jnp.int32(0)),
+        _State(start, zero + jnp.inf + tol, zero, zero, jnp.int32(0)),
     )
 
     def solve(hessian: Operator, b: jax.Array) -> jax.Array:
@@ -67,7 +78,7 @@ def minimize(
         return solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
 
     params = differentiable_root(jax.grad(problem.objective), end.params, solve)
-    info = Info(converged=end.residual <= tol, num_steps=end.step, residual=end.residual)
+    info = Info(converged=(end.residual <= tol) & has_minimum(end), num_steps=end.step, residual=end.residual)
     return nan_unless(~jnp.isnan(end.residual), params), info
 
 
@@ -76,8 +87,11 @@ def _backtrack(
 ) -> jax.Array:
     """Halves the step until the objective falls, to within its rounding error."""
 
-    def too_long(length: jax.Array) -> jax.Array:
+    def halve(trial: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        length = trial[0] / 2
         allowed = value + 1e-4 * length * slope + 16 * epsilon() * jnp.abs(value)
-        return (problem.objective(params + length * step) > allowed) & (length > _SHORTEST_STEP)
+        too_long = problem.objective(params + length * step) > allowed
+        return length, too_long & (length > _SHORTEST_STEP)
 
-    return jax.lax.while_loop(too_long, lambda length: length / 2, jnp.ones_like(value))
+    # The verdict is carried because vmap evaluates a loop's condition twice.
+    return jax.lax.while_loop(lambda t: t[1], halve, (jnp.array(2, float), jnp.array(True)))[0]

@@ -12,11 +12,8 @@ import jax.numpy as jnp
 from jaxtl._src.core import rows
 from jaxtl._src.experiments.folds import held_out_rows
 from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers.least_squares import center
 from jaxtl._src.solvers.linear import jittered_cholesky, ridge_path
-
-_SCORING_TOL = 1e-2  # Of the last Newton step; the error left after it is far smaller.
 
 
 class Folds(NamedTuple):
@@ -101,14 +98,15 @@ def log_losses(
     num_classes: int,
 ) -> jax.Array:
     """Validation log losses, shape ``(candidates, ridges)``; NaN where a fit did not converge."""
-    x, indicators = x[folds.indices.ravel()], one_hot(ids[folds.indices.ravel()], num_classes)
+    x, ids = x[folds.indices.ravel()], ids[folds.indices.ravel()]
     validation = jnp.eye(len(folds.real))[:, :, None] * folds.validation_weights(ratio)
     order = jnp.argsort(-ridges)
 
     def score(training: jax.Array, validation: jax.Array) -> jax.Array:
-        problem = LogisticProblem.create(x, indicators, training.ravel(), jnp.ones(()))
-        params, info = problem.solve_path(ridges[order], _SCORING_TOL)
-        losses = jax.lax.map(lambda p: validation.ravel() @ problem.losses(p), params)
+        problem = LogisticProblem.create(x, ids, num_classes, training.ravel(), jnp.ones(()))
+        losses, info = problem.solve_path(
+            ridges[order], lambda _, params: problem.losses(params) @ validation.ravel()
+        )
         return jnp.where(info.converged, losses, jnp.nan)
 
     def score_candidate(weights: jax.Array) -> jax.Array:

@@ -1,0 +1,156 @@
+"""The shared checks, through the public functions."""
+
+import copy
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import jaxtl
+from jaxtl import fit_covariate_shift, fit_iwls, fit_kmm, fit_logistic, weighted_nll
+from tests.helpers import regression
+
+X, Y, W = regression(n=20, d=3)
+IDS = np.arange(20) % 2
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
+
+
+def spoiled(array, value):
+    array = array.astype(float)
+    array[(4, 1)[: array.ndim]] = value
+    return array
+
+
+# fmt: off
+BAD = [
+    (lambda: fit_iwls(spoiled(X, np.nan), Y), "x has nan at row 4, column 1; .*finite"),
+    (lambda: fit_iwls(jnp.asarray(spoiled(X, np.inf)), Y), "x has inf at row 4"),
+    (lambda: fit_iwls(spoiled(X, np.nan), Y, mask=IDS == 0), "x has nan at row 4"),
+    (lambda: fit_iwls(X * np.nan, Y), "x has nan at row 0"),
+    (lambda: fit_iwls(X, spoiled(Y, -np.inf)), "y has -inf at row 4"),
+    (lambda: fit_iwls(X, Y[1:]), r"y has shape \(19,\) but .* 20 rows"),
+    (lambda: fit_iwls(X, None), "y is None"),
+    (lambda: fit_iwls(X[None], Y), "x has shape .*vmap"),
+    (lambda: fit_iwls(X + 1j, Y), "x has dtype complex"),
+    (lambda: fit_iwls([[1, 2], [3]], [1, 2]), "x is not numeric"),
+    (lambda: fit_iwls(FRAME.assign(town="Ely"), Y), r"x is not numeric in columns \['town'\]"),
+    (lambda: fit_iwls(scipy.sparse.csr_array((10**5, 10**5)), Y), "x is sparse"),
+    (lambda: fit_iwls(X, Y, weights=spoiled(W, -1)), "weights has -1 at row 4; .*non-negative"),
+    (lambda: fit_iwls(X, Y, weights=W[1:]), "weights has shape"),
+    (lambda: fit_iwls(X, Y, weights=0 * W), "weights is zero for every row"),
+    (lambda: fit_iwls(X, Y, mask=IDS), "mask has dtype int64; pass booleans"),
+    (lambda: fit_iwls(X, Y, mask=IDS > 5), "mask is False for every row"),
+    (lambda: fit_iwls(X, Y, ridge=-1), "ridge is -1; .*0 or more"),
+    (lambda: fit_iwls(X, Y, ridge=[1, 2]), "ridge has shape .*sweep"),
+    (lambda: fit_iwls(X, Y, fit_intercept="no"), "fit_intercept is 'no'"),
+    (lambda: fit_iwls(X, Y).predict(X[:, :2]), "x has 2 features but the training data has 3"),
+    (lambda: fit_iwls(X, Y).predict(X[0]), "one row has shape"),
+    (lambda: fit_iwls(X, Y).predict(spoiled(X, np.nan)), "x has nan at row 4"),
+    (lambda: fit_iwls(FRAME, Y).predict(FRAME[["b", "a", "c"]]), r"x has columns \['b', 'a'"),
+    (lambda: fit_logistic(X, 2 * IDS - 1, num_classes=2), "y has -1 at row 0; .*encode_labels"),
+    (lambda: fit_logistic(X, 2 * IDS, num_classes=2), "y has 2 at row 1; .*encode_labels"),
+    (lambda: fit_logistic(X, IDS / 2, num_classes=2), "y has 0.5 .*encode_labels"),
+    (lambda: fit_logistic(X, IDS.astype(str), num_classes=2), "y has dtype .*encode_labels"),
+    (lambda: fit_logistic(X, np.eye(2)[IDS], num_classes=2), "y has shape"),
+    (lambda: fit_logistic(X, IDS, num_classes=1), "num_classes is 1; pass at least 2"),
+    (lambda: fit_logistic(X, IDS, num_classes=2.0), "num_classes is 2.0; pass an integer"),
+    (lambda: jax.jit(fit_logistic)(X, IDS, num_classes=2), "num_classes is static"),
+    (lambda: jaxtl.fit_ratio(X, X[:, :2]), "x_target has 2 features but x_source has 3"),
+    (lambda: jaxtl.fit_ratio(X, X[:0]), "x_target is empty"),
+    (lambda: jaxtl.fit_ratio([], X), "x_source is empty"),
+    (lambda: jaxtl.fit_ratio(X, X, key=0), "key is 0; .*jax.random.key"),
+    (lambda: jaxtl.fit_logistic_ratio(X, spoiled(X, np.nan)), "x_target has nan"),
+    (lambda: jaxtl.fit_logistic_ratio(FRAME, FRAME[["c", "b", "a"]]), "x_target has columns"),
+    (lambda: fit_kmm(X, X, bandwidth=0), "bandwidth is 0; .*above 0"),
+    (lambda: fit_kmm(X, X, bandwidth=[1, 2]), "bandwidth has shape .* 3 features"),
+    (lambda: fit_kmm(X, X, max_weight=0.5), "max_weight .* is 0.5; .*at least 1"),
+    (lambda: jax.jit(lambda x: fit_kmm(x, x, max_weight=0.5))(X), "max_weight"),
+    (lambda: fit_kmm(X, X, kernel="linear"), "kernel is 'linear'"),
+    (lambda: fit_kmm(X, X, kernel=jnp.inner, bandwidth=1), "bandwidth .* kernel"),
+    (lambda: fit_kmm(X, X, kernel=jnp.vdot), r"kernel returned shape \(\)"),
+    (lambda: fit_kmm(X, X, kernel=lambda a, b: jnp.log(a @ b.T)), "kernel has nan"),
+    (lambda: fit_kmm(np.zeros(10**6), [0.0]), "x_source has 1,000,000 rows.*fit_ratio"),
+    (lambda: jaxtl.flattened_weights(W, tau=2), r"tau is 2; .*\[0, 1\]"),
+    (lambda: jaxtl.flattened_weights(W, tau=np.nan), "tau is nan"),
+    (lambda: jaxtl.relative_weights(W, alpha=-0.1), "alpha is -0.1"),
+    (lambda: jaxtl.relative_weights(-W, alpha=0.5), "ratio has -"),
+    (lambda: jaxtl.ratio_from_logits(Y, num_source=0, num_target=1), "num_source is 0"),
+    (lambda: jaxtl.effective_sample_size([]), "weights is empty"),
+    (lambda: jaxtl.weighted_risk(Y - Y[:, None]), r"losses has shape \(20, 20\)"),
+    (lambda: weighted_nll(X, Y, likelihood="gaussian"), "y has shape .* outputs"),
+    (lambda: weighted_nll(Y, 2 * IDS - 1, likelihood="bernoulli"), "y has -1 .*encode_labels"),
+    (lambda: weighted_nll(X, 3 * IDS, likelihood="categorical"), "y has 3 .*from 0 to 2"),
+    (lambda: weighted_nll(Y, IDS, likelihood="categorical"), "outputs has one column"),
+    (lambda: weighted_nll(Y, Y, likelihood="poisson"), "likelihood is 'poisson'"),
+    (lambda: jaxtl.l2_penalty({"w": Y}, anchor={"w": Y[:, None]}), "anchor .* same structure"),
+    (lambda: jaxtl.l2_penalty({"w": spoiled(Y, np.nan)}), r"params\['w'\] has nan"),
+    (lambda: jaxtl.encode_labels(["a", np.nan]), "y has nan at row 1"),
+    (lambda: jaxtl.encode_labels(pd.array([1, None])), "y has .* at row 1"),
+    (lambda: jaxtl.kfold_masks(None, 3, num_folds=4), "num_folds is 4 but there are 3 rows"),
+    (lambda: fit_covariate_shift(X, spoiled(Y, np.nan), X), "y_source has nan"),
+    (lambda: fit_covariate_shift(X, IDS + 1, X, num_classes=2), "y_source has 2"),
+    (lambda: fit_covariate_shift(X, Y, X, ratio=-W), "ratio has -"),
+    (lambda: fit_covariate_shift(X, Y, X, taus=[0, 2]), "taus has 2"),
+    (lambda: fit_covariate_shift(X, Y, X, ridges=[]), "ridges is empty"),
+    (lambda: fit_covariate_shift(X, Y, X, taus=[0], alphas=[0]), "taus and alphas"),
+    (lambda: fit_covariate_shift(X, Y, X, mask=np.arange(20) < 3), "num_folds is 5 but .* 3 rows"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("call", "message"), BAD, ids=[message for _, message in BAD])
+def test_bad_input_names_the_argument(call, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call()
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        *(lambda x, t=t: x.astype(t) for t in (np.uint8, np.int64, np.float16, jnp.bfloat16, object)),
+        lambda x: jnp.asarray(x, jnp.uint8),
+        lambda x: pd.DataFrame(x).astype("Int64"),
+        np.ndarray.tolist,
+        scipy.sparse.csr_matrix,
+    ],
+)
+def test_any_kind_of_table_gives_the_float_result(convert):
+    x = np.random.default_rng(0).integers(0, 256, (20, 3)).astype(float)
+    expected = fit_iwls(x, Y).predict(x)
+    np.testing.assert_allclose(fit_iwls(convert(x), Y).predict(convert(x)), expected, atol=1e-5)
+
+
+def test_booleans_one_feature_and_column_vectors():
+    x = X[:, 0] > 0
+    expected = np.where(x, np.average(Y[x], weights=W[x]), np.average(Y[~x], weights=W[~x]))
+    for fit in (fit_iwls, jax.jit(fit_iwls)):
+        model = fit(x, Y[:, None], weights=W[:, None])
+        np.testing.assert_allclose(model.predict(x), expected[:, None], rtol=1e-5)
+
+
+def test_an_offset_that_cannot_be_subtracted_warns():
+    with pytest.warns(UserWarning, match="Column 1 of x has an offset"):
+        fit_iwls(np.add(X, [0, 1e6, 0]), Y, fit_intercept=False)
+
+
+def test_inputs_are_never_modified():
+    arrays = spoiled(X, np.nan), Y.copy(), X.astype(np.float32), W.astype(np.float32)
+    before = copy.deepcopy(arrays)
+    x, y, x_target, ratio = arrays
+    fit_covariate_shift(x, y, x_target, ratio=ratio, mask=np.arange(20) != 4).predict(x_target)
+    np.testing.assert_equal(arrays, before)
+
+
+def test_results_do_not_alias_their_inputs():
+    grid = np.ones(3, np.float32)
+    result = jaxtl.sweep(lambda *, a: a, {"a": grid})()
+    grid[:] = 0
+    assert result.grid["a"].tolist() == [1, 1, 1]
+
+
+def test_results_are_frozen():
+    with pytest.raises(AttributeError):
+        fit_iwls(X, Y).coef = 0

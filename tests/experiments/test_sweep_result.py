@@ -1,0 +1,79 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxtl
+
+GRID = {"z": [0.1, 0.2, 0.3], "a": [1e-9, 1.0]}
+
+
+def table(values):
+    """A sweep whose cells hold the given values."""
+
+    def fn(values, *, z, a):
+        return jax.tree.map(lambda v: v[(z * 10 - 0.5).astype(int), a.astype(int)], values)
+
+    return jaxtl.sweep(fn, GRID)(values)
+
+
+VALUES = np.array([[np.nan, 5.0], [2.0, 9.0], [3.0, 2.0]])
+
+
+def test_selection_and_means():
+    result = table(VALUES)
+    assert result.sel(a=1).value.tolist() == [5, 9, 2]
+    assert result.sel(a=1e-9, z=0.1 + 0.2).value == result.isel(z=-1, a=0).value == 3
+    assert list(result.sel(z=0.2).grid) == ["a"]
+    np.testing.assert_array_equal(result.mean("a").value, [np.nan, 5.5, 2.5])
+    assert table(np.ones((3, 2))).mean(["a", "z"]).best() == ({}, 1)
+    assert repr(result) == "SweepResult(axes={'z': 3, 'a': 2}, value=float32[3, 2])"
+
+
+def test_best_skips_nan_and_takes_the_first_of_a_tie():
+    assert table(VALUES).best() == (pytest.approx({"z": 0.2, "a": 1e-9}), 2)
+    assert table(VALUES).best(maximize=True)[1] == 9
+    assert table(VALUES + np.inf).best() == (pytest.approx({"z": 0.1, "a": 1}), np.inf)
+    _, value = table({"u": VALUES, "v": -VALUES}).best(lambda value: value["v"])
+    assert value == {"u": 9, "v": -9}
+
+
+def test_best_with_no_usable_cell():
+    result = table(VALUES * np.nan)
+    with pytest.raises(ValueError, match="Every cell"):
+        result.best()
+    assert np.isnan(jax.jit(lambda r: r.best()[0]["z"])(result))
+
+
+def test_records_go_into_a_frame():
+    frame = pd.DataFrame(table({"loss": VALUES, "z": VALUES}).to_records())
+    assert list(frame) == ["z", "a", "loss", "value.z"]
+    assert frame.z.tolist() == [0.1, 0.1, 0.2, 0.2, 0.3, 0.3]
+    np.testing.assert_array_equal(frame.loss, VALUES.ravel())
+    folds = jaxtl.sweep(lambda *, fold: fold.sum(), {"fold": jnp.tri(2, dtype=bool)})()
+    assert folds.to_records() == [{"fold": 0, "value": 1}, {"fold": 1, "value": 2}]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda r: r.sel(z=0.25), "no z=0.25"),
+        (lambda r: r.sel(a=1e-6), "no a=1e-06"),
+        (lambda r: r.sel(tau=0.1), "no axis 'tau'"),
+        (lambda r: r.mean(0), "no axis 0"),
+        (lambda r: r.isel(z=3), "index for z is 3"),
+        (lambda r: r.isel(z=-4), "index for z is -4"),
+        (lambda r: r.best(), "2 arrays; pass score"),
+        (lambda r: r.best(lambda value: value[0].T), "score has shape"),
+    ],
+)
+def test_bad_requests(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(table((VALUES, VALUES)))
+
+
+def test_a_ratio_cannot_be_averaged_by_its_parameters():
+    result = jaxtl.sweep(jaxtl.fit_logistic_ratio, {"ridge": [0.1, 1.0]})([0.0, 1.0], [1.0, 2.0])
+    with pytest.raises(TypeError, match="cannot be averaged"):
+        result.mean("ridge")

@@ -1,0 +1,72 @@
+import contextlib
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks import cases
+
+needs_data = pytest.mark.skipif(not cases.has_data(), reason="JAXTL_DATA is not set")
+
+
+def domains(n=120, m=90, d=3, seed=0, shift=0.4):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, d)), rng.normal(size=(m, d)) + shift
+
+
+def regression(n=200, d=4, seed=0):
+    """Rows, targets and weights."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, d))
+    y = x @ rng.normal(size=d) + 0.5 * x[:, 0] ** 2 + 2 + 0.3 * rng.normal(size=n)
+    return x, y, rng.lognormal(size=n)
+
+
+def classification(num_classes, n=300, d=4, seed=0):
+    """Rows, class ids and weights."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, d))
+    logits = x @ rng.normal(size=(d, num_classes)) + rng.gumbel(size=(n, num_classes))
+    return x, logits.argmax(axis=1), rng.lognormal(sigma=0.7, size=n)
+
+
+def with_junk_rows(*arrays, seed=0):
+    """The arrays with NaN rows mixed in, and the mask that hides them."""
+    n = len(arrays[0])
+    mask = np.random.default_rng(seed).permutation(np.arange(n + n // 3) < n)
+    padded = [np.full((len(mask), *np.shape(a)[1:]), np.nan) for a in arrays]
+    for target, array in zip(padded, arrays, strict=True):
+        target[mask] = array
+    return *padded, mask
+
+
+def assert_gradients(ours, reference, args, rtol, step=1e-5):
+    """Compares ``jax.grad(ours)`` with central differences of ``reference``, in every argument."""
+    args = [np.asarray(arg, float) for arg in args]
+    gradients = jax.jit(jax.grad(ours, argnums=range(len(args))))(*args)
+    rng = np.random.default_rng(0)
+    for i, (arg, gradient) in enumerate(zip(args, gradients, strict=True)):
+        direction = rng.normal(size=arg.shape) * np.abs(arg)
+        ends = [reference(*args[:i], arg + h * direction, *args[i + 1 :]) for h in (step, -step)]
+        expected = float(ends[0] - ends[1]) / (2 * step)
+        terms = np.asarray(gradient) * direction
+        assert abs(expected) > 1e-7, f"argument {i} does not affect the output"
+        # The terms have random signs, so their sum can be far smaller than any error in them.
+        size = max(abs(expected), np.linalg.norm(terms))
+        assert abs(terms.sum() - expected) <= rtol * size, (i, terms.sum(), expected)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Collects one entry for each program that XLA compiles."""
+    events = []
+
+    def listen(event, duration, **kwargs):
+        if event.endswith("backend_compile_duration"):
+            events.append(kwargs)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

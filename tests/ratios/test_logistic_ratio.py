@@ -1,0 +1,44 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtl
+from benchmarks.peers import logistic_regression, relative_error
+from tests.helpers import assert_gradients, domains
+
+
+def peer_weights(x_source, x_target, ridge):
+    x = np.vstack([x_source, x_target])
+    x, n = (x - x.mean(axis=0)) / x.std(axis=0), len(x_source)
+    model = logistic_regression(x, np.arange(len(x)) >= n, ridge=ridge)
+    return np.exp(model.decision_function(x[:n])) * n / len(x_target)
+
+
+@pytest.mark.parametrize("ridge", [None, 0.0, 0.1])
+def test_matches_scikit_learn(ridge):
+    x_source, x_target = domains()
+    fit = jaxtl.fit_logistic_ratio(x_source, x_target, ridge=ridge)
+    expected = peer_weights(x_source, x_target, 0.5 / 210 if ridge is None else ridge + 1e-14)
+    assert relative_error(fit.weights, expected) < 1e-4
+    by_hand = np.exp(x_source @ np.asarray(fit.coef) + float(fit.intercept))
+    assert relative_error(by_hand, expected) < 1e-4
+
+
+@pytest.mark.parametrize(("n", "m"), [(40_000, 2000), (2000, 40_000)])
+def test_recovers_the_gaussian_log_ratio_at_unequal_sizes(n, m):
+    fit = jaxtl.fit_logistic_ratio(*domains(n, m, d=1, shift=1.0))
+    assert fit.coef[0] == pytest.approx(1, abs=0.08)  # Three standard errors.
+    assert fit.intercept == pytest.approx(-0.5, abs=0.08)
+
+
+@pytest.mark.parametrize(("x64", "rtol"), [(False, 1e-3), (True, 1e-6)])
+def test_gradients_match_differences_of_scikit_learn(x64, rtol):
+    with jax.enable_x64(x64):
+        assert_gradients(
+            lambda s, t, ridge: jnp.sum(jaxtl.fit_logistic_ratio(s, t, ridge=ridge).weights ** 2),
+            lambda s, t, ridge: np.sum(peer_weights(s, t, ridge) ** 2),
+            (*domains(), 0.02),
+            rtol,
+            step=1e-4,
+        )

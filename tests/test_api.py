@@ -1,0 +1,139 @@
+"""Every public function under jit, vmap and grad, and lowered for accelerators."""
+
+import inspect
+import re
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxtl
+from benchmarks.peers import relative_error
+from tests.helpers import assert_gradients, domains
+
+# A case takes any of: source rows x, target rows z, weights w and a setting s in (0, 1).
+CASES = {
+    "rbf_kernel": lambda x, z, s: jaxtl.rbf_kernel(x, z, bandwidth=4 * s),
+    "median_bandwidth": lambda x: jaxtl.median_bandwidth(x),
+    "squared_mmd": lambda x, z, w, s: jaxtl.squared_mmd(x, z, bandwidth=4 * s, weights=w),
+    "fit_kernel_features": lambda x, s: jaxtl.fit_kernel_features(x, num_features=9, bandwidth=4 * s),
+    "flattened_weights": lambda w, s: jaxtl.flattened_weights(w, tau=s),
+    "relative_weights": lambda w, s: jaxtl.relative_weights(w, alpha=s),
+    "ratio_from_logits": lambda x, s: jaxtl.ratio_from_logits(x[:, 0], num_source=s, num_target=3),
+    "effective_sample_size": lambda w: jaxtl.effective_sample_size(w),
+    "weighted_risk": lambda x, w: jaxtl.weighted_risk(x[:, 0] ** 2, weights=w),
+    "weighted_nll": lambda x, w: jaxtl.weighted_nll(x, ids(x), likelihood="categorical", weights=w),
+    "l2_penalty": lambda x, z: jaxtl.l2_penalty([x, z]),
+    "fit_iwls": lambda x, w, s: jaxtl.fit_iwls(x, targets(x), weights=w, ridge=s),
+    "fit_logistic": lambda x, w, s: jaxtl.fit_logistic(x, ids(x), num_classes=3, weights=w, ridge=s),
+    "fit_logistic_ratio": lambda x, z, s: jaxtl.fit_logistic_ratio(x, z, ridge=s),
+    "fit_kmm": lambda x, z, s: jaxtl.fit_kmm(x, z, bandwidth=2.0, ridge=4 * s),
+    "fit_ratio": lambda x, z: jaxtl.fit_ratio(x, z),
+    "shift_diagnostics": lambda x, z, w: jaxtl.shift_diagnostics(x, z, w),
+    "fit_covariate_shift": lambda x, z, w, s: jaxtl.fit_covariate_shift(x, targets(x), z, ratio=w, taus=s, ridges=[0.01, 10.0]),
+    "sweep": lambda w, s: jaxtl.sweep(jaxtl.flattened_weights, {"tau": s * jnp.ones(2)})(w).value,
+}
+NO_REAL_INPUT = {"encode_labels", "kfold_masks"}
+ARGS = *domains(shift=0.7), np.random.default_rng(0).lognormal(size=120), np.float64(0.4)
+every_case = pytest.mark.parametrize("name", CASES)
+
+
+def ids(x):
+    return np.arange(len(x)) % 3
+
+
+def targets(x):
+    return jnp.sin(x[:, 0]) + x[:, 1]
+
+
+def output(result, z):
+    """The numbers that a user would take from a result."""
+    for method in ("predict_proba", "predict", "transform", "ratio"):
+        if hasattr(result, method):
+            return getattr(result, method)(z)
+    return getattr(result, "weights", getattr(result, "imbalance_after", result))
+
+
+def used_arguments(name):
+    return ["xzws".index(argument) for argument in inspect.signature(CASES[name]).parameters]
+
+
+def case(name):
+    return lambda *args: CASES[name](*(args[i] for i in used_arguments(name)))
+
+
+def numbers(name):
+    return lambda *args: output(case(name)(*args), ARGS[1])
+
+
+def test_every_public_function_has_a_case():
+    functions = {name for name in jaxtl.__all__ if name.islower() and callable(getattr(jaxtl, name))}
+    assert functions == CASES.keys() | NO_REAL_INPUT
+    assert {name for name in vars(jaxtl) if not name.startswith("_")} == set(jaxtl.__all__)
+
+
+@every_case
+def test_jit_and_nested_vmap_match_eager_calls(name):
+    x, z, w, s = ARGS
+    xs, settings = np.stack([x, 1.2 * x[::-1]]), np.array([s, 0.9, 0.7])
+    inner = jax.vmap(case(name), (None, None, None, 0))
+    batch = output(jax.jit(jax.vmap(inner, (0, None, None, None)))(xs, z, w, settings), z)
+    for i, j in np.ndindex(2, 3):
+        assert relative_error(batch[i, j], numbers(name)(xs[i], z, w, settings[j])) < 1e-3
+
+
+@every_case
+def test_gradients_match_differences_in_float64(name):
+    used = used_arguments(name)
+    if name == "fit_covariate_shift":
+        used.remove(1)  # With a given ratio, the target rows enter only the diagnostics.
+
+    def scalar(*chosen):
+        args = dict(enumerate(ARGS)) | dict(zip(used, chosen, strict=True))
+        return jnp.sum(jnp.log1p(numbers(name)(*args.values()) ** 2))
+
+    with jax.enable_x64():
+        assert_gradients(scalar, scalar, [ARGS[i] for i in used], rtol=2e-3, step=1e-6)
+
+
+@every_case
+def test_a_bad_traced_value_gives_nan_and_no_convergence(name):
+    run = jax.jit(case(name))
+    for i in used_arguments(name):
+        for bad in (np.nan, np.inf) if i < 2 else (np.nan, -1.0):
+            args = [np.array(arg) for arg in ARGS]
+            args[i].flat[0] = bad
+            result = run(*args)
+            assert np.isnan(output(result, ARGS[1])).any(), (i, bad)
+            assert not (hasattr(result, "info") and result.info.converged), (i, bad)
+
+
+def test_bad_traced_labels_and_masks():
+    x, z, w, _ = ARGS
+    fit = jax.jit(lambda y, mask, w: jaxtl.fit_logistic(x, y, num_classes=3, mask=mask, weights=w))
+    for args in ((ids(x) - 1, w > 0, w), (ids(x), w < 0, w), (ids(x), w > 0, 0 * w)):
+        model = fit(*args)
+        assert np.isnan(model.coef).all() and not model.info.converged
+        assert (model.predict(z) == -1).all()
+    assert np.isnan(jax.grad(lambda tau: jaxtl.flattened_weights(w, tau=tau).sum())(2.0))
+
+
+@every_case
+def test_lowers_for_accelerators_at_full_precision(name):
+    step = jax.jit(jax.value_and_grad(lambda *args: numbers(name)(*args).sum(), range(4)))
+    program = jax.export.export(step, platforms=["cuda", "tpu"])(*ARGS).mlir_module()
+    assert "callback" not in program
+    products = re.findall("stablehlo.dot_general.*", program)
+    assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
+
+
+def test_import_is_light_and_leaves_the_configuration_alone():
+    script = (
+        "import sys, jax; before = dict(jax.config.values); import jaxtl;"
+        "assert all(jax.config.values[name] == value for name, value in before.items());"
+        "assert not {'matplotlib', 'pandas', 'sklearn'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,0 +1,24 @@
+"""Target error with default settings, against the same call without adaptation."""
+
+import pytest
+
+from benchmarks import cases
+from tests.helpers import needs_data
+
+
+@pytest.mark.parametrize(
+    ("draw", "limit"),
+    [
+        pytest.param(cases.airfoil, 0.92, marks=needs_data),
+        pytest.param(cases.abalone, 0.85, marks=needs_data),
+        (cases.digits, 0.80),
+        (cases.diabetes_unshifted, 1.02),
+    ],
+)
+def test_adaptation_helps_under_shift_and_is_harmless_without(draw, limit):
+    adapted, plain = cases.adaptation_errors(draw)
+    assert adapted <= limit * plain
+
+
+def test_sinc_with_the_true_ratio():
+    assert cases.sinc_error(num_trials=300) <= 0.085
