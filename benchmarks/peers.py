@@ -50,7 +50,11 @@ def relative_error(actual, expected):
 def logistic_regression(x, y, *, ridge, weights=None, fit_intercept=True):
     """The fit from scikit-learn, solved tightly, with the ridge on jaxtl's scale."""
     model = LogisticRegression(
-        C=1 / (2 * len(x) * ridge), fit_intercept=fit_intercept, solver="newton-cholesky", tol=1e-13, max_iter=1000
+        C=1 / (2 * len(x) * ridge),
+        fit_intercept=fit_intercept,
+        solver="newton-cholesky",
+        tol=1e-13,
+        max_iter=1000,
     )
     with warnings.catch_warnings(action="ignore"):  # Its line search ends at rounding error.
         return model.fit(x, y, weights)

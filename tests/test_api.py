@@ -19,7 +19,9 @@ CASES = {
     "rbf_kernel": lambda x, z, s: jaxtl.rbf_kernel(x, z, bandwidth=4 * s),
     "median_bandwidth": lambda x: jaxtl.median_bandwidth(x),
     "squared_mmd": lambda x, z, w, s: jaxtl.squared_mmd(x, z, bandwidth=4 * s, weights=w),
-    "fit_kernel_features": lambda x, s: jaxtl.fit_kernel_features(x, num_features=9, bandwidth=4 * s),
+    "fit_kernel_features": lambda x, s: jaxtl.fit_kernel_features(
+        x, num_features=9, bandwidth=4 * s
+    ),
     "flattened_weights": lambda w, s: jaxtl.flattened_weights(w, tau=s),
     "relative_weights": lambda w, s: jaxtl.relative_weights(w, alpha=s),
     "ratio_from_logits": lambda x, s: jaxtl.ratio_from_logits(x[:, 0], num_source=s, num_target=3),
@@ -28,12 +30,16 @@ CASES = {
     "weighted_nll": lambda x, w: jaxtl.weighted_nll(x, ids(x), likelihood="categorical", weights=w),
     "l2_penalty": lambda x, z: jaxtl.l2_penalty([x, z]),
     "fit_iwls": lambda x, w, s: jaxtl.fit_iwls(x, targets(x), weights=w, ridge=s),
-    "fit_logistic": lambda x, w, s: jaxtl.fit_logistic(x, ids(x), num_classes=3, weights=w, ridge=s),
+    "fit_logistic": lambda x, w, s: jaxtl.fit_logistic(
+        x, ids(x), num_classes=3, weights=w, ridge=s
+    ),
     "fit_logistic_ratio": lambda x, z, s: jaxtl.fit_logistic_ratio(x, z, ridge=s),
     "fit_kmm": lambda x, z, s: jaxtl.fit_kmm(x, z, bandwidth=2.0, ridge=4 * s),
     "fit_ratio": lambda x, z: jaxtl.fit_ratio(x, z),
     "shift_diagnostics": lambda x, z, w: jaxtl.shift_diagnostics(x, z, w),
-    "fit_covariate_shift": lambda x, z, w, s: jaxtl.fit_covariate_shift(x, targets(x), z, ratio=w, taus=s, ridges=[0.01, 10.0]),
+    "fit_covariate_shift": lambda x, z, w, s: jaxtl.fit_covariate_shift(
+        x, targets(x), z, ratio=w, taus=s, ridges=[0.01, 10.0]
+    ),
     "sweep": lambda w, s: jaxtl.sweep(jaxtl.flattened_weights, {"tau": s * jnp.ones(2)})(w).value,
 }
 NO_REAL_INPUT = {"encode_labels", "kfold_masks"}
@@ -70,7 +76,9 @@ def numbers(name):
 
 
 def test_every_public_function_has_a_case():
-    functions = {name for name in jaxtl.__all__ if name.islower() and callable(getattr(jaxtl, name))}
+    functions = {
+        name for name in jaxtl.__all__ if name.islower() and callable(getattr(jaxtl, name))
+    }
     assert functions == CASES.keys() | NO_REAL_INPUT
     assert {name for name in vars(jaxtl) if not name.startswith("_")} == set(jaxtl.__all__)
 

@@ -19,9 +19,14 @@ GAUSSIAN = functools.partial(datasets.make_gaussian_shift, num_features=4, shift
 )
 def test_generators_follow_their_laws(make, source, target, truth, noise):
     data = jax.tree.map(np.asarray, make(jax.random.key(0), num_source=200_000, num_target=50_000))
-    for x, y, law in ((data.x_source, data.y_source, source), (data.x_target, data.y_target, target)):
+    for x, y, law in (
+        (data.x_source, data.y_source, source),
+        (data.x_target, data.y_target, target),
+    ):
         assert (x.mean(), x.std()) == pytest.approx(law, abs=0.01)
-        assert np.std(y - truth(x.sum(axis=1) / x.shape[1] ** 0.5)) == pytest.approx(noise, abs=0.01)
+        assert np.std(y - truth(x.sum(axis=1) / x.shape[1] ** 0.5)) == pytest.approx(
+            noise, abs=0.01
+        )
     assert data.ratio.mean() == pytest.approx(1, abs=0.03)
     assert np.average(data.x_source[:, 0], weights=data.ratio) == pytest.approx(target[0], abs=0.01)
 

@@ -110,7 +110,10 @@ def test_bad_input_names_the_argument(call, message):
 @pytest.mark.parametrize(
     "convert",
     [
-        *(lambda x, t=t: x.astype(t) for t in (np.uint8, np.int64, np.float16, jnp.bfloat16, object)),
+        *(
+            lambda x, t=t: x.astype(t)
+            for t in (np.uint8, np.int64, np.float16, jnp.bfloat16, object)
+        ),
         lambda x: jnp.asarray(x, jnp.uint8),
         lambda x: pd.DataFrame(x).astype("Int64"),
         np.ndarray.tolist,

@@ -41,7 +41,9 @@ def test_median_bandwidth_of_equal_rows_and_of_a_periodic_table():
 
 def mmd(x_source, x_target, bandwidth, weights):
     b = weights / len(weights)
-    ss, st, tt = (rbf(*pair, bandwidth) for pair in ((x_source,) * 2, (x_source, x_target), (x_target,) * 2))
+    ss, st, tt = (
+        rbf(*pair, bandwidth) for pair in ((x_source,) * 2, (x_source, x_target), (x_target,) * 2)
+    )
     return b @ ss @ b + tt.mean() - 2 * b @ st.mean(axis=1)
 
 

@@ -36,7 +36,9 @@ def test_a_thousand_centres_of_a_singular_kernel():
 def test_default_ignores_units_and_offsets():
     x, _ = domains()
     other = x * [1e-3, 1, 1e4] + [0, 1e6, 0]
-    ours, theirs = (product(jaxtl.fit_kernel_features(v, num_features=20), v, v) for v in (x, other))
+    ours, theirs = (
+        product(jaxtl.fit_kernel_features(v, num_features=20), v, v) for v in (x, other)
+    )
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 

@@ -105,13 +105,17 @@ def test_a_large_batch_matches_single_fits():
     # Large enough for XLA's library fusions, one of which is wrong in jaxlib 0.10.2.
     x, y = load_digits(return_X_y=True)
     masks = jaxtl.kfold_masks(None, len(x), num_folds=5)
-    models = jax.vmap(lambda w: jaxtl.fit_logistic(x, y, num_classes=10, weights=w, ridge=0.1))(masks)
+    models = jax.vmap(lambda w: jaxtl.fit_logistic(x, y, num_classes=10, weights=w, ridge=0.1))(
+        masks
+    )
     for coef, mask in zip(models.coef, masks, strict=True):
         single = jaxtl.fit_logistic(x, y, num_classes=10, weights=mask, ridge=0.1)
         assert relative_error(coef, single.coef) < 1e-4
 
 
-@pytest.mark.parametrize(("num_classes", "x64", "rtol"), [(2, False, 1e-3), (3, False, 1e-3), (3, True, 1e-6)])
+@pytest.mark.parametrize(
+    ("num_classes", "x64", "rtol"), [(2, False, 1e-3), (3, False, 1e-3), (3, True, 1e-6)]
+)
 def test_gradients_match_differences_of_scikit_learn(num_classes, x64, rtol):
     x, y, w = classification(num_classes)
     new = x[:5] + 1

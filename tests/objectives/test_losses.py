@@ -10,7 +10,10 @@ RNG = np.random.default_rng(0)
 OUTPUTS, WEIGHTS = 3 * RNG.normal(size=(30, 4)), RNG.lognormal(size=30)
 LIKELIHOODS = {
     "gaussian": (RNG.normal(size=(30, 4)), lambda f, y: stats.norm.logpdf(y, f).sum(1)),
-    "bernoulli": (RNG.random((30, 4)) < 0.5, lambda f, y: stats.bernoulli.logpmf(y, special.expit(f)).sum(1)),
+    "bernoulli": (
+        RNG.random((30, 4)) < 0.5,
+        lambda f, y: stats.bernoulli.logpmf(y, special.expit(f)).sum(1),
+    ),
     "categorical": (RNG.integers(4, size=30), lambda f, y: special.log_softmax(f, 1)[range(30), y]),
 }
 

@@ -21,7 +21,9 @@ def test_weights_match_their_definitions(strength):
 @pytest.mark.parametrize("strength", [0.0, 0.5, 1.0])
 def test_gradients_are_finite_at_a_zero_ratio(strength):
     def total(ratio, s):
-        return (jaxtl.flattened_weights(ratio, tau=s) + jaxtl.relative_weights(ratio, alpha=s)).sum()
+        return (
+            jaxtl.flattened_weights(ratio, tau=s) + jaxtl.relative_weights(ratio, alpha=s)
+        ).sum()
 
     in_ratio, in_strength = jax.grad(total, (0, 1))(RATIO, strength)
     assert np.isfinite(in_strength)

@@ -118,7 +118,9 @@ def test_gradients_match_differences_of_cvxopt(x64, rtol, slack):
     def reference(x_source, x_target, bandwidth, ridge, cap, slack=slack):
         return probe @ cvxopt_weights(x_source, x_target, bandwidth, ridge, cap, slack)
 
-    args = (x_source, x_target, *settings, slack) if slack < 0.1 else (x_source, x_target, *settings)
+    args = (
+        (x_source, x_target, *settings, slack) if slack < 0.1 else (x_source, x_target, *settings)
+    )
     with jax.enable_x64(x64):
         assert_gradients(ours, reference, args, rtol, step=1e-4)
 

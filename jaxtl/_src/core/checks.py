@@ -59,8 +59,8 @@ def require(
     keep = None if mask is None else mask.reshape(-1, *[1] * (array.ndim - 1))
     if is_traced(array, mask):
         array = jnp.asarray(array, float)
-        array = nan_unless(ok(array), array)
-        return array if keep is None else jnp.where(keep, array, 0)
+        array = array if keep is None else jnp.where(keep, array, 0)
+        return nan_unless(ok(array), array)
     good = ok(array)
     if keep is not None:
         good = good | ~np.asarray(keep)

@@ -148,5 +148,7 @@ def _subtract(name: str, array: Any, origin: Any, mask: jax.Array | None) -> jax
     if is_traced(origin):
         near = _host_origin(array, mask)
         return _subtract(name, array, near, mask) + (near - origin)[None]
-    with np.errstate(over="ignore"):
-        return checks.finite(name, array - np.asarray(origin), mask)
+    narrowed = np.empty(array.shape, jnp.result_type(float))
+    with np.errstate(over="ignore"):  # Subtracts at the input's precision, with no wide copy.
+        np.subtract(array, np.asarray(origin), out=narrowed, casting="unsafe")
+    return checks.finite(name, narrowed, mask)

@@ -64,11 +64,15 @@ class _Program:
         self._checked: set[Hashable] = set()
 
     def __call__(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
-        self._check_ends(data, grid)
         try:
+            self._check_ends(data, grid)
             result = self._compiled(data, grid)
-        except TypeError:
-            self._check_static_axes(data, grid)
+        except TypeError as error:
+            if name := self._static_axis(data, grid):
+                raise TypeError(
+                    f"fn uses {name} as a static value, in a shape, a count or a Python branch, "
+                    "so it cannot be a sweep axis; loop over it instead."
+                ) from error
             raise
         if not is_traced(result):
             self._report_failures(data, grid, result)
@@ -83,24 +87,15 @@ class _Program:
 
         return SweepResult._from_grid(nest({}), {name: grid[name] for name in self._names})
 
-    def _trace(self, data: tuple[Any, ...], settings: dict[str, Any], traced: str = "") -> None:
+    def _trace(self, data: tuple[Any, ...], settings: dict[str, Any], **traced: Any) -> None:
         """Traces one cell without running it, so that ``fn``'s checks see concrete values."""
         with jax.ensure_compile_time_eval():
-            data, settings = jax.tree.map(jnp.asarray, (data, settings))
-        # Python numbers, so that a setting meant to be static gets as far as the grid's own trace.
-        settings |= {
-            name: value.item()
-            for name, value in settings.items()
-            if name != traced and is_numeric_axis(value, -1) and not is_traced(value)
-        }
-        dynamic = {traced: settings[traced]} if traced else {}
-        jax.eval_shape(lambda dynamic: self._fn(*data, **settings | dynamic), dynamic)
+            data = jax.tree.map(jnp.asarray, data)
+        jax.eval_shape(lambda traced: self._fn(*data, **settings | traced), traced)
 
     def _check_ends(self, data: tuple[Any, ...], grid: dict[str, Any]) -> None:
         """Raises what ``fn`` would at the lowest and highest value of each numeric axis."""
-        numeric = {
-            k: np.asarray(v) for k, v in grid.items() if is_numeric_axis(v) and not is_traced(v)
-        }
+        numeric = _numeric_axes(grid)
         for end in (np.argmin, np.argmax):
             cell = {name: int(end(axis)) for name, axis in numeric.items()}
             seen = tuple((name, numeric[name][i].item()) for name, i in cell.items())
@@ -108,18 +103,21 @@ class _Program:
                 self._trace(data, _settings_at(grid, cell))
                 self._checked.add(seen)
 
-    def _check_static_axes(self, data: tuple[Any, ...], grid: dict[str, Any]) -> None:
-        """Names an axis whose value ``fn`` accepts as a number but not as a tracer."""
+    def _static_axis(self, data: tuple[Any, ...], grid: dict[str, Any]) -> str | None:
+        """An axis whose value ``fn`` accepts as a Python number but not as a tracer."""
         settings = _settings_at(grid, {})
-        self._trace(data, settings)
-        for name in self._names:
+        numbers = {name: axis[0].item() for name, axis in _numeric_axes(grid).items()}
+
+        def works(**traced: Any) -> bool:
             try:
-                self._trace(data, settings, traced=name)
-            except TypeError as error:
-                raise TypeError(
-                    f"fn uses {name} as a static value, in a shape, a count or a Python branch, "
-                    "so it cannot be a sweep axis; loop over it instead."
-                ) from error
+                self._trace(data, settings | numbers, **traced)
+            except (TypeError, AttributeError):
+                return False
+            return True
+
+        return (
+            next((k for k in numbers if not works(**{k: settings[k]})), None) if works() else None
+        )
 
     def _report_failures(
         self, data: tuple[Any, ...], grid: dict[str, Any], result: SweepResult
@@ -142,11 +140,15 @@ class _Program:
 _program = functools.lru_cache(maxsize=64)(_Program)
 
 
+def _numeric_axes(grid: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {k: np.asarray(v) for k, v in grid.items() if is_numeric_axis(v) and not is_traced(v)}
+
+
 def _settings_at(grid: dict[str, Any], cell: Mapping[str, Any]) -> dict[str, Any]:
     """One cell's settings, concrete wherever the grid is. Unnamed axes take their first value."""
     with jax.ensure_compile_time_eval():
         return {
-            name: jax.tree.map(lambda leaf, i=cell.get(name, 0): leaf[i], axis)
+            name: jax.tree.map(lambda leaf, i=cell.get(name, 0): jnp.asarray(leaf[i]), axis)
             for name, axis in grid.items()
         }
 

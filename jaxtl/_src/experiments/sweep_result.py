@@ -144,7 +144,8 @@ class SweepResult(Result):
         index = int(np.nan_to_num(gaps, nan=np.inf).argmin())
         # Rounding may have moved a float, such as the zero of a linspace, a little.
         spacing = np.abs(np.diff(values[0].astype(float))).min() if size > 1 else 0
-        if not gaps[index] <= (1e-5 * max(abs(value), spacing) if values.dtype.kind == "f" else 0):
+        close = 1e-5 * abs(value) + 1e-12 * spacing if values.dtype.kind == "f" else 0
+        if not gaps[index] <= close:
             raise ValueError(f"The sweep has no {name}={value}; choose from {values[0]}.")
         return index
 

@@ -7,7 +7,7 @@ from jaxtl._src.core import checks, kernels, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, nan_unless
-from jaxtl._src.solvers.linear import Factor, jittered_cholesky
+from jaxtl._src.solvers.linear import whitening
 
 
 class KernelFeatures(RowFunction):
@@ -21,16 +21,14 @@ class KernelFeatures(RowFunction):
     bandwidth: jax.Array
     info: Info
     _centers: jax.Array
-    _real: jax.Array  # Zero for centres that stand in for masked rows.
-    _factor: Factor
+    _whitening: jax.Array
 
     def transform(self, x: ArrayLike) -> jax.Array:
         """Features of shape ``(n, num_features)``."""
         return self._evaluate(KernelFeatures._features, x)
 
     def _features(self, x: jax.Array) -> jax.Array:
-        similarity = kernels.rbf(self._centers, x, self.bandwidth)
-        return self._factor.whiten(self._real[:, None] * similarity).T
+        return kernels.rbf(x, self._centers, self.bandwidth) @ self._whitening.T
 
 
 def fit_kernel_features(
@@ -79,16 +77,15 @@ def kernel_features(
 ) -> KernelFeatures:
     """Fits checked input."""
     centers, real = rows.sample_rows(nan_unless(jnp.isfinite(x).all(), x), mask, num_features, key)
-    real = real.astype(float)
-    # Cholesky rather than eigh, whose gradient is NaN at repeated eigenvalues.
-    factor = jittered_cholesky(real[:, None] * kernels.rbf(centers, centers, bandwidth) * real)
-    residual = jax.lax.stop_gradient(jnp.abs(jnp.sum(factor.lower**2, axis=1) - 1).max())
+    matrix = jnp.where(real[:, None] & real, kernels.rbf(centers, centers, bandwidth), 0)
+    root = jnp.where(real, whitening(matrix), 0)  # A centre that is not real adds a zero feature.
+    lengths = jnp.sum(jax.lax.stop_gradient(matrix @ root.T) ** 2, axis=1)
+    residual = jnp.abs(lengths - real.astype(float)).max()
     return KernelFeatures(
         bandwidth=bandwidth,
         info=Info(converged=jnp.isfinite(residual), num_steps=jnp.int32(1), residual=residual),
         origin=jnp.zeros(x.shape[1]),
         _columns=None,
         _centers=centers,
-        _real=real,
-        _factor=factor,
+        _whitening=root,
     )

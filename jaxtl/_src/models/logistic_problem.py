@@ -12,7 +12,7 @@ from jaxtl._src.core.tracing import default_tolerance, divide_or_zero, nan_unles
 from jaxtl._src.objectives.losses import bernoulli_nll, categorical_nll, one_hot
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import Factor, jittered_cholesky
+from jaxtl._src.solvers.linear import whitening
 
 T = TypeVar("T")
 
@@ -121,13 +121,14 @@ class LogisticProblem(NamedTuple):
         others = jnp.sum(p, axis=0, where=~true)  # 1 - p rounds to zero too soon.
         return self.weights * p * jnp.where(true, others, 1 - p)
 
-    def hessian_block(self, curvature: jax.Array) -> Factor:
-        """The factored Hessian of one row of parameters."""
-        return jittered_cholesky(rows.gram(self.design, curvature) + jnp.diag(2 * self.penalty))
+    def hessian_block(self, curvature: jax.Array) -> jax.Array:
+        """The Hessian of one row of parameters."""
+        return rows.gram(self.design, curvature) + jnp.diag(2 * self.penalty)
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """Inverts each class's own block of the Hessian, which for two classes is all of it."""
         blocks = jax.vmap(self.hessian_block)(self.curvatures(params))
+        roots = jax.vmap(whitening)(blocks)
 
         def project(v: jax.Array) -> jax.Array:
             # Adding one vector to every class changes no probability; the minimum has sum zero.
@@ -135,7 +136,10 @@ class LogisticProblem(NamedTuple):
                 v = v - divide_or_zero(self.free.T @ v, self.free.sum())
             return self.free * v
 
-        return lambda v: project(jax.vmap(Factor.solve)(blocks, project(v))), blocks.scale**2
+        def precondition(v: jax.Array) -> jax.Array:
+            return project(jax.vmap(lambda w, row: (w @ row) @ w)(roots, project(v)))
+
+        return precondition, jnp.diagonal(blocks, axis1=1, axis2=2)
 
     def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
         """The root-mean-square change in the logits, relative to their size if that exceeds 1."""

@@ -18,6 +18,7 @@ from jaxtl._src.objectives.losses import bernoulli_nll
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.ratios.logistic import domain_problem
+from jaxtl._src.solvers.linear import whitening
 
 # Penalties against the summed loss, strongest first, for linear, quadratic and kernel features.
 _STRENGTHS = np.outer([1, 1, 1e-2], np.logspace(3, -2, 11))
@@ -132,7 +133,9 @@ def tuned_ratio(
 
     kinds = jnp.arange(len(_STRENGTHS))
     (losses, coefs), infos = jax.lax.map(fit_path, kinds)
-    losses = jnp.where(infos.converged, losses + _MARGIN * (1 + kinds[:, None].astype(float)), jnp.inf)
+    losses = jnp.where(
+        infos.converged, losses + _MARGIN * (1 + kinds[:, None].astype(float)), jnp.inf
+    )
     best = jnp.unravel_index(losses.argmin(), losses.shape)
     keep = rows.row_mask(source, mask)
     count = jnp.sum(keep, dtype=float)
@@ -153,7 +156,11 @@ def tuned_ratio(
 
 def _uniform_loss(num_source: jax.Array, num_target: int) -> jax.Array:
     """The summed leave-one-out loss of a constant: that of the fit, and a nat for its intercept."""
-    return 1 + num_source * jnp.log1p(num_target / num_source) + num_target * jnp.log1p(num_source / num_target)
+    return (
+        1
+        + num_source * jnp.log1p(num_target / num_source)
+        + num_target * jnp.log1p(num_source / num_target)
+    )
 
 
 def _leave_one_out(problem: LogisticProblem, params: jax.Array) -> jax.Array:
@@ -163,8 +170,8 @@ def _leave_one_out(problem: LogisticProblem, params: jax.Array) -> jax.Array:
     """
     problem, params = jax.lax.stop_gradient((problem, params))
     (curvature,), y = problem.curvatures(params), problem.ids
-    whitening = problem.hessian_block(curvature).whiten(jnp.eye(params.size))
-    variance = jnp.sum((problem.design @ whitening.T) ** 2, axis=1)
+    whitened = problem.design @ whitening(problem.hessian_block(curvature)).T
+    variance = jnp.sum(whitened**2, axis=1)
     logits = problem.design @ params[0]
     slope = jax.grad(lambda f: bernoulli_nll(f, y).sum())(logits)
     held_out = logits + slope * variance / jnp.maximum(1 - curvature * variance, 1e-3)

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxtl._src.core import rows
 from jaxtl._src.core.results import Info
 from jaxtl._src.core.tracing import any_in_batch, divide_or_zero, epsilon, nan_unless, select
 from jaxtl._src.solvers.implicit import differentiable_root
-from jaxtl._src.solvers.linear import Factor, cholesky
+from jaxtl._src.solvers.linear import eigh, invert_factor, scaled_cholesky, uses_lapack
 
 _LARGEST_ERROR = 0.02
 _RANK_CUTOFF = 16  # Rounding units, relative to the largest singular value.
@@ -32,9 +33,8 @@ class Moments(NamedTuple):
 
 class _Solution(NamedTuple):
     coef: jax.Array
-    factor: Factor
+    whitening: jax.Array  # Only gradients read it; otherwise it is never computed.
     error: jax.Array
-    num_steps: jax.Array
 
 
 def center(gram: jax.Array) -> Moments:
@@ -83,10 +83,11 @@ def least_squares(
     coef = differentiable_root(
         lambda w: xx @ w + penalty[:, None] * w - xy,
         solution.coef,
-        lambda _, b: solution.factor.solve(b),
+        lambda _, b: solution.whitening.T @ (solution.whitening @ b),
     )
     coef, error = nan_unless(valid, (coef, solution.error))
-    info = Info(converged=error <= _LARGEST_ERROR, num_steps=solution.num_steps, residual=error)
+    num_steps = 1 + retry.astype(jnp.int32)
+    info = Info(converged=error <= _LARGEST_ERROR, num_steps=num_steps, residual=error)
     return coef, mean[d:] - mean[:d] @ coef, info
 
 
@@ -95,24 +96,24 @@ def _probe(d: int) -> jax.Array:
     return jnp.asarray(np.sin(np.arange(1, d + 1) ** 2.0) * 2**0.5, float)
 
 
+@uses_lapack
 def _by_cholesky(xx: jax.Array, xy: jax.Array, squares: jax.Array, penalty: jax.Array) -> _Solution:
     # Scaling by the uncentred squares lets the error estimate see what centring cancelled.
-    factor = cholesky(xx + jnp.diag(penalty), squares + penalty, jitter=0.0)
-    solved = factor.solve(jnp.column_stack([xy, factor.scale * _probe(len(xx))]))
-    inverse_norm = jnp.maximum(
-        jnp.linalg.norm(factor.scale * solved[:, -1]), jnp.min(jnp.diag(factor.lower)) ** -2
-    )
-    return _Solution(solved[:, :-1], factor, epsilon() * inverse_norm, jnp.int32(1))
+    lower, scale = scaled_cholesky(xx + jnp.diag(penalty), squares + penalty, jitter=0.0)
+    solved = cho_solve((lower, True), jnp.column_stack([xy / scale[:, None], _probe(len(xx))]))
+    inverse_norm = jnp.maximum(jnp.linalg.norm(solved[:, -1]), jnp.min(jnp.diag(lower)) ** -2)
+    coef = solved[:, :-1] / scale[:, None]
+    return _Solution(coef, invert_factor(lower, scale), epsilon() * inverse_norm)
 
 
 def _by_qr(
     data: jax.Array, weights: jax.Array, penalty: jax.Array, units: jax.Array, fit_intercept: bool
 ) -> _Solution:
     d = len(penalty)
-    triangle = _compress_rows(data, weights, fit_intercept)
+    triangle = uses_lapack(lambda *a: _compress_rows(*a, fit_intercept))(data, weights)
     norms = jnp.linalg.norm(triangle[:d, :d], axis=0)
     norms = jnp.where(norms == 0, 1, norms)
-    left, values, right = jnp.linalg.svd(triangle[:d, :d] / norms)
+    left, values, right = uses_lapack(jnp.linalg.svd)(triangle[:d, :d] / norms)
     resolved = (values > _RANK_CUTOFF * epsilon() * values[0])[:, None]
     targets = jnp.where(resolved, left.T @ triangle[:d, d:], 0)
 
@@ -129,13 +130,17 @@ def _by_qr(
     stacked = jnp.block(
         [[design / scale, targets], [jnp.diag(jnp.sqrt(penalty) / scale), jnp.zeros_like(targets)]]
     )
-    upper = jnp.linalg.qr(stacked[order], mode="r")[:d]
-    solved = jax.scipy.linalg.solve_triangular(
-        upper[:, :d], jnp.column_stack([upper[:, d:], _probe(d)])
-    )
-    factor = Factor(upper[:, :d].T, norms * scale)
+    return _solve_stacked(stacked[order], norms * scale)
+
+
+@uses_lapack
+def _solve_stacked(stacked: jax.Array, scale: jax.Array) -> _Solution:
+    """Solves a small least-squares problem: a design over ``scale``, beside its targets."""
+    d = len(scale)
+    upper = jnp.linalg.qr(stacked, mode="r")[:d]
+    solved = solve_triangular(upper[:, :d], jnp.column_stack([upper[:, d:], _probe(d)]))
     error = epsilon() * jnp.linalg.norm(solved[:, -1])
-    return _Solution(solved[:, :-1] / factor.scale[:, None], factor, error, jnp.int32(2))
+    return _Solution(solved[:, :-1] / scale[:, None], invert_factor(upper[:, :d].T, scale), error)
 
 
 def _least_norm_equations(
@@ -149,7 +154,7 @@ def _least_norm_equations(
     # Rotate those directions so that each involves features of like units, and so a like penalty.
     null = jnp.where(resolved[:, None], 0, directions)
     mixing = (null * log_units) @ null.T - jnp.diag(jnp.where(resolved, 1e3, 0.0))
-    null = jnp.linalg.eigh(mixing)[1].T @ null
+    null = eigh(mixing)[1].T @ null
     # The clip stops mixed units from magnifying the rounding error in a direction.
     equations = null * jnp.exp(-2 * jnp.clip(log_units, -2.3, 2.3))
     firmness = jnp.where(null**2 @ penalty < epsilon(), 1, 0.1 * epsilon() ** 0.5)

@@ -1,41 +1,77 @@
 """Dense symmetric systems: one matrix by Cholesky, or a path of ridges by one ``eigh``."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from jaxtl._src.core.tracing import divide_or_zero, epsilon
+from jaxtl._src.core.tracing import divide_or_zero, epsilon, precise
 from jaxtl._src.solvers.implicit import differentiable_root
 
-
-class Factor(NamedTuple):
-    """A matrix as ``diag(scale) @ lower @ lower.T @ diag(scale)``."""
-
-    lower: jax.Array
-    scale: jax.Array
-
-    def whiten(self, b: jax.Array) -> jax.Array:
-        """Half a solve: for columns ``b``, ``whiten(b).T @ whiten(b)`` is ``b.T @ solve(b)``."""
-        return solve_triangular(self.lower, (b.T / self.scale).T, lower=True)
-
-    def solve(self, b: jax.Array) -> jax.Array:
-        """Applies the inverse to a vector or to columns."""
-        return (solve_triangular(self.lower, self.whiten(b), lower=True, trans=1).T / self.scale).T
+T = TypeVar("T")
 
 
-def cholesky(matrix: jax.Array, diagonal: jax.Array, jitter: float) -> Factor:
-    """Factors in the units where ``diagonal`` is one. A zero row is treated as the identity's."""
+def uses_lapack(fn: Callable[..., T]) -> Callable[..., T]:
+    """Marks every function that factors a matrix. It must not be differentiated.
+
+    In jaxlib 0.10 a batched CPU factorisation blocks its thread while it waits for others in the
+    same pool, so two that run at once deadlock a two-core machine. There, ``vmap`` loops instead.
+    """
+    if jax.__version_info__ >= (0, 12):
+        return fn
+    looped = jax.custom_batching.sequential_vmap(lambda *args: precise(fn)(*args))
+    return lambda *args: jax.lax.platform_dependent(*args, cpu=looped, default=fn)
+
+
+def scaled_cholesky(
+    matrix: jax.Array, diagonal: jax.Array, jitter: float
+) -> tuple[jax.Array, jax.Array]:
+    """The Cholesky factor of ``matrix / outer(scale, scale)``, and ``scale = sqrt(diagonal)``.
+
+    A zero row is treated as the identity's.
+    """
     empty = diagonal == 0
     scale = jnp.sqrt(jnp.where(empty, 1, diagonal))
     scaled = matrix / scale / scale[:, None] + jnp.diag(jnp.where(empty, 1.0, jitter))
-    return Factor(jnp.linalg.cholesky(scaled, symmetrize_input=False), scale)
+    return jnp.linalg.cholesky(scaled, symmetrize_input=False), scale
 
 
-def jittered_cholesky(matrix: jax.Array) -> Factor:
-    """Factors a positive semi-definite matrix, with enough jitter to survive rounding."""
-    return cholesky(matrix, jnp.diag(matrix), (16 + len(matrix)) * epsilon())
+def invert_factor(lower: jax.Array, scale: jax.Array) -> jax.Array:
+    """The whitening matrix of a scaled Cholesky factor."""
+    return solve_triangular(lower, jnp.diag(1 / scale), lower=True)
+
+
+@jax.custom_jvp
+@uses_lapack
+def whitening(matrix: jax.Array) -> jax.Array:
+    """A triangular ``w`` with ``w.T @ w`` the inverse of a positive semi-definite matrix.
+
+    The diagonal is first raised by just enough to survive rounding.
+    """
+    return invert_factor(*scaled_cholesky(matrix, jnp.diag(matrix), _jitter(matrix)))
+
+
+@whitening.defjvp
+@precise
+def _whitening_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    w, (change,) = whitening(*primals), tangents
+    identity = jnp.eye(len(w))
+    whitened = w @ (change * (1 + _jitter(w) * identity)) @ w.T
+    return w, -(whitened * (jnp.tri(len(w)) - identity / 2)) @ w
+
+
+def _jitter(matrix: jax.Array) -> float:
+    return (16 + len(matrix)) * epsilon()
+
+
+@uses_lapack
+def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Ascending eigenvalues, and eigenvectors in columns."""
+    return jnp.linalg.eigh(matrix)
 
 
 def ridge_path(
@@ -56,7 +92,7 @@ def ridge_path(
     Returns:
         Shape ``(r, d, k)``.
     """
-    values, vectors = jnp.linalg.eigh(jax.lax.stop_gradient(matrix))
+    values, vectors = eigh(jax.lax.stop_gradient(matrix))
     resolved = values > 2 * epsilon() * (values[-1] + size)
     unresolved_anchor = vectors @ jnp.where(resolved[:, None], 0, vectors.T @ anchor)
 

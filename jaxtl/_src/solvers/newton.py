@@ -78,7 +78,11 @@ def minimize(
         return solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
 
     params = differentiable_root(jax.grad(problem.objective), end.params, solve)
-    info = Info(converged=(end.residual <= tol) & has_minimum(end), num_steps=end.step, residual=end.residual)
+    info = Info(
+        converged=(end.residual <= tol) & has_minimum(end),
+        num_steps=end.step,
+        residual=end.residual,
+    )
     return nan_unless(~jnp.isnan(end.residual), params), info
 
 

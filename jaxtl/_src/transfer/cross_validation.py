@@ -13,7 +13,7 @@ from jaxtl._src.core import rows
 from jaxtl._src.experiments.folds import held_out_rows
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.solvers.least_squares import center
-from jaxtl._src.solvers.linear import jittered_cholesky, ridge_path
+from jaxtl._src.solvers.linear import ridge_path, whitening
 
 
 class Folds(NamedTuple):
@@ -56,8 +56,9 @@ def squared_losses(
     d, y = x.shape[1], y.reshape(len(y), -1)
     # A quadratic form in y itself would cancel to rounding error when the fit is close, so the
     # fits are taken relative to a rough one.
-    pilot, residuals = _pilot_fit(x, y, folds)
-    blocks = rows.with_ones(jnp.concatenate([x, residuals], axis=1))[folds.indices]
+    blocks = rows.with_ones(jnp.concatenate([x, y], axis=1))[folds.indices]
+    pilot, residuals = _pilot_fit(blocks, folds.real, d)
+    blocks = blocks.at[..., d:-1].set(residuals)
     weightings = jnp.concatenate(
         [candidates[:, folds.indices] * folds.real, folds.validation_weights(ratio)[None]]
     )
@@ -70,22 +71,25 @@ def squared_losses(
         mean, scatter = center(training)
         cancelled = training[-1, -1] * mean[:d] @ mean[:d]
         coefs = ridge_path(scatter[:d, :d], scatter[:d, d:], ridges, pilot, cancelled)
-        levels = mean[d:] - mean[:d] @ coefs
-        outputs = jnp.broadcast_to(-jnp.eye(y.shape[1]), (len(ridges), y.shape[1], y.shape[1]))
-        errors = jnp.concatenate([coefs, outputs, levels[:, None]], axis=1)
+        errors = jax.vmap(_error_map)(coefs, mean[d:] - mean[:d] @ coefs)
         return jnp.maximum(jnp.einsum("rik,ij,rjk->r", errors, validation, errors), 0)
 
     return jax.vmap(jax.vmap(score), (0, None))(training, grams[:, -1]).sum(axis=1)
 
 
-def _pilot_fit(x: jax.Array, y: jax.Array, folds: Folds) -> tuple[jax.Array, jax.Array]:
+def _pilot_fit(blocks: jax.Array, real: jax.Array, d: int) -> tuple[jax.Array, jax.Array]:
     """The slopes and residuals of a rough fit. Any slopes give the same losses, up to rounding."""
-    d = x.shape[1]
-    data = rows.with_ones(jnp.concatenate([x, y], axis=1))[folds.indices.ravel()]
-    shares = folds.real.ravel() / folds.real.sum()
-    mean, scatter = center(rows.gram(jax.lax.stop_gradient(data), shares))
-    coef = jittered_cholesky(scatter[:d, :d] + 1e-3 * jnp.eye(d)).solve(scatter[:d, d:])
-    return coef, y - x @ coef - (mean[d:] - mean[:d] @ coef)
+    data = jax.lax.stop_gradient(blocks).reshape(real.size, -1)
+    mean, scatter = center(rows.gram(data, real.ravel() / real.sum()))
+    root = whitening(scatter[:d, :d] + 1e-3 * jnp.eye(d))
+    coef = root.T @ (root @ scatter[:d, d:])
+    level = mean[d:] - mean[:d] @ coef
+    return coef, blocks @ -_error_map(coef, level)
+
+
+def _error_map(coef: jax.Array, level: jax.Array) -> jax.Array:
+    """The matrix that takes a row ``(x, y, 1)`` to the error ``x @ coef + level - y``."""
+    return jnp.concatenate([coef, -jnp.eye(len(level)), level[None]])
 
 
 def log_losses(
