@@ -134,8 +134,8 @@ def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
 
 def kernel_sum(kernel: Kernel, x: jax.Array, z: jax.Array, weights: jax.Array) -> jax.Array:
     """``weights @ kernel(z, x)``, a block of ``z`` at a time."""
-    block_rows = max(1, _BLOCK_ENTRIES // len(x))
-    return rows.weighted_sum(lambda z, w: w @ kernel(z, x), z, weights, block_rows)
+    blocks = (rows.split_rows(v, max(1, _BLOCK_ENTRIES // len(x))) for v in (z, weights))
+    return rows.sum_blocks(lambda z, w: w @ kernel(z, x), *blocks)
 
 
 @compiled

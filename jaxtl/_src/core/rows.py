@@ -1,13 +1,17 @@
 """Work over many rows in bounded memory: blocked sums and subsamples."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+T = TypeVar("T")
+
 # Small enough that a block times a few dozen weightings stays in a CPU's cache.
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 512
+_SYMMETRY_WIDTH = 32  # From here on, skipping a quarter of a Gram matrix repays a second product.
 
 
 def split_rows(array: jax.Array, max_rows: int) -> jax.Array:
@@ -18,24 +22,28 @@ def split_rows(array: jax.Array, max_rows: int) -> jax.Array:
     return jnp.pad(array, padding).reshape(num_blocks, rows, *array.shape[1:])
 
 
-def weighted_sum(
-    fn: Callable[[jax.Array, jax.Array], jax.Array],
-    x: jax.Array,
-    weights: jax.Array,
-    max_rows: int,
-) -> jax.Array:
-    """Sums ``fn(x_block, weights_block)`` over row blocks. Padding rows have zero weight."""
-    if len(x) <= max_rows:
-        return fn(x, weights)
-    blocks = split_rows(x, max_rows), split_rows(weights, max_rows)
-    fn = jax.checkpoint(fn, prevent_cse=False)  # Gradients too hold one block at a time.
-    zeros = jnp.zeros_like(jax.eval_shape(fn, blocks[0][0], blocks[1][0]))
-    return jax.lax.scan(lambda total, block: (total + fn(*block), None), zeros, blocks)[0]
+def sum_blocks(fn: Callable[..., T], *blocks: jax.Array) -> T:
+    """Sums ``fn`` over the leading axis of its arguments, holding one term at a time."""
+    first = [block[0] for block in blocks]
+    if len(blocks[0]) == 1:
+        return fn(*first)
+    fn = jax.checkpoint(fn, prevent_cse=False)  # Gradients too.
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(fn, *first))
+    return jax.lax.scan(lambda s, b: (jax.tree.map(jnp.add, s, fn(*b)), None), zeros, blocks)[0]
 
 
 def gram(x: jax.Array, weights: jax.Array) -> jax.Array:
     """``x.T @ diag(weights) @ x``, with no (batch, rows, features) array under ``vmap``."""
-    return weighted_sum(lambda x, w: (x.T * w) @ x, x, weights, max(_BLOCK_ROWS, 2 * x.shape[1]))
+    width = x.shape[1]
+    size = max(_BLOCK_ROWS, 2 * width)
+    blocks = split_rows(x, size).mT, split_rows(weights, size)
+    if width < _SYMMETRY_WIDTH:
+        return sum_blocks(lambda z, w: (z * w) @ z.T, *blocks)
+    half = width // 2
+    top, bottom = sum_blocks(
+        lambda z, w: ((z[:half] * w) @ z[:half].T, (z[half:] * w) @ z.T), *blocks
+    )
+    return jnp.block([[top, bottom[:, :half].T], [bottom]])
 
 
 def with_ones(x: jax.Array) -> jax.Array:

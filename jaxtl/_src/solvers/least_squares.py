@@ -163,17 +163,15 @@ def _least_norm_equations(
 
 def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> jax.Array:
     """The triangle ``R`` with ``R.T @ R`` equal to the weighted scatter, by blockwise QR."""
-    pivot = mean = jnp.zeros_like(data[0])
+    width = data.shape[1]
+    blocks = tuple(rows.split_rows(v, max(_QR_BLOCK_ROWS, 4 * width)) for v in (data, weights))
+    pivot = mean = jnp.zeros(width)
     if fit_intercept:  # Starting from a row makes a column exactly zero if it is constant.
         pivot = data[jnp.argmax(weights)]
-        mean = rows.weighted_sum(lambda x, w: w @ (x - pivot), data, weights, _QR_BLOCK_ROWS)
-        mean /= weights.sum()
+        mean = rows.sum_blocks(lambda x, w: w @ (x - pivot), *blocks) / weights.sum()
 
-    def absorb(triangle: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+    def absorb(triangle: jax.Array, block: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
         weighted = jnp.sqrt(block[1])[:, None] * (block[0] - pivot - mean)
         return jnp.linalg.qr(jnp.concatenate([triangle, weighted]), mode="r"), None
 
-    width = data.shape[1]
-    size = max(_QR_BLOCK_ROWS, 4 * width)
-    blocks = rows.split_rows(data, size), rows.split_rows(weights, size)
     return jax.lax.scan(absorb, jnp.zeros((width, width)), blocks)[0]

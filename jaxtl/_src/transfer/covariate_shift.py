@@ -13,7 +13,7 @@ from jaxtl._src.core.tracing import compiled, is_traced, nan_unless
 from jaxtl._src.experiments.folds import check_num_folds
 from jaxtl._src.experiments.sweep_result import SweepResult
 from jaxtl._src.models.iwls import iwls
-from jaxtl._src.models.linear import LinearClassifier, LinearRegressor
+from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import logistic
 from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose, warn_if_low
@@ -121,29 +121,48 @@ def fit_covariate_shift(
     )
     key = checks.key(key)
 
+    ratio_converged: Any = True
     if ratio is None:
         estimate = tuned_ratio(source.rows, target, keep, key)
         ratio, ratio_converged = estimate.weights, estimate.info.converged
     else:
-        ratio, ratio_converged = checks.weights("ratio", ratio, n, keep), np.True_
-    fit = _adapt(
-        source.rows, y, y_origin, target, keep, ratio, ratio_converged, strengths, ridges, key,
-        axis=axis, num_classes=num_classes, num_folds=num_folds,
-    )  # fmt: skip
+        ratio = checks.weights("ratio", ratio, n, keep)
+        if is_traced(target):  # Nothing else would carry a bad target to the model.
+            ratio = nan_unless(jnp.isfinite(target).all(), ratio)
+    model, cv, settings, weights = _select_and_refit(
+        source.rows,
+        y,
+        y_origin,
+        keep,
+        ratio,
+        strengths,
+        ridges,
+        key,
+        axis=axis,
+        num_classes=num_classes,
+        num_folds=num_folds,
+    )
+    fit = CovariateShiftFit(
+        model=model._placed(source),
+        settings=settings,
+        source_ratio=jnp.array(ratio),
+        weights=weights,
+        cv=cv,
+        diagnostics=diagnose(source.rows, target, weights, keep),
+        info=model.info._replace(converged=model.info.converged & ratio_converged),
+    )
     warn_if_low(fit.diagnostics.overlap)
     warn_if_unconverged("fit_covariate_shift", fit.info, "pass larger ridges, or enable float64")
-    return fit._replace(model=fit.model._placed(source))
+    return fit
 
 
 @compiled
-def _adapt(
+def _select_and_refit(
     source: jax.Array,
     y: jax.Array,
     y_origin: Any,
-    target: jax.Array,
     mask: jax.Array | None,
     ratio: jax.Array,
-    ratio_converged: Any,
     strengths: jax.Array,
     ridges: jax.Array,
     key: jax.Array,
@@ -151,7 +170,7 @@ def _adapt(
     axis: str,
     num_classes: int | None,
     num_folds: int,
-) -> CovariateShiftFit:
+) -> tuple[Linear, SweepResult, dict[str, jax.Array], jax.Array]:
     mean, scale = scaling.mean_and_scale(source, mask)
     x = (source - mean) / scale
     shares = rows.row_shares(source, mask)
@@ -166,22 +185,15 @@ def _adapt(
         losses = squared_losses(x, y, candidates, ratio, ridges, folds)
     else:
         losses = log_losses(x, y, candidates, ratio, ridges, folds, num_classes)
-    valid = jnp.isfinite(target).all() & jnp.isfinite(strengths.sum() + ridges.sum())
+    valid = jnp.isfinite(strengths.sum() + ridges.sum())
     cv = SweepResult._from_grid(nan_unless(valid, losses), {axis: strengths, "ridge": ridges})
     settings, _ = cv.best()
 
     weights, ridge = candidate(settings[axis]), settings["ridge"]
-    model: LinearRegressor | LinearClassifier
+    model: Linear
     if num_classes is None:
         model = iwls(x, y, y_origin, weights, mask, ridge)
     else:
         model = logistic(x, y, weights, mask, ridge, num_classes=num_classes)
-    return CovariateShiftFit(
-        model=model._from_scaled(model.coef, model._level, mean, scale, model.info),
-        settings=settings,
-        source_ratio=ratio,
-        weights=weights,
-        cv=cv,
-        diagnostics=diagnose(source, target, weights, mask),
-        info=model.info._replace(converged=model.info.converged & ratio_converged),
-    )
+    model = model._from_scaled(model.coef, model._level, mean, scale, model.info)
+    return model, cv, settings, weights
