@@ -94,7 +94,9 @@ def default_job():
     data = gaussians(1000, 10)
     job = functools.partial(jaxtl.fit_covariate_shift, data.x_source, data.y_source, data.x_target)
     warm, compiling = time_jaxtl(job)
-    print(f"default fit_covariate_shift, 1,000 x 10: {1e3 * warm:.0f} ms, compile {compiling:.1f} s")
+    print(
+        f"default fit_covariate_shift, 1,000 x 10: {1e3 * warm:.0f} ms, compile {compiling:.1f} s"
+    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 
 import jaxtl
 from benchmarks.peers import relative_error
-from tests.helpers import classification, compilations, regression
+from tests.helpers import classification, compilations, regression, with_junk_rows
 
 X, Y, RATIO = regression(n=60)
 FOLDS = jaxtl.kfold_masks(None, 60, num_folds=3)
@@ -164,6 +164,17 @@ def test_bad_data_is_named_on_a_later_call_too():
     run(X, Y, RATIO)
     with pytest.raises(ValueError, match="ratio has -"):
         run(X, Y, -RATIO)
+
+
+def test_masked_rows_may_hold_nan():
+    def fn(x, y, valid, *, ridge):
+        model = jaxtl.fit_iwls(x, y, mask=valid, ridge=ridge)
+        return jaxtl.weighted_risk((model.predict(x) - y) ** 2, mask=valid)
+
+    result = jaxtl.sweep(fn, {"ridge": [0.1]})(*with_junk_rows(X, Y))
+    assert result.value[0] == pytest.approx(
+        np.mean((Ridge(6).fit(X, Y).predict(X) - Y) ** 2), rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("x", [X + 1e6, np.arange(60) + 2**40])

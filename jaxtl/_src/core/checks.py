@@ -230,7 +230,7 @@ def key(value: Any) -> jax.Array:
         return jax.random.key(0)
     if isinstance(value, jax.Array | np.ndarray):
         if value.dtype == np.uint32 and value.shape == (2,):
-            return jax.random.wrap_key_data(value)
+            return jax.random.wrap_key_data(jnp.asarray(value))
         if jnp.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
             return jnp.asarray(value)
     raise TypeError(f"key is {value!r}; pass one key, such as jax.random.key(0).")

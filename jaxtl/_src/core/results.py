@@ -24,7 +24,7 @@ class Result:
     """Makes each subclass a frozen dataclass and a pytree, with a short repr."""
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
         jax.tree_util.register_dataclass(cls)
 
     def __repr__(self) -> str:

@@ -88,10 +88,8 @@ class _Program:
         return SweepResult._from_grid(nest({}), {name: grid[name] for name in self._names})
 
     def _trace(self, data: tuple[Any, ...], settings: dict[str, Any], **traced: Any) -> None:
-        """Traces one cell without running it, so that ``fn``'s checks see concrete values."""
-        with jax.ensure_compile_time_eval():
-            data = jax.tree.map(jnp.asarray, data)
-        jax.eval_shape(lambda traced: self._fn(*data, **settings | traced), traced)
+        """Traces one cell without running it, so that ``fn``'s checks see concrete settings."""
+        jax.eval_shape(lambda data, traced: self._fn(*data, **settings | traced), data, traced)
 
     def _check_ends(self, data: tuple[Any, ...], grid: dict[str, Any]) -> None:
         """Raises what ``fn`` would at the lowest and highest value of each numeric axis."""
@@ -126,7 +124,9 @@ class _Program:
         for leaf in jax.tree.leaves(result.value):
             if jnp.issubdtype(leaf.dtype, jnp.floating) and (nan := np.isnan(leaf)).any():
                 cell = np.unravel_index(nan.argmax(), nan.shape)
-                self._trace(data, _settings_at(grid, dict(zip(self._names, cell, strict=False))))
+                settings = _settings_at(grid, dict(zip(self._names, cell, strict=False)))
+                concrete = jax.tree.map(jnp.asarray, data)
+                jax.eval_shape(functools.partial(self._fn, *concrete, **settings))
                 break
         converged = np.asarray(result._converged())
         if not converged.all():
@@ -146,11 +146,12 @@ def _numeric_axes(grid: dict[str, Any]) -> dict[str, np.ndarray]:
 
 def _settings_at(grid: dict[str, Any], cell: Mapping[str, Any]) -> dict[str, Any]:
     """One cell's settings, concrete wherever the grid is. Unnamed axes take their first value."""
+
+    def pick(axis: Any, index: int) -> Any:
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf[index]), axis)
+
     with jax.ensure_compile_time_eval():
-        return {
-            name: jax.tree.map(lambda leaf, i=cell.get(name, 0): jnp.asarray(leaf[i]), axis)
-            for name, axis in grid.items()
-        }
+        return {name: pick(axis, cell.get(name, 0)) for name, axis in grid.items()}
 
 
 def _map_axis(fn: Function, values: Any, chunk: int | None) -> Any:

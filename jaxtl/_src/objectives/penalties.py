@@ -1,5 +1,7 @@
 """Penalties on parameters."""
 
+from collections.abc import Sequence
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -43,6 +45,6 @@ def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
 
 
 @compiled
-def _squared_distance(leaves: list[jax.Array], anchors: list[jax.Array] | list[float]) -> jax.Array:
+def _squared_distance(leaves: list[jax.Array], anchors: Sequence[jax.Array | float]) -> jax.Array:
     squares = (jnp.sum((a - b) ** 2) for a, b in zip(leaves, anchors, strict=True))
     return sum(squares, jnp.zeros(()))

@@ -55,7 +55,7 @@ def relative_weights(ratio: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
 def ratio_from_logits(
     logits: ArrayLike, *, num_source: ArrayLike, num_target: ArrayLike
 ) -> jax.Array:
-    """The density ratio that a domain classifier implies: ``exp(logits) * num_source / num_target``.
+    """The ratio that a domain classifier implies: ``exp(logits) * num_source / num_target``.
 
     Args:
         logits: The log odds that each row is from the target, shape ``(n,)``.

@@ -110,7 +110,7 @@ def _by_qr(
     data: jax.Array, weights: jax.Array, penalty: jax.Array, units: jax.Array, fit_intercept: bool
 ) -> _Solution:
     d = len(penalty)
-    triangle = uses_lapack(lambda *a: _compress_rows(*a, fit_intercept))(data, weights)
+    triangle = uses_lapack(lambda x, w: _compress_rows(x, w, fit_intercept))(data, weights)
     norms = jnp.linalg.norm(triangle[:d, :d], axis=0)
     norms = jnp.where(norms == 0, 1, norms)
     left, values, right = uses_lapack(jnp.linalg.svd)(triangle[:d, :d] / norms)

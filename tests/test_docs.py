@@ -1,0 +1,53 @@
+"""The code in the README, the manual and the examples runs."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+@pytest.fixture(autouse=True)
+def _default_promotion():
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@pytest.mark.parametrize("page", filter(code, PAGES), ids=lambda page: page.name)
+def test_code_blocks_print_finite_results(page, capsys):
+    exec(compile(code(page), page, "exec"), {})
+    printed = capsys.readouterr().out
+    assert printed
+    assert not re.search(r"\b(nan|inf)\b", printed)
+
+
+def test_links_lead_to_files():
+    for page in PAGES:
+        for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8")):
+            assert (page.parent / link).exists(), (page, link)
+
+
+def test_digits_example(capsys):
+    runpy.run_path(ROOT / "examples/digits.py")
+    plain, adapted = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
+    assert adapted < 0.8 * plain
+
+
+def test_weighting_example(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "plot.png")])
+    result = runpy.run_path(ROOT / "examples/flattened_vs_relative.py")["result"].mean("key")
+    assert (tmp_path / "plot.png").exists()
+    # From an independent float64 simulation of 1,000 trials.
+    for tau, error in {0: 0.311, 0.5: 0.101, 1: 0.099}.items():
+        ours = result.sel(strength=tau).value["cubic"]["flattened (EIW-LS)"]
+        assert ours == pytest.approx(error, rel=0.05)
