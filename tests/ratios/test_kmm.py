@@ -53,6 +53,13 @@ def test_classic_problem_with_duplicate_rows_reaches_the_objective(max_weight):
     assert abs(ours - best) < 1e-5 * (uniform - best)
 
 
+def test_many_rows_and_a_weak_ridge():
+    # Rounding in the kernel means is magnified by n / ridge.
+    x_source, x_target = domains(1500, 1500, d=1, shift=1.0)
+    weights = jaxtl.fit_kmm(x_source, x_target, bandwidth=1.0, ridge=0.05).weights
+    assert relative_error(weights, cvxopt_weights(x_source, x_target, 1.0, ridge=0.05)) < 5e-3
+
+
 def test_default_bandwidth_in_mixed_units():
     x_source, x_target = (x * [1e-3, 1, 1e4] + [0, 1e6, 0] for x in domains())
     pooled = np.vstack([x_source, x_target])

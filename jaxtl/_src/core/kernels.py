@@ -12,7 +12,7 @@ from jaxtl._src.core.tracing import compiled, nan_unless, precise
 Kernel = Callable[[jax.Array, jax.Array], jax.Array]
 
 _MEDIAN_ROWS = 1024
-_BLOCK_ENTRIES = 2**22
+_BLOCK_ENTRIES = 2**20
 _FUSED_FEATURES = 16
 
 

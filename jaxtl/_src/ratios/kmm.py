@@ -82,16 +82,16 @@ def fit_kmm(
     max_steps = checks.count("max_steps", max_steps)
     if kernel is None:
         width = kernels.choose_bandwidth(bandwidth, source, target)
-        matrix, pull = _rbf_terms(source.rows, target, width)
+        matrix, gap = _rbf_terms(source.rows, target, source.mask, width)
     elif bandwidth is None:
         raw_source = tables.read("x_source", x_source, mask, center=False).rows
         raw_target = tables.read("x_target", x_target, center=False).rows
-        matrix, pull = _custom_terms(
+        matrix, gap = _custom_terms(
             kernel, jnp.asarray(raw_source), jnp.asarray(raw_target), source.mask
         )
     else:
         raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
-    result = _match(matrix, pull, source.mask, ridge, cap, slack, tol, max_steps=max_steps)
+    result = _match(matrix, gap, source.mask, ridge, cap, slack, tol, max_steps=max_steps)
     warn_if_disjoint(source, target)
     fix = "raise ridge or max_steps, standardise the features of a custom kernel, or enable float64"
     warn_if_unconverged("fit_kmm", result.info, fix)
@@ -99,18 +99,25 @@ def fit_kmm(
 
 
 def _terms(
-    kernel: kernels.Kernel, source: jax.Array, target: jax.Array
+    kernel: kernels.Kernel, source: jax.Array, target: jax.Array, mask: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
-    """The source's kernel matrix, and each source row's mean kernel with the target."""
-    shares = rows.row_shares(target, None)
-    return kernel(source, source), kernels.kernel_sum(kernel, source, target, shares)
+    """The source's kernel matrix, and at each source row the gap between the kernel means."""
+    matrix = kernel(source, source)
+    # The solver multiplies the gap by the row count, so each mean is summed about a rough one.
+    level = jax.lax.stop_gradient(rows.row_shares(source, mask) @ matrix)
+
+    def mean(z: jax.Array, mask: jax.Array | None) -> jax.Array:
+        shares = rows.row_shares(z, mask)
+        return kernels.kernel_sum(lambda a, b: kernel(a, b) - level, source, z, shares)
+
+    return matrix, mean(source, mask) - mean(target, None)
 
 
 @compiled
 def _rbf_terms(
-    source: jax.Array, target: jax.Array, bandwidth: jax.Array
+    source: jax.Array, target: jax.Array, mask: jax.Array | None, bandwidth: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    return _terms(lambda a, b: kernels.rbf(a, b, bandwidth), source, target)
+    return _terms(lambda a, b: kernels.rbf(a, b, bandwidth), source, target, mask)
 
 
 @precise
@@ -133,13 +140,13 @@ def _custom_terms(
         fix = "return finite values"
         return jnp.asarray(checks.require("kernel", checks.narrow(matrix), checks.is_finite, fix))
 
-    return _terms(checked, source, target)
+    return _terms(checked, source, target, mask)
 
 
 @compiled
 def _match(
     matrix: jax.Array,
-    pull: jax.Array,
+    gap: jax.Array,
     mask: jax.Array | None,
     ridge: jax.Array,
     cap: jax.Array,
@@ -148,11 +155,11 @@ def _match(
     *,
     max_steps: int,
 ) -> KernelMeanMatch:
-    keep = rows.row_mask(pull, mask).astype(float)
+    keep = rows.row_mask(gap, mask).astype(float)
     n = keep.sum()
     cap = nan_unless((cap + slack >= 1) & (n > 0), cap)
     # The unknowns are b - 1, so the large part of the gradient cancels once and not at every step.
-    linear = keep * (n * (keep / n @ matrix - pull) + ridge)
+    linear = keep * (n * gap + ridge)
     qp = BoxQP(matrix, ridge, linear, lower=-keep, upper=keep * (cap - 1), max_sum=n * slack)
     excess, info = solve_box_qp(qp, tol, max_steps)
     weights = keep * (1 + excess)

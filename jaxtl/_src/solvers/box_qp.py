@@ -49,6 +49,8 @@ class _State(NamedTuple):
     multiplier: jax.Array
     residual: jax.Array
     goal: jax.Array
+    best: jax.Array  # The least residual so far.
+    patience: jax.Array  # The step by which it must fall again.
     step: jax.Array
 
 
@@ -87,6 +89,9 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
         momentum = (1 + jnp.sqrt(1 + 4 * old**2)) / 2
         carry = (old - 1) / momentum
         rounding = 2 * epsilon() * (curvature * (1 + rms(x)) + rms(product) + rms(fixed.linear))
+        # That estimate can be low, so a residual that has stopped falling gets more room.
+        rounding *= jnp.where(state.step > state.patience, 8.0, 1.0)
+        residual = curvature * rms(move)
         accepted = _State(
             x=x,
             product=product,
@@ -95,8 +100,10 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
             momentum=momentum,
             curvature=jnp.maximum(0.95 * curvature, diagonal),
             multiplier=shift * curvature,
-            residual=curvature * rms(move),
+            residual=residual,
             goal=jnp.maximum(tol * fixed.ridge, rounding),
+            best=jnp.minimum(state.best, residual),
+            patience=jnp.where(residual < state.best, 2 * state.step + 100, state.patience),
             step=state.step + 1,
         )
         rejected = state._replace(curvature=2 * curvature, step=state.step + 1)
@@ -114,6 +121,8 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
         multiplier=zero,
         residual=zero + jnp.inf,
         goal=zero,
+        best=zero + jnp.inf,
+        patience=jnp.int32(max_steps),
         step=jnp.int32(0),
     )
     end = jax.lax.while_loop(
