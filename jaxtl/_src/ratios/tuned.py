@@ -25,7 +25,7 @@ _STRENGTHS = np.outer([1, 1, 1e-2], np.logspace(3, -2, 11))
 _CENTERS = 64
 _CENTERS_PER_FEATURE = 24
 _BANDWIDTH_ROWS = 256
-_MARGIN = 1.0  # Nats of summed loss by which each kind must beat the simpler one before it.
+_MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
 
 
 class TunedRatio(RowFunction):
@@ -131,24 +131,24 @@ def tuned_ratio(
             lambda fitted, params: (_leave_one_out(fitted, params), params[0, :-1]),
         )
 
-    kinds = jnp.arange(len(_STRENGTHS))
-    (losses, coefs), infos = jax.lax.map(fit_path, kinds)
-    losses = jnp.where(
-        infos.converged, losses + _MARGIN * (1 + kinds[:, None].astype(float)), jnp.inf
-    )
-    best = jnp.unravel_index(losses.argmin(), losses.shape)
+    (losses, coefs), infos = jax.lax.map(fit_path, jnp.arange(len(_STRENGTHS)))
+    losses = jnp.where(infos.converged, losses, jnp.inf)
+    good_enough = losses.min() + _MARGIN
+    kind = jnp.argmax(losses.min(axis=1) <= good_enough)
+    best = kind, losses[kind].argmin()
     keep = rows.row_mask(source, mask)
     count = jnp.sum(keep, dtype=float)
-    coef = jnp.where(_uniform_loss(count, len(target)) <= losses[best], 0, coefs[best])
-    log_ratio = jnp.where(keep, basis.features(source, best[0]) @ coef, -jnp.inf)
-    level = jnp.log(count) - jax.nn.logsumexp(log_ratio)
+    coef = jnp.where(_uniform_loss(count, len(target)) <= good_enough, 0, coefs[best])
+    log_ratio = jnp.where(keep, basis.features(source, kind) @ coef, -jnp.inf)
+    top = jax.lax.stop_gradient(log_ratio.max())
+    level = -top - jnp.log(jnp.exp(log_ratio - top).sum() / count)
     return TunedRatio(
         weights=jnp.exp(log_ratio + level),
         info=jax.tree.map(lambda field: field[best], infos),
         origin=jnp.zeros(d),
         _columns=None,
         _basis=basis,
-        _kind=best[0],
+        _kind=kind,
         _coef=coef,
         _level=level,
     )
