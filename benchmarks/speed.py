@@ -81,13 +81,18 @@ def own_sweep(data):
     def fit(x, y, ratio, *, tau, ridge):
         return jaxtl.fit_iwls(x, y, weights=jaxtl.flattened_weights(ratio, tau=tau), ridge=ridge)
 
-    runs = (jaxtl.sweep(fit, {"tau": TAUS, "ridge": ridges}) for ridges in (RIDGES[:1], RIDGES))
+    def fit_and_score(x, y, ratio, **settings):
+        losses = (fit(x, y, ratio, **settings).predict(x) - y) ** 2
+        return jaxtl.weighted_risk(losses, weights=ratio)
+
     args = data.x_source, data.y_source, data.ratio
-    (one, _), (fifty, compiling) = (time_jaxtl(functools.partial(run, *args)) for run in runs)
-    print(
-        f"\nsweep of fit_iwls over 21 taus: 1 ridge {1e3 * one:.0f} ms, 50 ridges "
-        f"{1e3 * fifty:.0f} ms ({fifty / one:.1f}x), compile {compiling:.1f} s"
-    )
+    for fn in (fit, fit_and_score):
+        runs = (jaxtl.sweep(fn, {"tau": TAUS, "ridge": ridges}) for ridges in (RIDGES[:1], RIDGES))
+        (one, _), (fifty, compiling) = (time_jaxtl(functools.partial(run, *args)) for run in runs)
+        print(
+            f"sweep of {fn.__name__} over 21 taus: 1 ridge {1e3 * one:.0f} ms, 50 ridges "
+            f"{1e3 * fifty:.0f} ms ({fifty / one:.1f}x), compile {compiling:.1f} s"
+        )
 
 
 def default_job():
@@ -105,5 +110,6 @@ if __name__ == "__main__":
     large = gaussians(20_000, 64)
     main_job(large)
     kernel_mean_matching()
+    print()
     own_sweep(large)
     default_job()

@@ -44,4 +44,6 @@ def test_leave_one_out_loss_matches_refitting():
     with jax.numpy_rank_promotion("allow"):
         problem = domain_problem(jnp.asarray(x), 40, None)
         estimate = jax.jit(lambda p: _leave_one_out(p, p.solve()[0]))(problem)
-    assert estimate == pytest.approx(loss, abs=0.1)  # The training loss is four nats lower.
+    assert estimate == pytest.approx(
+        loss - 80 * np.log(2), abs=0.1
+    )  # The training loss is four nats lower.

@@ -113,9 +113,9 @@ class _Program:
                 return False
             return True
 
-        return (
-            next((k for k in numbers if not works(**{k: settings[k]})), None) if works() else None
-        )
+        if not works():
+            return None
+        return next((name for name in numbers if not works(**{name: settings[name]})), None)
 
     def _report_failures(
         self, data: tuple[Any, ...], grid: dict[str, Any], result: SweepResult

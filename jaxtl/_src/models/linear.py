@@ -40,7 +40,7 @@ class Linear(RowFunction):
         return _level_at(self, jnp.zeros_like(self.origin))
 
     def _affine(self, rows: jax.Array) -> jax.Array:
-        return rows @ self.coef + self._level
+        return (self.coef.T @ rows.T).T + self._level  # In this order a batch needs no transpose.
 
     def _at_origin(self, offset: jax.Array, rows: jax.Array) -> tuple[Self, jax.Array]:
         return self._replace(_level=self._affine(offset)), rows  # A batch shares the rows.

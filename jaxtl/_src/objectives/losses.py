@@ -89,7 +89,7 @@ def _check_y(y: ArrayLike, f: jax.Array, likelihood: str, mask: jax.Array | None
 @compiled
 def risk(losses: jax.Array, weights: jax.Array, mask: jax.Array | None) -> jax.Array:
     """The weighted risk of checked input."""
-    return (rows.row_shares(losses, mask) * weights) @ losses
+    return losses @ (rows.row_shares(losses, mask) * weights)
 
 
 def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:

@@ -25,6 +25,7 @@ _STRENGTHS = np.outer([1, 1, 1e-2], np.logspace(3, -2, 11))
 _CENTERS = 64
 _CENTERS_PER_FEATURE = 24
 _BANDWIDTH_ROWS = 256
+_UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parameter.
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
 
 
@@ -138,7 +139,7 @@ def tuned_ratio(
     best = kind, losses[kind].argmin()
     keep = rows.row_mask(source, mask)
     count = jnp.sum(keep, dtype=float)
-    coef = jnp.where(_uniform_loss(count, len(target)) <= good_enough, 0, coefs[best])
+    coef = jnp.where(good_enough >= _UNIFORM_LOSS, 0, coefs[best])
     log_ratio = jnp.where(keep, basis.features(source, kind) @ coef, -jnp.inf)
     top = jax.lax.stop_gradient(log_ratio.max())
     level = -top - jnp.log(jnp.exp(log_ratio - top).sum() / count)
@@ -154,19 +155,11 @@ def tuned_ratio(
     )
 
 
-def _uniform_loss(num_source: jax.Array, num_target: int) -> jax.Array:
-    """The summed leave-one-out loss of a constant: that of the fit, and a nat for its intercept."""
-    return (
-        1
-        + num_source * jnp.log1p(num_target / num_source)
-        + num_target * jnp.log1p(num_source / num_target)
-    )
-
-
 def _leave_one_out(problem: LogisticProblem, params: jax.Array) -> jax.Array:
     """The summed loss of each row under a fit without it, taken as one Newton step from ``params``.
 
-    Unlike a held-out split, this needs no refit, wastes no rows and has no randomness.
+    Unlike a held-out split, this needs no refit, wastes no rows and has no randomness. The
+    constant model's training loss is subtracted row by row, so that a nat shows in a large sum.
     """
     problem, params = jax.lax.stop_gradient((problem, params))
     (curvature,), y = problem.curvatures(params), problem.ids
@@ -175,4 +168,4 @@ def _leave_one_out(problem: LogisticProblem, params: jax.Array) -> jax.Array:
     logits = problem.design @ params[0]
     slope = jax.grad(lambda f: bernoulli_nll(f, y).sum())(logits)
     held_out = logits + slope * variance / jnp.maximum(1 - curvature * variance, 1e-3)
-    return problem.weights @ bernoulli_nll(held_out, y)
+    return problem.weights @ (bernoulli_nll(held_out, y) - bernoulli_nll(problem.start[0, -1], y))

@@ -17,7 +17,7 @@ from jaxtl._src.core import rows
 from jaxtl._src.core.results import Info
 from jaxtl._src.core.tracing import any_in_batch, divide_or_zero, epsilon, nan_unless, select
 from jaxtl._src.solvers.implicit import differentiable_root
-from jaxtl._src.solvers.linear import eigh, invert_factor, scaled_cholesky, uses_lapack
+from jaxtl._src.solvers.linear import eigh, invert_factor, loop_on_cpu, scaled_cholesky, uses_lapack
 
 _LARGEST_ERROR = 0.02
 _RANK_CUTOFF = 16  # Rounding units, relative to the largest singular value.
@@ -96,7 +96,7 @@ def _probe(d: int) -> jax.Array:
     return jnp.asarray(np.sin(np.arange(1, d + 1) ** 2.0) * 2**0.5, float)
 
 
-@uses_lapack
+@loop_on_cpu  # One matrix at a time stays in cache, which beats the batched factorisation.
 def _by_cholesky(xx: jax.Array, xy: jax.Array, squares: jax.Array, penalty: jax.Array) -> _Solution:
     # Scaling by the uncentred squares lets the error estimate see what centring cancelled.
     lower, scale = scaled_cholesky(xx + jnp.diag(penalty), squares + penalty, jitter=0.0)
@@ -117,48 +117,51 @@ def _by_qr(
     resolved = (values > _RANK_CUTOFF * epsilon() * values[0])[:, None]
     targets = jnp.where(resolved, left.T @ triangle[:d, d:], 0)
 
-    penalty = penalty / norms**2
-    least_norm = _least_norm_equations(right, resolved[:, 0], penalty, jnp.log(norms * units))
-    design = jnp.where(resolved, values[:, None] * right, least_norm)
-
-    # Householder QR is most accurate with the heaviest row of each column on the diagonal.
-    heavy = penalty > 1
-    order = jnp.concatenate(
-        [jnp.arange(d) + jnp.where(heavy, d, 0), jnp.arange(d) + jnp.where(heavy, 0, d)]
-    )
-    scale = jnp.sqrt(1 + penalty)
-    stacked = jnp.block(
-        [[design / scale, targets], [jnp.diag(jnp.sqrt(penalty) / scale), jnp.zeros_like(targets)]]
-    )
-    return _solve_stacked(stacked[order], norms * scale)
+    null, least_norm = _null_space(right, resolved[:, 0], jnp.log(norms * units))
+    design = jnp.where(resolved, values[:, None] * right, 0)
+    return _solve_compressed(design, targets, null, least_norm, norms, penalty / norms**2)
 
 
-@uses_lapack
-def _solve_stacked(stacked: jax.Array, scale: jax.Array) -> _Solution:
-    """Solves a small least-squares problem: a design over ``scale``, beside its targets."""
-    d = len(scale)
-    upper = jnp.linalg.qr(stacked, mode="r")[:d]
-    solved = solve_triangular(upper[:, :d], jnp.column_stack([upper[:, d:], _probe(d)]))
-    error = epsilon() * jnp.linalg.norm(solved[:, -1])
-    return _Solution(solved[:, :-1] / scale[:, None], invert_factor(upper[:, :d].T, scale), error)
+def _null_space(
+    directions: jax.Array, resolved: jax.Array, log_units: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A basis for the last, unresolved, directions, and for each an equation for the least norm.
 
-
-def _least_norm_equations(
-    directions: jax.Array, resolved: jax.Array, penalty: jax.Array, log_units: jax.Array
-) -> jax.Array:
-    """Rows that ask for the least norm along the last, unresolved, directions.
-
-    A row is firm if the penalty is too weak to settle its direction, and faint otherwise.
+    Both have zero rows in place of the resolved directions.
     """
     log_units -= jnp.median(log_units)
-    # Rotate those directions so that each involves features of like units, and so a like penalty.
+    # Rotate the basis so that each direction involves features of like units, and like penalty.
     null = jnp.where(resolved[:, None], 0, directions)
     mixing = (null * log_units) @ null.T - jnp.diag(jnp.where(resolved, 1e3, 0.0))
-    null = eigh(mixing)[1].T @ null
+    null = jnp.where(resolved[:, None], 0, eigh(mixing)[1].T @ null)
     # The clip stops mixed units from magnifying the rounding error in a direction.
     equations = null * jnp.exp(-2 * jnp.clip(log_units, -2.3, 2.3))
+    return null, divide_or_zero(equations, jnp.linalg.norm(equations, axis=1, keepdims=True))
+
+
+@loop_on_cpu
+def _solve_compressed(
+    design: jax.Array,
+    targets: jax.Array,
+    null: jax.Array,
+    least_norm: jax.Array,
+    norms: jax.Array,
+    penalty: jax.Array,
+) -> _Solution:
+    """Solves for one penalty, given a square design whose columns were divided by ``norms``."""
+    d = len(penalty)
+    # An equation is firm if the penalty is too weak to settle its direction, and faint otherwise.
     firmness = jnp.where(null**2 @ penalty < epsilon(), 1, 0.1 * epsilon() ** 0.5)
-    return equations * divide_or_zero(firmness, jnp.linalg.norm(equations, axis=1))[:, None]
+    scale = jnp.sqrt(1 + penalty)
+    data_rows = jnp.column_stack([(design + firmness[:, None] * least_norm) / scale, targets])
+    penalty_rows = jnp.eye(*data_rows.shape) * (jnp.sqrt(penalty) / scale)[:, None]
+    # Householder QR is most accurate with the heaviest row of each column on the diagonal.
+    stacked = select((penalty > 1)[:, None], (penalty_rows, data_rows), (data_rows, penalty_rows))
+    upper = jnp.linalg.qr(jnp.concatenate(stacked), mode="r")[:d]
+    solved = solve_triangular(upper[:, :d], jnp.column_stack([upper[:, d:], _probe(d)]))
+    scale *= norms
+    error = epsilon() * jnp.linalg.norm(solved[:, -1])
+    return _Solution(solved[:, :-1] / scale[:, None], invert_factor(upper[:, :d].T, scale), error)
 
 
 def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> jax.Array:

@@ -13,16 +13,19 @@ from jaxtl._src.solvers.implicit import differentiable_root
 T = TypeVar("T")
 
 
-def uses_lapack(fn: Callable[..., T]) -> Callable[..., T]:
-    """Marks every function that factors a matrix. It must not be differentiated.
-
-    In jaxlib 0.10 a batched CPU factorisation blocks its thread while it waits for others in the
-    same pool, so two that run at once deadlock a two-core machine. There, ``vmap`` loops instead.
-    """
-    if jax.__version_info__ >= (0, 12):
-        return fn
+def loop_on_cpu(fn: Callable[..., T]) -> Callable[..., T]:
+    """Makes ``vmap`` loop over ``fn`` on a CPU. The result must not be differentiated."""
     looped = jax.custom_batching.sequential_vmap(lambda *args: precise(fn)(*args))
     return lambda *args: jax.lax.platform_dependent(*args, cpu=looped, default=fn)
+
+
+def uses_lapack(fn: Callable[..., T]) -> Callable[..., T]:
+    """Marks a function that factors a matrix. It must not be differentiated.
+
+    In jaxlib 0.10 a batched CPU factorisation blocks its thread while it waits for others in the
+    same pool, so two that run at once deadlock a two-core machine.
+    """
+    return fn if jax.__version_info__ >= (0, 12) else loop_on_cpu(fn)
 
 
 def scaled_cholesky(
