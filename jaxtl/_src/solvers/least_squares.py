@@ -154,7 +154,7 @@ def _solve_compressed(
     firmness = jnp.where(null**2 @ penalty < epsilon(), 1, 0.1 * epsilon() ** 0.5)
     scale = jnp.sqrt(1 + penalty)
     data_rows = jnp.column_stack([(design + firmness[:, None] * least_norm) / scale, targets])
-    penalty_rows = jnp.eye(*data_rows.shape) * (jnp.sqrt(penalty) / scale)[:, None]
+    penalty_rows = jnp.eye(d, data_rows.shape[1]) * (jnp.sqrt(penalty) / scale)[:, None]
     # Householder QR is most accurate with the heaviest row of each column on the diagonal.
     stacked = select((penalty > 1)[:, None], (penalty_rows, data_rows), (data_rows, penalty_rows))
     upper = jnp.linalg.qr(jnp.concatenate(stacked), mode="r")[:d]
