@@ -22,7 +22,7 @@ def _default_promotion():
         yield
 
 
-@pytest.mark.parametrize("page", filter(code, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if code(page)], ids=lambda page: page.name)
 def test_code_blocks_print_finite_results(page, capsys):
     exec(compile(code(page), page, "exec"), {})
     printed = capsys.readouterr().out

@@ -64,7 +64,7 @@ def _whitening_jvp(
     w, (change,) = whitening(*primals), tangents
     identity = jnp.eye(len(w))
     whitened = w @ (change * (1 + _jitter(w) * identity)) @ w.T
-    return w, -(whitened * (jnp.tri(len(w)) - identity / 2)) @ w
+    return w, -(whitened * (jnp.tri(len(w), dtype=float) - identity / 2)) @ w
 
 
 def _jitter(matrix: jax.Array) -> float:
