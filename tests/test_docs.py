@@ -37,7 +37,7 @@ def test_links_lead_to_files():
 
 
 def test_digits_example(capsys):
-    runpy.run_path(ROOT / "examples/digits.py")
+    runpy.run_path(str(ROOT / "examples/digits.py"))
     plain, adapted = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
     assert adapted < 0.8 * plain
 
@@ -45,7 +45,7 @@ def test_digits_example(capsys):
 def test_weighting_example(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
     monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "plot.png")])
-    result = runpy.run_path(ROOT / "examples/flattened_vs_relative.py")["result"].mean("key")
+    result = runpy.run_path(str(ROOT / "examples/flattened_vs_relative.py"))["result"].mean("key")
     assert (tmp_path / "plot.png").exists()
     # From an independent float64 simulation of 1,000 trials.
     for tau, error in {0: 0.311, 0.5: 0.101, 1: 0.099}.items():
