@@ -1,18 +1,21 @@
 """Learning when the data you have is not the data you will meet."""
 
 from jaxtl import datasets
+from jaxtl._src.core.density import kde_log_density
 from jaxtl._src.core.kernels import median_bandwidth, rbf_kernel, squared_mmd
-from jaxtl._src.core.warning_types import ConvergenceWarning, OverlapWarning
+from jaxtl._src.core.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
 from jaxtl._src.experiments.folds import kfold_masks
 from jaxtl._src.experiments.sweep import sweep
 from jaxtl._src.experiments.sweep_result import SweepResult
 from jaxtl._src.models.iwls import fit_iwls
 from jaxtl._src.models.kernel_features import fit_kernel_features
 from jaxtl._src.models.logistic import fit_logistic
+from jaxtl._src.objectives.graph import Graph
 from jaxtl._src.objectives.labels import encode_labels
 from jaxtl._src.objectives.losses import weighted_nll, weighted_risk
-from jaxtl._src.objectives.penalties import l2_penalty
+from jaxtl._src.objectives.penalties import l2_penalty, laplacian_penalty
 from jaxtl._src.objectives.weights import (
+    density_weights,
     effective_sample_size,
     flattened_weights,
     ratio_from_logits,
@@ -22,26 +25,46 @@ from jaxtl._src.ratios.diagnostics import shift_diagnostics
 from jaxtl._src.ratios.kmm import fit_kmm
 from jaxtl._src.ratios.logistic import fit_logistic_ratio
 from jaxtl._src.ratios.tuned import fit_ratio
+from jaxtl._src.semisupervised.clusters import fit_cluster_labels
+from jaxtl._src.semisupervised.graphs import gaussian_graph, knn_graph, predict_from_neighbors
+from jaxtl._src.semisupervised.laplacian_ridge import fit_laplacian_ridge
+from jaxtl._src.semisupervised.mixture import fit_gaussian_mixture
+from jaxtl._src.semisupervised.propagation import fit_label_propagation, fit_poisson_learning
+from jaxtl._src.semisupervised.self_training import fit_self_training
 from jaxtl._src.transfer.covariate_shift import fit_covariate_shift
 
 __all__ = [
     "ConvergenceWarning",
+    "Graph",
     "OverlapWarning",
     "SweepResult",
+    "UnreachedWarning",
     "datasets",
+    "density_weights",
     "effective_sample_size",
     "encode_labels",
+    "fit_cluster_labels",
     "fit_covariate_shift",
+    "fit_gaussian_mixture",
     "fit_iwls",
     "fit_kernel_features",
     "fit_kmm",
+    "fit_label_propagation",
+    "fit_laplacian_ridge",
     "fit_logistic",
     "fit_logistic_ratio",
+    "fit_poisson_learning",
     "fit_ratio",
+    "fit_self_training",
     "flattened_weights",
+    "gaussian_graph",
+    "kde_log_density",
     "kfold_masks",
+    "knn_graph",
     "l2_penalty",
+    "laplacian_penalty",
     "median_bandwidth",
+    "predict_from_neighbors",
     "ratio_from_logits",
     "rbf_kernel",
     "relative_weights",

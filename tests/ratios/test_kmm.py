@@ -16,6 +16,22 @@ def cvxopt_weights(x_source, x_target, bandwidth, ridge=1.0, max_weight=1000.0, 
     return solve_kmm(*kmm_terms(x_source, x_target, kernel, ridge), float(max_weight), float(slack))
 
 
+def exact_weights(x_source, x_target, bandwidth, ridge, cap, slack):
+    """Solves exactly on cvxopt's active set, since its own error would swamp a small difference."""
+    matrix, kappa = kmm_terms(
+        x_source, x_target, functools.partial(rbf, bandwidth=bandwidth), ridge
+    )
+    rough = solve_kmm(matrix, kappa, float(cap), float(slack))
+    free = (rough > 1e-6) & (rough < cap - 1e-6)
+    weights = np.where(rough < cap - 1e-6, 0, cap)
+    sides = np.column_stack([kappa - matrix @ weights, np.ones(len(kappa))])[free]
+    weights[free], lift = np.linalg.solve(matrix[np.ix_(free, free)], sides).T
+    excess = weights.sum() - len(weights) * np.clip(weights.mean(), 1 - slack, 1 + slack)
+    weights[free] -= excess * lift / lift.sum()
+    np.testing.assert_allclose(weights, rough, atol=1e-6)
+    return weights
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     "options",
@@ -123,7 +139,7 @@ def test_gradients_match_differences_of_cvxopt(x64, rtol, slack):
         return jnp.asarray(probe) @ jaxtl.fit_kmm(x_source, x_target, **options).weights
 
     def reference(x_source, x_target, bandwidth, ridge, cap, slack=slack):
-        return probe @ cvxopt_weights(x_source, x_target, bandwidth, ridge, cap, slack)
+        return probe @ exact_weights(x_source, x_target, bandwidth, ridge, cap, slack)
 
     args = (
         (x_source, x_target, *settings, slack) if slack < 0.1 else (x_source, x_target, *settings)

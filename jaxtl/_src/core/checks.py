@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
-from jaxtl._src.core.tracing import is_traced, nan_unless
+from jaxtl._src.core.tracing import default_tolerance, is_traced, nan_unless
 
 ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
 
@@ -111,14 +111,21 @@ def vector(name: str, array: Any, num_rows: int | None = None) -> Any:
 
 
 def mask(value: ArrayLike | None, num_rows: int) -> jax.Array | None:
-    """Checks a boolean row mask."""
-    if value is None:
-        return None
-    array = vector("mask", numeric("mask", value), num_rows)
+    """Checks an optional boolean row mask."""
+    return None if value is None else _booleans("mask", value, num_rows, "to keep")
+
+
+def labeled(value: ArrayLike, num_rows: int) -> jax.Array:
+    """Checks the flags of the rows that have a label."""
+    return _booleans("labeled", value, num_rows, "with a label")
+
+
+def _booleans(name: str, value: ArrayLike, num_rows: int, meaning: str) -> jax.Array:
+    array = vector(name, numeric(name, value), num_rows)
     if array.dtype != bool:
-        raise TypeError(f"mask has dtype {array.dtype}; pass booleans, True for rows to keep.")
+        raise TypeError(f"{name} has dtype {array.dtype}; pass booleans, True for rows {meaning}.")
     if not is_traced(array) and not array.any():
-        raise ValueError("mask is False for every row; keep at least one.")
+        raise ValueError(f"{name} is False for every row; pass at least one row {meaning}.")
     return array
 
 
@@ -167,6 +174,20 @@ def labels(
     return class_ids(name, array, num_classes, mask)
 
 
+def indices(name: str, array: Any, size: int, what: str, mask: jax.Array | None = None) -> Any:
+    """Requires whole numbers from 0 to ``size - 1``, as integers. A bad traced one becomes -1."""
+
+    def ok(ids: Any) -> Any:
+        return (ids >= 0) & (ids < size) & (ids == ids.round())
+
+    if not is_traced(array, mask):
+        fix = f"{what} must be whole numbers from 0 to {size - 1}"
+        return require(name, array.astype(float), ok, fix, mask).astype(np.int32)
+    ids = jnp.asarray(array, float if array.dtype.kind == "f" else jnp.int32)
+    ids = ids if mask is None else jnp.where(mask, ids, 0)
+    return jnp.where(ok(ids), ids, -1).astype(jnp.int32)
+
+
 def in_range(name: str, array: Any, high: float = math.inf, *, positive: bool = False) -> jax.Array:
     """Requires finite values from zero, which ``positive`` excludes, to ``high``."""
     bounds = f"in [0, {high:g}]" if high < math.inf else "above 0" if positive else "of 0 or more"
@@ -188,6 +209,18 @@ def setting(
             f"{name} has shape {array.shape}; pass one number, or try several with jaxtl.sweep."
         )
     return in_range(name, array, high, positive=positive)
+
+
+def optional_setting(
+    name: str, value: ArrayLike | None, *, positive: bool = False
+) -> jax.Array | None:
+    """Checks a real-valued setting whose default is chosen later."""
+    return None if value is None else setting(name, value, positive=positive)
+
+
+def tolerance(value: ArrayLike | None) -> jax.Array:
+    """Checks a solver's ``tol``. ``None`` suits the float type."""
+    return setting("tol", default_tolerance() if value is None else value, positive=True)
 
 
 def setting_grid(name: str, value: ArrayLike, high: float = math.inf) -> jax.Array:

@@ -12,7 +12,6 @@ from jaxtl._src.core.tracing import compiled, nan_unless, precise
 Kernel = Callable[[jax.Array, jax.Array], jax.Array]
 
 _MEDIAN_ROWS = 1024
-_BLOCK_ENTRIES = 2**20
 _FUSED_FEATURES = 16
 
 
@@ -86,12 +85,19 @@ def choose_bandwidth(
     """Checks a bandwidth, or computes the default from ``x`` and any ``other`` rows."""
     if bandwidth is None:
         return _default_bandwidth(x.rows, x.rows[:0] if other is None else other, x.mask)
+    return check_bandwidth(bandwidth, x)
+
+
+def check_bandwidth(bandwidth: ArrayLike, x: tables.Table, *, allow_inf: bool = False) -> jax.Array:
+    """Checks one width, or one for each feature."""
     array = checks.numeric("bandwidth", bandwidth)
     if array.shape not in ((), x.origin.shape):
         raise ValueError(
             f"bandwidth has shape {array.shape}; pass one number, or one for each of the "
             f"{len(x.origin)} features."
         )
+    if allow_inf and not array.ndim:
+        return checks.require("bandwidth", checks.narrow(array), lambda v: v > 0, "pass it above 0")
     return checks.in_range("bandwidth", array, positive=True)
 
 
@@ -124,17 +130,22 @@ def _squared_distances_jvp(
     return squared_distances(x, z), 2 * tangent
 
 
+def log_rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
+    """The exponent of the RBF kernel."""
+    if bandwidth.ndim:
+        return -0.5 * squared_distances(x / bandwidth, z / bandwidth)
+    return -0.5 / bandwidth**2 * squared_distances(x, z)  # A sweep shares the distances.
+
+
 @compiled
 def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     """The RBF kernel on checked rows."""
-    if bandwidth.ndim:
-        return jnp.exp(-0.5 * squared_distances(x / bandwidth, z / bandwidth))
-    return jnp.exp(-0.5 / bandwidth**2 * squared_distances(x, z))  # A sweep shares the distances.
+    return jnp.exp(log_rbf(x, z, bandwidth))
 
 
 def kernel_sum(kernel: Kernel, x: jax.Array, z: jax.Array, weights: jax.Array) -> jax.Array:
     """``weights @ kernel(z, x)``, a block of ``z`` at a time."""
-    blocks = (rows.split_rows(v, max(1, _BLOCK_ENTRIES // len(x))) for v in (z, weights))
+    blocks = (rows.split_rows(v, rows.block_rows(len(x))) for v in (z, weights))
     return rows.sum_blocks(lambda z, w: w @ kernel(z, x), *blocks)
 
 

@@ -11,7 +11,13 @@ T = TypeVar("T")
 
 # Small enough that a block times a few dozen weightings stays in a CPU's cache.
 _BLOCK_ROWS = 512
+_BLOCK_ENTRIES = 2**20
 _SYMMETRY_WIDTH = 32  # From here on, skipping a quarter of a Gram matrix repays a second product.
+
+
+def block_rows(width: int) -> int:
+    """How many rows of a pairwise matrix to hold at once."""
+    return max(1, _BLOCK_ENTRIES // width)
 
 
 def split_rows(array: jax.Array, max_rows: int) -> jax.Array:
@@ -30,6 +36,15 @@ def sum_blocks(fn: Callable[..., T], *blocks: jax.Array) -> T:
     fn = jax.checkpoint(fn, prevent_cse=False)  # Gradients too.
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(fn, *first))
     return jax.lax.scan(lambda s, b: (jax.tree.map(jnp.add, s, fn(*b)), None), zeros, blocks)[0]
+
+
+def map_blocks(fn: Callable[..., T], max_rows: int, *arrays: jax.Array) -> T:
+    """Applies a function of rows to a block at a time. The last block is padded with zeros."""
+    n = len(arrays[0])
+    if n <= max_rows:
+        return fn(*arrays)
+    blocks = jax.lax.map(lambda block: fn(*block), [split_rows(v, max_rows) for v in arrays])
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], blocks)
 
 
 def gram(x: jax.Array, weights: jax.Array) -> jax.Array:

@@ -19,10 +19,15 @@ def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     return jnp.where(constant, low, 0), jnp.where(constant, 1, jnp.maximum(-low, high))
 
 
-def mean_and_deviation(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-    """Each column's mean and standard deviation, exactly zero for a constant column."""
+def mean_and_deviation(
+    x: jax.Array, mask: jax.Array | None, weights: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """Each column's mean and standard deviation, exactly zero for a constant column.
+
+    Any weights must be zero for the masked rows.
+    """
     shift, scale = bounds(x, mask)
-    shares = rows.row_shares(x, mask)
+    shares = rows.row_shares(x, mask) if weights is None else weights / weights.sum()
     z = (x - shift) / scale
     mean = shares @ z
     variance = shares @ (z - mean) ** 2

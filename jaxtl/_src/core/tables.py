@@ -67,11 +67,13 @@ def read_domains(
     return source, read_like("x_target", x_target, "x_source", source.origin, source.columns)
 
 
-def read_outputs(name: str, y: ArrayLike, x: Table, *, center: bool = True) -> Table:
-    """Checks regression targets for the rows of ``x``. They keep their shape, (n,) or (n, k)."""
+def read_outputs(
+    name: str, y: ArrayLike, num_rows: int, mask: jax.Array | None, *, center: bool = True
+) -> Table:
+    """Checks regression targets. They keep their shape, (n,) or (n, k)."""
     array = checks.numeric(name, y, "for classes, use jaxtl.encode_labels and pass num_classes")
-    checks.same_rows(name, array, len(x.rows))
-    table = read(name, array, x.mask, center=center)
+    checks.same_rows(name, array, num_rows)
+    table = read(name, array, mask, center=center)
     return table._replace(
         rows=table.rows.reshape(array.shape), origin=table.origin.reshape(array.shape[1:])
     )

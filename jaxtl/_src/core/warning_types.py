@@ -12,6 +12,10 @@ class OverlapWarning(UserWarning):
     """Most target rows lie away from every source row, where no weighting can reach them."""
 
 
+class UnreachedWarning(UserWarning):
+    """No path in the graph joins some rows to a label; the result's ``reached`` marks them."""
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warns at the line that called into jaxtl."""
     frame, level = inspect.currentframe(), 1

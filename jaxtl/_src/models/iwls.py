@@ -9,6 +9,8 @@ from jaxtl._src.core.tracing import compiled
 from jaxtl._src.models.linear import LinearRegressor, rescale
 from jaxtl._src.solvers.least_squares import least_squares
 
+COLLINEAR_FIX = "the features are nearly collinear, so raise ridge or enable float64"
+
 
 def fit_iwls(
     x: ArrayLike,
@@ -44,15 +46,14 @@ def fit_iwls(
     """
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     table = tables.read("x", x, mask, center=fit_intercept)
-    outputs = tables.read_outputs("y", y, table, center=fit_intercept)
+    outputs = tables.read_outputs("y", y, len(table.rows), table.mask, center=fit_intercept)
     weights = checks.optional_weights(weights, len(table.rows), table.mask)
     ridge = checks.setting("ridge", ridge)
     model = iwls(
         table.rows, outputs.rows, outputs.origin, weights, table.mask, ridge,
         fit_intercept=fit_intercept,
     )  # fmt: skip
-    fix = "the features are nearly collinear, so raise ridge or enable float64"
-    warn_if_unconverged("fit_iwls", model.info, fix)
+    warn_if_unconverged("fit_iwls", model.info, COLLINEAR_FIX)
     return model._placed(table)
 
 
@@ -64,10 +65,11 @@ def iwls(
     weights: jax.Array,
     mask: jax.Array | None,
     ridge: jax.Array,
+    coupling: jax.Array | None = None,
     *,
     fit_intercept: bool = True,
 ) -> LinearRegressor:
-    """Fits ``y + y_origin`` on checked input."""
+    """Fits ``y + y_origin`` on checked input. A coupling is in the units of ``rescale``."""
     shift, scale, penalty = rescale(x, mask, ridge, fit_intercept)
     coef, level, info = least_squares(
         (x - shift) / scale,
@@ -76,6 +78,7 @@ def iwls(
         penalty,
         scale,
         fit_intercept,
+        coupling,
     )
     coef, level = coef.reshape(-1, *y.shape[1:]), level.reshape(y.shape[1:])
     return LinearRegressor._from_scaled(coef, level + y_origin, shift, scale, info)

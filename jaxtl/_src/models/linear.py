@@ -9,6 +9,7 @@ from jaxtl._src.core import scaling
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, RowFunction, over_batch
 from jaxtl._src.core.tracing import compiled
+from jaxtl._src.models.classifier import Classifier, all_classes
 
 _LARGEST_PENALTY = 1e30  # For a unit ridge; it keeps a feature in tiny units from overflowing.
 
@@ -68,21 +69,19 @@ class LinearRegressor(Linear):
         return self._evaluate(Linear._affine, x)
 
 
-class LinearClassifier(Linear):
+class LinearClassifier(Linear, Classifier):
     """A classifier: ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero."""
 
-    def logits(self, x: ArrayLike) -> jax.Array:
-        """Log probabilities up to a constant for each row, shape ``(n, C)``."""
-        return self._evaluate(Linear._affine, x)
+    @classmethod
+    def _from_params(
+        cls, params: jax.Array, shift: jax.Array, scale: jax.Array, info: Info
+    ) -> Self:
+        """Builds it from a row for each class, intercept last. A lone row is class 1 of two."""
+        params = all_classes(params)
+        return cls._from_scaled(params[:, :-1].T, params[:, -1], shift, scale, info)
 
-    def predict_proba(self, x: ArrayLike) -> jax.Array:
-        """Class probabilities of shape ``(n, C)``."""
-        return jax.nn.softmax(self.logits(x))
-
-    def predict(self, x: ArrayLike) -> jax.Array:
-        """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
-        logits = self.logits(x)
-        return jnp.where(jnp.isnan(logits).any(-1), -1, logits.argmax(-1))
+    def _logits(self, rows: jax.Array) -> jax.Array:
+        return self._affine(rows)
 
 
 def rescale(

@@ -59,8 +59,8 @@ def fit_logistic(
         checks.labels("y", y, len(table.rows), num_classes, table.mask),
         checks.optional_weights(weights, len(table.rows), table.mask),
         table.mask,
-        None if ridge is None else checks.setting("ridge", ridge),
-        None if tol is None else checks.setting("tol", tol, positive=True),
+        checks.optional_setting("ridge", ridge),
+        checks.tolerance(tol),
         num_classes=num_classes,
         fit_intercept=fit_intercept,
         max_steps=checks.count("max_steps", max_steps),
@@ -77,19 +77,25 @@ def logistic(
     mask: jax.Array | None,
     ridge: jax.Array | None,
     tol: jax.Array | None = None,
+    coupling: jax.Array | None = None,
     *,
     num_classes: int,
     fit_intercept: bool = True,
     max_steps: int = MAX_STEPS,
 ) -> LinearClassifier:
-    """Fits checked input."""
+    """Fits checked input. A coupling is in the units of ``rescale``."""
     shares = rows.row_shares(x, mask)
-    ridge = shares.max() / 2 if ridge is None else ridge
-    shift, scale, penalty = rescale(x, mask, ridge, fit_intercept)
+    shift, scale, penalty = rescale(x, mask, ridge_or_default(ridge, shares), fit_intercept)
     problem = LogisticProblem.create(
         (x - shift) / scale, ids, num_classes, weights * shares, penalty, fit_intercept
     )
+    if coupling is not None:
+        problem = problem._replace(coupling=jnp.pad(coupling, (0, int(fit_intercept))))
     params, info = problem.solve(tol=tol, max_steps=max_steps)
-    # Zeros stand for class 0 of two, and for an intercept that was not fitted.
-    params = jnp.pad(params, ((num_classes - len(params), 0), (0, int(not fit_intercept))))
-    return LinearClassifier._from_scaled(params[:, :-1].T, params[:, -1], shift, scale, info)
+    params = jnp.pad(params, ((0, 0), (0, int(not fit_intercept))))
+    return LinearClassifier._from_params(params, shift, scale, info)
+
+
+def ridge_or_default(ridge: jax.Array | None, shares: jax.Array) -> jax.Array:
+    """``None`` is scikit-learn's ``C = 1``, for the rows that have a share of the mean loss."""
+    return shares.max() / 2 if ridge is None else ridge

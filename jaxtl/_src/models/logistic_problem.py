@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtl._src.core import rows
 from jaxtl._src.core.results import Info
 from jaxtl._src.core.tracing import default_tolerance, divide_or_zero, nan_unless
+from jaxtl._src.models.classifier import ABSENT_LOGIT, all_classes
 from jaxtl._src.objectives.losses import bernoulli_nll, categorical_nll, one_hot
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
@@ -17,7 +18,6 @@ from jaxtl._src.solvers.linear import whitening
 T = TypeVar("T")
 
 MAX_STEPS = 60
-_ABSENT_LOGIT = -30.0
 
 
 class LogisticProblem(NamedTuple):
@@ -33,6 +33,8 @@ class LogisticProblem(NamedTuple):
         penalty: Shape ``(p,)``.
         start: The best constant model, where a fit begins.
         free: Ones for the rows of parameters that are fitted, shape ``(rows, 1)``.
+        coupling: A positive semi-definite ``(p, p)`` matrix, which adds ``w @ coupling @ w`` for
+            each row of parameters.
     """
 
     design: jax.Array
@@ -41,6 +43,7 @@ class LogisticProblem(NamedTuple):
     penalty: jax.Array
     start: jax.Array
     free: jax.Array
+    coupling: jax.Array | None = None
 
     @classmethod
     def create(
@@ -57,7 +60,7 @@ class LogisticProblem(NamedTuple):
         totals = jax.lax.stop_gradient(one_hot(ids, num_classes).astype(float) @ weights)
         present = totals != 0
         log_prior = jnp.log(jnp.where(present, totals, 1))
-        log_prior = jnp.where(present, log_prior - log_prior.mean(where=present), _ABSENT_LOGIT)
+        log_prior = jnp.where(present, log_prior - log_prior.mean(where=present), ABSENT_LOGIT)
         free = present & (present.sum() > 1)
         if num_classes == 2:
             log_prior, free = log_prior[1:] - log_prior[0], free[1:]
@@ -108,9 +111,14 @@ class LogisticProblem(NamedTuple):
             return bernoulli_nll(logits[0], self.ids)
         return categorical_nll(logits, self.ids)
 
+    def probabilities(self, params: jax.Array) -> jax.Array:
+        """The class probabilities of each row, shape ``(C, n)``."""
+        return jax.nn.softmax(all_classes(params) @ self.design.T, axis=0)
+
     def objective(self, params: jax.Array) -> jax.Array:
         """The weighted loss plus the penalty."""
-        return self.weights @ self.losses(params) + self.penalty @ jnp.sum(params**2, axis=0)
+        value = self.weights @ self.losses(params) + self.penalty @ jnp.sum(params**2, axis=0)
+        return value if self.coupling is None else value + jnp.vdot(params @ self.coupling, params)
 
     def curvatures(self, params: jax.Array) -> jax.Array:
         """The weighted second derivative of the loss in each logit."""
@@ -123,7 +131,8 @@ class LogisticProblem(NamedTuple):
 
     def hessian_block(self, curvature: jax.Array) -> jax.Array:
         """The Hessian of one row of parameters."""
-        return rows.gram(self.design, curvature) + jnp.diag(2 * self.penalty)
+        block = rows.gram(self.design, curvature) + jnp.diag(2 * self.penalty)
+        return block if self.coupling is None else block + 2 * self.coupling
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """Inverts each class's own block of the Hessian, which for two classes is all of it."""

@@ -97,6 +97,11 @@ def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:
     return jnp.arange(num_classes, dtype=float)[:, None] == ids
 
 
+def one_hot_rows(ids: jax.Array, num_classes: int) -> jax.Array:
+    """Floats of shape ``(n, C)``, which are NaN for a bad id."""
+    return nan_unless(~jnp.isnan(ids)[:, None], one_hot(ids, num_classes).T.astype(float))
+
+
 def bernoulli_nll(logits: jax.Array, y: jax.Array) -> jax.Array:
     """The loss of each logit, accurate relative to its own size."""
     return jax.nn.softplus((1 - 2 * y) * logits)

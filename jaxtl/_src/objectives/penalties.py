@@ -1,4 +1,4 @@
-"""Penalties on parameters."""
+"""Penalties on parameters and on outputs."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks
+from jaxtl._src.core import checks, tables
+from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled
+from jaxtl._src.objectives.graph import Graph, check_graph
 
 
 def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) -> jax.Array:
@@ -35,6 +37,21 @@ def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) 
     return _squared_distance(leaves, anchors)
 
 
+def laplacian_penalty(outputs: ArrayLike, graph: Graph) -> jax.Array:
+    """How much a model's outputs vary along a graph: ``Σ_ij A_ij |f_i - f_j|²``, or ``2 f'Lf``.
+
+    Args:
+        outputs: One row for each node, shape ``(n,)`` or ``(n, k)``.
+        graph: A :class:`Graph`.
+
+    Example:
+        >>> jaxtl.laplacian_penalty([0.0, 3.0], jaxtl.Graph.from_adjacency([[0, 1], [1, 0]])).item()
+        18.0
+    """
+    f = tables.read("outputs", outputs).rows
+    return _laplacian_penalty(f, check_graph(graph, "outputs", len(f)))
+
+
 def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
     named = [(name + jax.tree_util.keystr(p), leaf) for p, leaf in jax.tree.leaves_with_path(tree)]
     fix = "every value must be finite"
@@ -48,3 +65,8 @@ def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
 def _squared_distance(leaves: list[jax.Array], anchors: Sequence[jax.Array | float]) -> jax.Array:
     squares = (jnp.sum((a - b) ** 2) for a, b in zip(leaves, anchors, strict=True))
     return sum(squares, jnp.zeros(()))
+
+
+@compiled
+def _laplacian_penalty(f: jax.Array, graph: Graph) -> jax.Array:
+    return graph._over_edges(lambda w, own, other: w * (own - other) ** 2, f).sum()

@@ -1,11 +1,11 @@
-"""From density ratios to row weights."""
+"""From densities and their ratios to row weights."""
 
 import math
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks
+from jaxtl._src.core import checks, density, kernels, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled, nan_unless
 
@@ -50,6 +50,32 @@ def relative_weights(ratio: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
     """
     ratio = checks.weights("ratio", ratio, allow_all_zero=True)
     return relativize(ratio, checks.setting("alpha", alpha, 1))
+
+
+def density_weights(
+    x: ArrayLike, x_unlabeled: ArrayLike, *, bandwidth: ArrayLike | None = None
+) -> jax.Array:
+    """Weights in proportion to the density of the inputs, which stress dense regions.
+
+    The density is a kernel estimate over the labelled and unlabelled rows together.
+
+    Args:
+        x: The labelled rows, shape ``(n, d)``.
+        x_unlabeled: Further rows from the same distribution, shape ``(m, d)``.
+        bandwidth: As in :func:`kde_log_density`.
+
+    Returns:
+        Weights of shape ``(n,)``, with mean 1.
+
+    Example:
+        >>> weights = jaxtl.density_weights([0.0, 9.0], [0.0, 0.0], bandwidth=1.0)
+        >>> [round(w, 3) for w in weights.tolist()]
+        [1.5, 0.5]
+    """
+    table = tables.read("x", x)
+    others = tables.read_like("x_unlabeled", x_unlabeled, "x", table.origin, table.columns)
+    width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, table)
+    return _density_weights(table.rows, others, width)
 
 
 def ratio_from_logits(
@@ -122,3 +148,8 @@ def _ratio_from_logits(
     logits: jax.Array, num_source: jax.Array, num_target: jax.Array
 ) -> jax.Array:
     return finite_exp(logits + jnp.log(num_source / num_target))
+
+
+@compiled
+def _density_weights(x: jax.Array, others: jax.Array, bandwidth: jax.Array | None) -> jax.Array:
+    return len(x) * jax.nn.softmax(density.log_density(x, jnp.concatenate([x, others]), bandwidth))

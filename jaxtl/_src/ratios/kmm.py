@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtl._src.core import checks, kernels, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, Result, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, default_tolerance, nan_unless, precise
+from jaxtl._src.core.tracing import compiled, nan_unless, precise
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp
 
@@ -78,7 +78,7 @@ def fit_kmm(
     cap = checks.setting("max_weight", max_weight, positive=True)
     fix = "it must be at least 1, or the mean weight could not be 1"
     checks.require("max_weight + slack", cap + slack, lambda total: total >= 1, fix)
-    tol = checks.setting("tol", default_tolerance() if tol is None else tol, positive=True)
+    tol = checks.tolerance(tol)
     max_steps = checks.count("max_steps", max_steps)
     if kernel is None:
         width = kernels.choose_bandwidth(bandwidth, source, target)

@@ -71,8 +71,8 @@ def fit_logistic_ratio(
         source.rows,
         target,
         source.mask,
-        None if ridge is None else checks.setting("ridge", ridge),
-        None if tol is None else checks.setting("tol", tol, positive=True),
+        checks.optional_setting("ridge", ridge),
+        checks.tolerance(tol),
         max_steps=checks.count("max_steps", max_steps),
     )
     warn_if_disjoint(source, target)

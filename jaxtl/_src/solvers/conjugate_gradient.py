@@ -1,5 +1,6 @@
 """Matrix-free conjugate gradient that reports whether it converged."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -17,34 +18,53 @@ class _State(NamedTuple):
     residual: jax.Array
     direction: jax.Array
     norm: jax.Array  # Squared, in the preconditioner's metric.
+    error: jax.Array
     step: jax.Array
 
 
 def conjugate_gradient(
-    matvec: Operator, b: jax.Array, precondition: Operator, *, tol: float, max_steps: int
+    matvec: Operator,
+    b: jax.Array,
+    precondition: Operator,
+    *,
+    tol: jax.Array | float,
+    max_steps: jax.Array | int,
+    error: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
 ) -> tuple[jax.Array, Info]:
-    """Solves a symmetric positive definite system to a relative preconditioned residual."""
-    size = jnp.max(jnp.abs(b))  # Inner products of a tiny right-hand side would underflow.
+    """Solves a symmetric positive definite system until its error is at most ``tol``.
+
+    That is ``error(x, precondition(residual))``; by default, the relative preconditioned residual.
+    """
+    # Without this scaling, inner products could overflow or underflow.
+    largest = jnp.max(jnp.abs(b))
+    size = largest * jnp.sqrt(jnp.max(jnp.abs(precondition(divide_or_zero(b, largest)))))
     b = divide_or_zero(b, size)
     first = precondition(b)
-    start = _State(jnp.zeros_like(b), b, first, jnp.vdot(b, first), jnp.int32(0))
+    first_norm = jnp.vdot(b, first)
+
+    def measure(x: jax.Array, descent: jax.Array, norm: jax.Array) -> jax.Array:
+        if error is None:
+            return jnp.sqrt(jnp.abs(divide_or_zero(norm, first_norm)))
+        return error(size * x, size * descent)
 
     def unfinished(state: _State) -> jax.Array:
-        return (state.norm > tol**2 * start.norm) & (state.step < max_steps)
+        representable = state.norm > epsilon() ** 4 * first_norm
+        return (state.error > tol) & representable & (state.step < max_steps)
 
     def iterate(state: _State) -> _State:
         product = matvec(state.direction)
         length = state.norm / jnp.vdot(state.direction, product)
-        residual = state.residual - length * product
+        x, residual = state.x + length * state.direction, state.residual - length * product
         descent = precondition(residual)
         norm = jnp.vdot(residual, descent)
         direction = descent + norm / state.norm * state.direction
-        return _State(state.x + length * state.direction, residual, direction, norm, state.step + 1)
+        return _State(x, residual, direction, norm, measure(x, descent, norm), state.step + 1)
 
+    x = jnp.zeros_like(b)
+    start = _State(x, b, first, first_norm, measure(x, first, first_norm), jnp.int32(0))
     end = jax.lax.while_loop(unfinished, iterate, start)
-    residual = jnp.sqrt(jnp.abs(divide_or_zero(end.norm, start.norm)))
-    x = nan_unless(~jnp.isnan(residual), size * end.x)
-    return x, Info(converged=residual <= tol, num_steps=end.step, residual=residual)
+    info = Info(converged=end.error <= tol, num_steps=end.step, residual=end.error)
+    return nan_unless(~jnp.isnan(end.error), size * end.x), info
 
 
 def solve_for_gradient(matvec: Operator, b: jax.Array, precondition: Operator) -> jax.Array:

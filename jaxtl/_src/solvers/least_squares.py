@@ -51,6 +51,7 @@ def least_squares(
     penalty: jax.Array,
     units: jax.Array,
     fit_intercept: bool,
+    coupling: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array, Info]:
     """Minimises ``sum_i weights_i |y_i - x_i @ w - b|² + sum_j penalty_j |w_j|²``.
 
@@ -61,6 +62,7 @@ def least_squares(
         penalty: Shape ``(d,)``.
         units: Shape ``(d,)``. Among equally good fits, ``w / units`` has the least norm.
         fit_intercept: Whether ``b`` is free or zero.
+        coupling: A positive semi-definite ``(d, d)`` matrix, which adds ``w.T @ coupling @ w``.
 
     Returns:
         ``w``, ``b``, and an ``Info`` whose residual estimates the relative error of ``w``.
@@ -69,11 +71,13 @@ def least_squares(
     data = jnp.concatenate([x, y], axis=1)
     gram = rows.gram(rows.with_ones(data), weights)
     mean, scatter = center(gram) if fit_intercept else (jnp.zeros(len(gram) - 1), gram[:-1, :-1])
-    xx, xy = scatter[:d, :d], scatter[:d, d:]
+    xx, xy, squares = scatter[:d, :d], scatter[:d, d:], jnp.diag(gram)[:d]
+    if coupling is not None:
+        xx, squares = xx + coupling, squares + jnp.diag(coupling)
 
-    first = _by_cholesky(*jax.lax.stop_gradient((xx, xy, jnp.diag(gram)[:d], penalty)))
-    fixed = jax.lax.stop_gradient((data, weights, penalty, units))
-    valid = jnp.isfinite(gram).all() & jnp.isfinite(penalty).all()
+    first = _by_cholesky(*jax.lax.stop_gradient((xx, xy, squares, penalty)))
+    fixed = jax.lax.stop_gradient((data, weights, coupling, penalty, units))
+    valid = jnp.isfinite(gram).all() & jnp.isfinite(squares + penalty).all()
     retry = valid & ~(first.error <= epsilon() ** 0.5)
     solution = jax.lax.cond(
         any_in_batch(retry),
@@ -107,10 +111,17 @@ def _by_cholesky(xx: jax.Array, xy: jax.Array, squares: jax.Array, penalty: jax.
 
 
 def _by_qr(
-    data: jax.Array, weights: jax.Array, penalty: jax.Array, units: jax.Array, fit_intercept: bool
+    data: jax.Array,
+    weights: jax.Array,
+    coupling: jax.Array | None,
+    penalty: jax.Array,
+    units: jax.Array,
+    fit_intercept: bool,
 ) -> _Solution:
     d = len(penalty)
     triangle = uses_lapack(lambda x, w: _compress_rows(x, w, fit_intercept))(data, weights)
+    if coupling is not None:
+        triangle = _absorb_coupling(triangle, coupling)
     norms = jnp.linalg.norm(triangle[:d, :d], axis=0)
     norms = jnp.where(norms == 0, 1, norms)
     left, values, right = uses_lapack(jnp.linalg.svd)(triangle[:d, :d] / norms)
@@ -120,6 +131,16 @@ def _by_qr(
     null, least_norm = _null_space(right, resolved[:, 0], jnp.log(norms * units))
     design = jnp.where(resolved, values[:, None] * right, 0)
     return _solve_compressed(design, targets, null, least_norm, norms, penalty / norms**2)
+
+
+@uses_lapack
+def _absorb_coupling(triangle: jax.Array, coupling: jax.Array) -> jax.Array:
+    """Adds rows whose Gram matrix is the coupling, less the directions that are rounding error."""
+    scale = jnp.sqrt(jnp.abs(jnp.diag(coupling)))
+    values, vectors = jnp.linalg.eigh(divide_or_zero(coupling, jnp.outer(scale, scale)))
+    root = vectors * jnp.sqrt(jnp.where(values > 4 * epsilon() * values[-1], values, 0))
+    added = jnp.pad(root.T * scale, ((0, 0), (0, len(triangle) - len(scale))))
+    return jnp.linalg.qr(jnp.concatenate([triangle, added]), mode="r")
 
 
 def _null_space(

@@ -73,17 +73,23 @@ def minimize(
         _State(start, zero + jnp.inf + tol, zero, zero, jnp.int32(0)),
     )
 
-    def solve(hessian: Operator, b: jax.Array) -> jax.Array:
-        precondition, diagonal = fixed.preconditioner(end.params)
-        return solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
-
-    params = differentiable_root(jax.grad(problem.objective), end.params, solve)
     info = Info(
         converged=(end.residual <= tol) & has_minimum(end),
         num_steps=end.step,
         residual=end.residual,
     )
-    return nan_unless(~jnp.isnan(end.residual), params), info
+    return nan_unless(~jnp.isnan(end.residual), differentiable_minimum(problem, end.params)), info
+
+
+def differentiable_minimum(problem: Problem, params: jax.Array) -> jax.Array:
+    """Returns the minimiser ``params``, with its derivatives in the problem's data."""
+    fixed, params = jax.lax.stop_gradient((problem, params))
+
+    def solve(hessian: Operator, b: jax.Array) -> jax.Array:
+        precondition, diagonal = fixed.preconditioner(params)
+        return solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
+
+    return differentiable_root(jax.grad(problem.objective), params, solve)
 
 
 def _backtrack(

@@ -105,7 +105,7 @@ def fit_covariate_shift(
     source, target = tables.read_domains(x_source, x_target, mask)
     n, keep = len(source.rows), source.mask
     if num_classes is None:
-        y, y_origin, *_ = tables.read_outputs("y_source", y_source, source)
+        y, y_origin, *_ = tables.read_outputs("y_source", y_source, n, keep)
         default_taus, default_ridges = _TAUS, _RIDGES
     else:
         num_classes = checks.count("num_classes", num_classes, 2)

@@ -1,0 +1,1 @@
+"""Learning from a few labelled rows and many unlabelled ones."""

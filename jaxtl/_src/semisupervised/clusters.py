@@ -1,0 +1,174 @@
+"""Cluster, then label: k-means on all rows, and a vote in each cluster."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, neighbors, rows, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.kernels import squared_distances
+from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
+from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
+from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.solvers import fixed_point
+
+
+class ClusterClassifier(RowFunction):
+    """Gives each row the class of its nearest centre.
+
+    Attributes:
+        cluster_labels: The class of each cluster.
+        info: How the best start ended.
+    """
+
+    cluster_labels: jax.Array
+    info: Info
+    _centers: jax.Array
+
+    @property
+    def centers(self) -> jax.Array:
+        """Shape ``(num_clusters, d)``, in the data's units."""
+        return self.origin[..., None, :] + self._centers
+
+    def predict(self, x: ArrayLike) -> jax.Array:
+        """Class ids of shape ``(n,)``; -1 for NaN. No gradient."""
+        return self._evaluate(ClusterClassifier._classes, x)
+
+    def _classes(self, x: jax.Array) -> jax.Array:
+        found = neighbors.nearest(self._centers, x, k=1)
+        classes = self.cluster_labels[found.indices[:, 0]]
+        return jnp.where(jnp.isnan(found.squared[:, 0]), -1, classes)
+
+
+def fit_cluster_labels(
+    x: ArrayLike,
+    y: ArrayLike,
+    labeled: ArrayLike,
+    *,
+    num_classes: int,
+    num_clusters: int,
+    key: jax.Array | None = None,
+    num_starts: int = 4,
+    max_steps: int = 1000,
+) -> ClusterClassifier:
+    """Runs k-means on all rows, and gives each cluster its commonest label.
+
+    A tie goes to the class with the labelled row nearest the centre. A cluster with no label takes
+    the class of the nearest that has one. Distances are Euclidean in the features as given, so
+    standardise mixed units first. Only the centres have gradients, with the clusters held fixed.
+
+    Args:
+        x: Shape ``(n, d)``.
+        y: Class ids, shape ``(n,)``; ignored where ``labeled`` is False, and may be NaN there.
+        labeled: Booleans, shape ``(n,)``.
+        num_classes: Two or more.
+        num_clusters: From 1 to ``n``. A curved class needs several.
+        key: A random key for the k-means++ starts. ``None`` is a fixed seed.
+        num_starts: How many starts to run; the tightest clustering wins.
+        max_steps: The most steps for each start, which runs until no row changes cluster.
+
+    Returns:
+        ``predict(x)``, ``centers``, ``cluster_labels`` and ``info``, whose residual is the
+        number of rows that the last step moved.
+
+    Example:
+        >>> x, y, labeled = [0.0, 1.0, 8.0, 9.0], [1, 0, 0, 0], [True, False, False, True]
+        >>> model = jaxtl.fit_cluster_labels(x, y, labeled, num_classes=2, num_clusters=2)
+        >>> model.predict(x).tolist()
+        [1, 1, 0, 0]
+    """
+    num_classes = checks.count("num_classes", num_classes, 2)
+    num_clusters = checks.count("num_clusters", num_clusters)
+    table = tables.read("x", x)
+    known = checks.labeled(labeled, len(table.rows))
+    if num_clusters > len(known):
+        raise ValueError(
+            f"num_clusters is {num_clusters} but x has {len(known)} rows; use fewer clusters."
+        )
+    model = _fit(
+        table.rows,
+        checks.labels("y", y, len(known), num_classes, known),
+        known,
+        jax.random.split(checks.key(key), checks.count("num_starts", num_starts)),
+        num_classes=num_classes,
+        num_clusters=num_clusters,
+        max_steps=checks.count("max_steps", max_steps),
+    )
+    warn_if_unconverged("fit_cluster_labels", model.info, "raise max_steps")
+    return model._placed(table)
+
+
+def _seed_centers(key: jax.Array, x: jax.Array, num_clusters: int) -> jax.Array:
+    """Greedy k-means++: of a few rows drawn by squared distance, take the one that helps most."""
+    num_draws = 2 + int(math.log(num_clusters))
+
+    def add(squared: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        drawn = x[jax.random.choice(key, len(x), (num_draws,), p=squared)]
+        options = jnp.minimum(squared, squared_distances(drawn, x))
+        best = options.sum(axis=1).argmin()
+        return options[best], drawn[best]
+
+    keys = jax.random.split(key, num_clusters)
+    first = x[jax.random.choice(keys[0], len(x), (1,))]
+    return jnp.concatenate([first, jax.lax.scan(add, squared_distances(first, x)[0], keys[1:])[1]])
+
+
+def _means(x: jax.Array, members: jax.Array, empty: jax.Array) -> jax.Array:
+    """The mean of each cluster's rows, or its row of ``empty`` if it has none."""
+    sums = jax.ops.segment_sum(rows.with_ones(x), members, len(empty))
+    return jnp.where(sums[:, -1:] == 0, empty, divide_or_zero(sums[:, :-1], sums[:, -1:]))
+
+
+def _k_means(
+    key: jax.Array, x: jax.Array, num_clusters: int, max_steps: int
+) -> tuple[tuple[jax.Array, ...], Info]:
+    """The centres, and each row's cluster and squared distance from its centre."""
+
+    def step(state: tuple[jax.Array, ...]) -> tuple[tuple[jax.Array, ...], jax.Array]:
+        def assign(block: jax.Array) -> tuple[jax.Array, jax.Array]:
+            squared = squared_distances(state[0], block)
+            return squared.argmin(axis=0).astype(jnp.int32), squared.min(axis=0)
+
+        members, squared = rows.map_blocks(assign, rows.block_rows(num_clusters), x)
+        moved = jnp.sum(members != state[1], dtype=float)
+        return (_means(x, members, state[0]), members, squared), moved
+
+    start = _seed_centers(key, x, num_clusters), jnp.full(len(x), -1, jnp.int32), jnp.zeros(len(x))
+    return fixed_point.iterate(step, start, 0, max_steps)
+
+
+@compiled
+def _fit(
+    x: jax.Array,
+    ids: jax.Array,
+    labeled: jax.Array,
+    keys: jax.Array,
+    *,
+    num_classes: int,
+    num_clusters: int,
+    max_steps: int,
+) -> ClusterClassifier:
+    unit = neighbors.typical_length(x)
+    z = jax.lax.stop_gradient(neighbors.in_units(x, unit))
+    runs = jax.lax.map(lambda key: _k_means(key, z, num_clusters, max_steps), keys)
+    best = runs[0][2].sum(axis=1).argmin()
+    (centers, members, squared), info = jax.tree.map(lambda leaf: leaf[best], runs)
+
+    given = (one_hot(ids, num_classes) & labeled).T
+    votes = jax.ops.segment_sum(given.astype(jnp.int32), members, num_clusters)
+    closest = jax.ops.segment_min(
+        jnp.where(given, squared[:, None], jnp.inf), members, num_clusters
+    )
+    winners = jnp.where(votes == votes.max(axis=1, keepdims=True), closest, jnp.inf).argmin(axis=1)
+    voted = votes.any(axis=1)
+    donors = jnp.where(voted, squared_distances(centers, centers), jnp.inf).argmin(axis=1)
+
+    valid = jnp.isfinite(x).all() & jnp.isfinite(ids).all() & labeled.any()
+    return ClusterClassifier(
+        cluster_labels=jnp.where(valid, winners[donors], -1),
+        info=nan_unless(valid, info._replace(converged=info.converged & valid)),
+        origin=jnp.zeros(x.shape[1]),
+        _columns=None,
+        _centers=nan_unless(valid, _means(x, members, unit * centers)),
+    )

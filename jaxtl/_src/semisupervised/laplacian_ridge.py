@@ -1,0 +1,90 @@
+"""A linear model whose outputs are smooth on a graph."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import warn_if_unconverged
+from jaxtl._src.core.tracing import compiled
+from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
+from jaxtl._src.models.linear import LinearClassifier, LinearRegressor, rescale
+from jaxtl._src.models.logistic import SEPARABLE_FIX, logistic, ridge_or_default
+from jaxtl._src.objectives.graph import Graph, check_graph
+
+
+def fit_laplacian_ridge(
+    x: ArrayLike,
+    y: ArrayLike,
+    labeled: ArrayLike,
+    graph: Graph,
+    *,
+    lam: ArrayLike,
+    ridge: ArrayLike | None = None,
+    num_classes: int | None = None,
+) -> LinearRegressor | LinearClassifier:
+    """A linear model that fits the labels and varies little along a graph's edges.
+
+    Minimises ``mean_labelled(loss) + ridge * |coef|² + lam / n * laplacian_penalty(x @ coef,
+    graph)``, with squared loss or, for classes, logistic loss. For a curved fit, pass
+    :func:`fit_kernel_features` of the rows that built the graph. At ``lam = 0`` it is
+    :func:`fit_iwls` or :func:`fit_logistic` on the labelled rows.
+
+    Args:
+        x: Labelled and unlabelled rows, shape ``(n, d)``.
+        y: Values of shape ``(n,)`` or ``(n, k)``, or class ids. Ignored where ``labeled`` is False,
+            and may be NaN there.
+        labeled: Booleans, shape ``(n,)``.
+        graph: A :class:`Graph` with a node for each row.
+        lam: The strength of the graph penalty.
+        ridge: Acts on the features as they are given. ``None`` is the supervised fit's default.
+        num_classes: Given for classification.
+
+    Returns:
+        A model as from :func:`fit_iwls` or :func:`fit_logistic`.
+
+    Example:
+        >>> x, labeled = [0.0, 1.0, 2.0], [True, False, True]
+        >>> graph = jaxtl.Graph.from_edges([0, 1], [1, 2], [1.0, 1.0], num_nodes=3)
+        >>> round(jaxtl.fit_laplacian_ridge(x, x, labeled, graph, lam=1.5).coef.item(), 3)
+        0.5
+    """
+    table = tables.read("x", x)
+    check_graph(graph, "x", len(table.rows))
+    known = checks.labeled(labeled, len(table.rows))
+    settings = checks.setting("lam", lam), checks.optional_setting("ridge", ridge)
+    if num_classes is None:
+        outputs = tables.read_outputs("y", y, len(known), known)
+        targets, origin, fix = outputs.rows, outputs.origin, COLLINEAR_FIX
+    else:
+        num_classes = checks.count("num_classes", num_classes, 2)
+        targets = checks.labels("y", y, len(known), num_classes, known)
+        origin, fix = jnp.zeros(()), SEPARABLE_FIX
+    model = _fit(table.rows, targets, origin, known, graph, *settings, num_classes=num_classes)
+    warn_if_unconverged("fit_laplacian_ridge", model.info, fix)
+    return model._placed(table)
+
+
+@compiled
+def _fit(
+    x: jax.Array,
+    y: jax.Array,
+    y_origin: jax.Array,
+    labeled: jax.Array,
+    graph: Graph,
+    lam: jax.Array,
+    ridge: jax.Array | None,
+    *,
+    num_classes: int | None,
+) -> LinearRegressor | LinearClassifier:
+    # The labels enter as weights, not as a mask, so that a sweep's folds share the energy.
+    shift, scale, _ = rescale(x, None, jnp.zeros(()), True)
+    z = (x - shift) / scale
+    energy = z.T @ graph._laplacian(z)
+    coupling = lam / len(x) * (energy + energy.T)
+    shares = rows.row_shares(x, labeled)
+    if num_classes is None:
+        ridge = jnp.zeros(()) if ridge is None else ridge
+        return iwls(x, y, y_origin, len(x) * shares, None, ridge, coupling)
+    ridge = ridge_or_default(ridge, shares)
+    return logistic(x, y, len(x) * shares, None, ridge, None, coupling, num_classes=num_classes)

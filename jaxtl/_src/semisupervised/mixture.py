@@ -1,0 +1,206 @@
+"""A Gaussian for each class, fitted to labelled and unlabelled rows by EM."""
+
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import Info, warn_if_unconverged
+from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
+from jaxtl._src.models.classifier import ABSENT_LOGIT, Classifier
+from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.solvers import fixed_point
+from jaxtl._src.solvers.linear import whitening
+
+
+class _Gaussians(NamedTuple):
+    """The classes' parameters, on standardised features."""
+
+    priors: jax.Array
+    means: jax.Array
+    covariances: jax.Array
+    roots: jax.Array  # The whitening matrix of each covariance.
+
+    @classmethod
+    def estimate(
+        cls, z: jax.Array, weights: jax.Array, shrinkage: jax.Array, constant: jax.Array
+    ) -> Self:
+        """The M step, from the ``(C, n)`` weight of each row in each class."""
+
+        def one_class(w: jax.Array) -> tuple[jax.Array, ...]:
+            total = w.sum()
+            mean = divide_or_zero(w @ z, total)
+            # A constant feature has variance one in every class, so that it favours none.
+            ridge = jnp.diag(shrinkage + jnp.where(constant, total, 0))
+            covariance = (rows.gram(z - mean, w) + ridge) / (total + shrinkage)
+            return total, mean, covariance, whitening(covariance)
+
+        totals, *others = jax.lax.map(one_class, weights)
+        return cls(totals / totals.sum(), *others)
+
+    def log_joint(self, z: jax.Array) -> jax.Array:
+        """``log p(z, class)`` of shape ``(C, n)``; very low for a class with no labelled row."""
+
+        def log_density(mean: jax.Array, root: jax.Array) -> jax.Array:
+            white = root @ (z - mean).T
+            return jnp.log(jnp.diag(root)).sum() - jnp.einsum("dn,dn->n", white, white) / 2
+
+        absent = self.priors[:, None] == 0
+        values = jax.lax.map(lambda p: log_density(*p), (self.means, self.roots))
+        values += jnp.log(jnp.where(absent, 1, self.priors[:, None]))
+        floor = jnp.max(values, axis=0, where=~absent, initial=-jnp.inf) + ABSENT_LOGIT
+        return jnp.where(absent, floor, values) - z.shape[1] * math.log(2 * math.pi) / 2
+
+    def divergence(self) -> jax.Array:
+        """The sum over classes of KL(N(0, I) || N(0, covariance))."""
+        diagonals = jnp.diagonal(self.roots, axis1=1, axis2=2)
+        return (jnp.sum(self.roots**2) - diagonals.size) / 2 - jnp.log(diagonals).sum()
+
+
+class GaussianMixture(Classifier):
+    """A classifier with one Gaussian for each class.
+
+    Attributes:
+        objective: The log-likelihood with its prior, on standardised features.
+        info: How EM ended.
+    """
+
+    objective: jax.Array
+    info: Info
+    _gaussians: _Gaussians
+    _center: jax.Array
+    _scale: jax.Array  # Zero for a constant feature, which is ignored.
+
+    @property
+    def priors(self) -> jax.Array:
+        """Each class's share of the rows, shape ``(C,)``."""
+        return self._gaussians.priors
+
+    @property
+    def means(self) -> jax.Array:
+        """Shape ``(C, d)``, in the data's units."""
+        center, scale = (self.origin + self._center)[..., None, :], self._scale[..., None, :]
+        return center + scale * self._gaussians.means
+
+    @property
+    def covariances(self) -> jax.Array:
+        """Shape ``(C, d, d)``, in the data's units."""
+        scale = self._scale[..., None, None, :]
+        return scale * self._gaussians.covariances * scale.mT
+
+    def _logits(self, rows: jax.Array) -> jax.Array:
+        return self._gaussians.log_joint(_standardize(rows, self._center, self._scale)).T
+
+
+def fit_gaussian_mixture(
+    x: ArrayLike,
+    y: ArrayLike,
+    labeled: ArrayLike,
+    *,
+    num_classes: int,
+    unlabeled_weight: ArrayLike = 1.0,
+    shrinkage: ArrayLike | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: int = 2000,
+) -> GaussianMixture:
+    """Fits a Gaussian to each class by EM, starting from the labelled rows' fit.
+
+    On standardised features it climbs ``Σ_labelled log p(x, y) + unlabeled_weight * Σ_unlabelled
+    log p(x) - shrinkage * Σ_classes KL(N(0, I) || N(0, covariance))``, so units do not matter.
+    Gradients are those of the local maximum that it reaches.
+
+    Args:
+        x: Shape ``(n, d)``.
+        y: Class ids, shape ``(n,)``; ignored where ``labeled`` is False, and may be NaN there.
+        labeled: Booleans, shape ``(n,)``.
+        num_classes: Two or more. A class with no label gets a probability near zero.
+        unlabeled_weight: What an unlabelled row counts for, in the standardisation too. Zero is
+            the supervised fit.
+        shrinkage: How many imagined rows of standard normal noise join each covariance.
+        tol: The root-mean-square change in the rows' class probabilities at which to stop. ``None``
+            suits the float type.
+        max_steps: The most EM steps to take.
+
+    Returns:
+        A classifier with ``predict(x)``, ``predict_proba(x)``, ``logits(x)``, ``priors``,
+        ``means``, ``covariances``, ``objective`` and ``info``, whose residual is the last change.
+
+    Example:
+        >>> x, y = jnp.array([0.0, 1.0, 2.0, 8.0, 9.0, 10.0]), [0, 0, 0, 1, 0, 0]
+        >>> model = jaxtl.fit_gaussian_mixture(x, y, (x == 0) | (x == 8), num_classes=2)
+        >>> model.predict(x).tolist()
+        [0, 0, 0, 1, 1, 1]
+    """
+    num_classes = checks.count("num_classes", num_classes, 2)
+    table = tables.read("x", x)
+    known = checks.labeled(labeled, len(table.rows))
+    shrinkage = table.rows.shape[1] if shrinkage is None else shrinkage
+    model = _fit(
+        table.rows,
+        checks.labels("y", y, len(known), num_classes, known),
+        known,
+        checks.setting("unlabeled_weight", unlabeled_weight),
+        checks.setting("shrinkage", shrinkage, positive=True),
+        checks.tolerance(tol),
+        num_classes=num_classes,
+        max_steps=checks.count("max_steps", max_steps),
+    )
+    warn_if_unconverged("fit_gaussian_mixture", model.info, "raise max_steps or shrinkage")
+    return model._placed(table)
+
+
+def _standardize(x: jax.Array, center: jax.Array, scale: jax.Array) -> jax.Array:
+    return (x - center) * divide_or_zero(1.0, scale)
+
+
+@compiled
+def _fit(
+    x: jax.Array,
+    ids: jax.Array,
+    labeled: jax.Array,
+    unlabeled_weight: jax.Array,
+    shrinkage: jax.Array,
+    tol: jax.Array,
+    *,
+    num_classes: int,
+    max_steps: int,
+) -> GaussianMixture:
+    weights = nan_unless(~jnp.isnan(ids), jnp.where(labeled, 1, unlabeled_weight))
+    center, scale = scaling.mean_and_deviation(x, weights != 0, weights)
+    inputs = _standardize(x, center, scale), weights, shrinkage
+    fixed = jax.lax.stop_gradient(inputs)
+    given = (one_hot(ids, num_classes) & labeled).astype(float)
+    present = given.any(axis=1, keepdims=True)
+
+    def estimate(p: jax.Array, z: jax.Array, w: jax.Array, shrinkage: jax.Array) -> _Gaussians:
+        return _Gaussians.estimate(z, p * w, shrinkage, scale == 0)
+
+    def update(p: jax.Array, z: jax.Array, *others: jax.Array) -> jax.Array:
+        posterior = jax.nn.softmax(estimate(p, z, *others).log_joint(z), axis=0)
+        return jnp.where(labeled, given, jnp.where(present, posterior, 0))
+
+    def step(p: jax.Array) -> tuple[jax.Array, jax.Array]:
+        following = update(p, *fixed)
+        return following, jnp.sqrt(jnp.mean(jnp.sum((following - p) ** 2, 0), where=fixed[1] != 0))
+
+    p, info = fixed_point.iterate(step, given, tol, max_steps)
+    gaussians = estimate(
+        fixed_point.differentiable_fixed_point(lambda p: update(p, *inputs), p), *inputs
+    )
+    joint = gaussians.log_joint(inputs[0])
+    likelihoods = jnp.where(
+        labeled, jnp.sum(joint, axis=0, where=given > 0), jax.nn.logsumexp(joint, axis=0)
+    )
+    objective = weights @ likelihoods - shrinkage * gaussians.divergence()
+    return GaussianMixture(
+        objective=objective,
+        info=info._replace(converged=info.converged & jnp.isfinite(objective)),
+        origin=jnp.zeros_like(center),
+        _columns=None,
+        _gaussians=gaussians,
+        _center=center,
+        _scale=scale,
+    )

@@ -1,0 +1,231 @@
+"""Labels spread over a graph: label propagation and Poisson learning."""
+
+from typing import Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import Info, Result, warn_if_unconverged
+from jaxtl._src.core.tracing import compiled, divide_or_zero, epsilon, is_traced
+from jaxtl._src.core.warning_types import UnreachedWarning, warn
+from jaxtl._src.models.classifier import likeliest
+from jaxtl._src.objectives.graph import Graph, check_graph
+from jaxtl._src.objectives.losses import one_hot_rows
+from jaxtl._src.semisupervised import laplace_system
+
+
+class NodeScores(Result):
+    """A value at each node of a graph.
+
+    Attributes:
+        scores: Shaped like ``y``; for classes, ``(n, C)``.
+        reached: Whether a path of positive edges joins each node to a label.
+        info: How conjugate gradient ended.
+    """
+
+    scores: jax.Array
+    reached: jax.Array
+    info: Info
+
+    def _mean(self, axis: int) -> Self:
+        return super()._mean(axis)._replace(reached=self.reached.all(axis))
+
+
+class NodeLabels(NodeScores):
+    """Class scores at each node of a graph."""
+
+    @property
+    def labels(self) -> jax.Array:
+        """The class with the highest score, or -1 where no label reaches. No gradient."""
+        return jnp.where(self.reached, likeliest(self.scores), -1)
+
+
+S = TypeVar("S", bound=NodeScores)
+
+
+def fit_label_propagation(
+    graph: Graph,
+    y: ArrayLike,
+    labeled: ArrayLike,
+    *,
+    lam: ArrayLike,
+    num_classes: int | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: int = laplace_system.MAX_STEPS,
+) -> NodeScores:
+    """The smoothest scores on a graph that stay near the labels.
+
+    Minimises ``Σ_labelled |f_i - y_i|² + lam * Σ_ij A_ij |f_i - f_j|²``. Classes are one-hot
+    columns. With about one label a class, prefer :func:`fit_poisson_learning`.
+
+    Args:
+        graph: A :class:`Graph` over the labelled and unlabelled rows.
+        y: Values of shape ``(n,)`` or ``(n, k)``, or class ids. Ignored where ``labeled`` is False,
+            and may be NaN there.
+        labeled: Booleans, shape ``(n,)``.
+        lam: Zero clamps the labelled nodes, which gives the harmonic solution.
+        num_classes: Given for classification.
+        tol: The estimated relative error at which to stop. ``None`` suits the float type.
+        max_steps: The most conjugate-gradient steps to take.
+
+    Returns:
+        ``scores``, ``reached``, ``info``, whose residual is that estimate, and for classes
+        ``labels``. Nodes that no label reaches get label -1 and scores of zero, or in regression
+        the labels' mean, with an :class:`UnreachedWarning`.
+
+    Example:
+        >>> chain = jaxtl.Graph.from_edges([0, 1], [1, 2], [1.0, 1.0], num_nodes=3)
+        >>> y, labeled = [1.0, jnp.nan, 3.0], [True, False, True]
+        >>> print(jaxtl.fit_label_propagation(chain, y, labeled, lam=0).scores)
+        [1. 2. 3.]
+    """
+    known = checks.labeled(labeled, check_graph(graph).num_nodes)
+    settings = checks.setting("lam", lam), checks.tolerance(tol)
+    max_steps = checks.count("max_steps", max_steps)
+    if num_classes is None:
+        outputs = tables.read_outputs("y", y, len(known), known)
+        fit = _values(graph, outputs.rows, outputs.origin, known, *settings, max_steps=max_steps)
+    else:
+        num_classes = checks.count("num_classes", num_classes, 2)
+        ids = checks.labels("y", y, len(known), num_classes, known)
+        fit = _classes(graph, ids, known, *settings, num_classes=num_classes, max_steps=max_steps)
+    return _reported("fit_label_propagation", fit)
+
+
+def fit_poisson_learning(
+    graph: Graph,
+    y: ArrayLike,
+    labeled: ArrayLike,
+    *,
+    num_classes: int,
+    tol: ArrayLike | None = None,
+    max_steps: int = laplace_system.MAX_STEPS,
+) -> NodeLabels:
+    """Classifies by treating labels as sources and sinks, which holds up at one label a class.
+
+    In each connected component it solves ``L U = B`` with ``Σ degree_i U_i = 0``. A labelled row of
+    ``B`` is its one-hot label less the component's mean one, and the other rows are zero. A
+    component whose labels all agree takes that class. Scores are not probabilities.
+
+    Args:
+        graph: A :class:`Graph` over the labelled and unlabelled rows.
+        y: Class ids, shape ``(n,)``; ignored where ``labeled`` is False, and may be NaN there.
+        labeled: Booleans, shape ``(n,)``.
+        num_classes: Two or more.
+        tol: As in :func:`fit_label_propagation`.
+        max_steps: The most conjugate-gradient steps to take.
+
+    Returns:
+        ``scores``, ``labels``, ``reached`` and ``info``, as from :func:`fit_label_propagation`.
+
+    Example:
+        >>> graph = jaxtl.knn_graph([0.0, 1.0, 3.0, 4.0], k=2)
+        >>> labeled = [True, False, False, True]
+        >>> jaxtl.fit_poisson_learning(graph, [0, 0, 0, 1], labeled, num_classes=2).labels.tolist()
+        [0, 0, 1, 1]
+    """
+    known = checks.labeled(labeled, check_graph(graph).num_nodes)
+    num_classes = checks.count("num_classes", num_classes, 2)
+    fit = _poisson(
+        graph,
+        checks.labels("y", y, len(known), num_classes, known),
+        known,
+        checks.tolerance(tol),
+        num_classes=num_classes,
+        max_steps=checks.count("max_steps", max_steps),
+    )
+    return _reported("fit_poisson_learning", fit)
+
+
+def _reported(name: str, fit: S) -> S:
+    if not is_traced(fit.reached) and (count := np.sum(~np.asarray(fit.reached))):
+        warn(
+            f"{count} of {len(fit.reached)} rows are in components of the graph with no label, so "
+            "their `reached` is False; label a row in each, or raise the graph's k or bandwidth.",
+            UnreachedWarning,
+        )
+    warn_if_unconverged(name, fit.info, laplace_system.FIX)
+    return fit
+
+
+def _component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
+    """For each node, the sum over its component."""
+    return jax.ops.segment_sum(values, components, len(components))[components]
+
+
+def _propagate(
+    graph: Graph, y: jax.Array, labeled: jax.Array, lam: jax.Array, tol: jax.Array, max_steps: int
+) -> NodeScores:
+    reached = _component_sums(labeled.astype(float), graph._components()) > 0
+    keep = labeled[:, None]
+    f, info = laplace_system.solve(
+        graph, jnp.where(keep, y, 0), labeled, reached, lam, tol, max_steps
+    )
+    # The exact solution lies in the labels' range, so clipping can only remove error.
+    low, high = y.min(0, where=keep, initial=jnp.inf), y.max(0, where=keep, initial=-jnp.inf)
+    fixed, clipped = jax.lax.stop_gradient((f, jnp.where(reached[:, None], f.clip(low, high), f)))
+    return NodeScores(scores=clipped + (f - fixed), reached=reached, info=info)
+
+
+@compiled
+def _values(
+    graph: Graph,
+    y: jax.Array,
+    origin: jax.Array,
+    labeled: jax.Array,
+    lam: jax.Array,
+    tol: jax.Array,
+    *,
+    max_steps: int,
+) -> NodeScores:
+    mean = rows.row_shares(y, labeled) @ y
+    fit = _propagate(graph, (y - mean).reshape(len(y), -1), labeled, lam, tol, max_steps)
+    return fit._replace(scores=fit.scores.reshape(y.shape) + mean + origin)
+
+
+@compiled
+def _classes(
+    graph: Graph,
+    ids: jax.Array,
+    labeled: jax.Array,
+    lam: jax.Array,
+    tol: jax.Array,
+    *,
+    num_classes: int,
+    max_steps: int,
+) -> NodeLabels:
+    targets = one_hot_rows(ids, num_classes)
+    return NodeLabels(**vars(_propagate(graph, targets, labeled, lam, tol, max_steps)))
+
+
+@compiled
+def _poisson(
+    graph: Graph,
+    ids: jax.Array,
+    labeled: jax.Array,
+    tol: jax.Array,
+    *,
+    num_classes: int,
+    max_steps: int,
+) -> NodeLabels:
+    components, degrees = graph._components(), graph._degrees()
+
+    def mean(values: jax.Array, weights: jax.Array) -> jax.Array:
+        total = _component_sums(weights, components)
+        return _component_sums(divide_or_zero(weights, total) * values, components)
+
+    known, targets = labeled[:, None].astype(float), one_hot_rows(ids, num_classes)
+    shares = mean(targets, known)
+    # Holding one labelled node of each component at zero makes the solution unique.
+    nodes = jnp.arange(len(ids), dtype=jnp.int32)
+    first = jax.ops.segment_min(jnp.where(labeled, nodes, len(ids)), components, len(ids))
+    ground, reached = first[components] == nodes, first[components] < len(ids)
+    sources = (known - ground[:, None].astype(float)) * (targets - shares)
+    u, info = laplace_system.solve(graph, sources, ground, reached, jnp.zeros(()), tol, max_steps)
+    # Where a component has one class, its scores are all zero, and this picks that class.
+    present = shares > 0
+    tie_break = jnp.where(present & (present.sum(axis=1, keepdims=True) == 1), epsilon() ** 2, 0)
+    return NodeLabels(scores=u - mean(u, degrees) + tie_break, reached=reached, info=info)

@@ -1,0 +1,126 @@
+"""Self-training: a classifier that adopts its own confident predictions."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import warn_if_unconverged
+from jaxtl._src.core.tracing import compiled, nan_unless
+from jaxtl._src.models.linear import LinearClassifier, rescale
+from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
+from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.solvers import fixed_point, newton
+
+
+class SelfTrainedClassifier(LinearClassifier):
+    """A classifier, and the labels that it ended up training on.
+
+    Attributes:
+        labels: For each row, its given or adopted class, or -1 if it has neither.
+    """
+
+    labels: jax.Array
+
+
+class _Round(NamedTuple):
+    ids: jax.Array
+    known: jax.Array
+    params: jax.Array
+    converged: jax.Array
+
+
+def fit_self_training(
+    x: ArrayLike,
+    y: ArrayLike,
+    labeled: ArrayLike,
+    *,
+    num_classes: int,
+    threshold: ArrayLike = 0.9,
+    ridge: ArrayLike | None = None,
+    max_steps: int = 1000,
+) -> SelfTrainedClassifier:
+    """Fits a logistic model, adopts its confident predictions, and refits until none is added.
+
+    Given labels never change, and nor does a label once adopted. Gradients are those of the last
+    fit with its labels held fixed, so ``threshold`` has none.
+
+    Args:
+        x: Shape ``(n, d)``.
+        y: Class ids, shape ``(n,)``; ignored where ``labeled`` is False, and may be NaN there.
+        labeled: Booleans, shape ``(n,)``.
+        num_classes: Two or more.
+        threshold: A row is adopted once a class's probability exceeds this. At 1 or more none is,
+            which gives the supervised fit.
+        ridge: As in :func:`fit_logistic`, over the rows that have a label in each round.
+        max_steps: The most rounds to take.
+
+    Returns:
+        A classifier as from :func:`fit_logistic`, with ``labels``, which is -1 for rows that were
+        never adopted. ``info`` counts rounds; its residual is the rows that the last one added.
+
+    Example:
+        >>> x, y = [-2.0, -1.9, 2.1, 2.0], [0, 0, 0, 1]
+        >>> labeled = [True, False, False, True]
+        >>> jaxtl.fit_self_training(x, y, labeled, num_classes=2, threshold=0.7).labels.tolist()
+        [0, 0, 1, 1]
+    """
+    num_classes = checks.count("num_classes", num_classes, 2)
+    table = tables.read("x", x)
+    known = checks.labeled(labeled, len(table.rows))
+    model = _self_train(
+        table.rows,
+        checks.labels("y", y, len(known), num_classes, known),
+        known,
+        checks.setting("threshold", threshold),
+        checks.optional_setting("ridge", ridge),
+        num_classes=num_classes,
+        max_steps=checks.count("max_steps", max_steps),
+    )
+    warn_if_unconverged("fit_self_training", model.info, SEPARABLE_FIX)
+    return model._placed(table)
+
+
+@compiled
+def _self_train(
+    x: jax.Array,
+    ids: jax.Array,
+    labeled: jax.Array,
+    threshold: jax.Array,
+    ridge: jax.Array | None,
+    *,
+    num_classes: int,
+    max_steps: int,
+) -> SelfTrainedClassifier:
+    shift, scale, unit_penalty = rescale(x, None, jnp.ones(()), True)
+    inputs = nan_unless(~jnp.isnan(threshold), (x - shift) / scale), ridge
+    fixed, threshold = jax.lax.stop_gradient((inputs, threshold))
+
+    def problem(state: _Round, z: jax.Array, ridge: jax.Array | None) -> LogisticProblem:
+        shares = rows.row_shares(z, state.known)
+        penalty = ridge_or_default(ridge, shares) * unit_penalty
+        return LogisticProblem.create(z, state.ids, num_classes, shares, penalty)
+
+    def refit_and_adopt(
+        states: tuple[_Round, _Round],
+    ) -> tuple[tuple[_Round, _Round], jax.Array]:
+        _, state = states
+        current = problem(state, *fixed)
+        params, info = current.solve(state.params)
+        fitted = state._replace(params=params, converged=info.converged)
+        p = current.probabilities(params)
+        adopt = ~state.known & (p.max(axis=0) > threshold)
+        guesses = jnp.where(adopt, p.argmax(axis=0).astype(float), state.ids)
+        following = fitted._replace(ids=guesses, known=state.known | adopt)
+        return (fitted, following), nan_unless(~jnp.isnan(info.residual), adopt.sum(dtype=float))
+
+    first = _Round(jax.lax.stop_gradient(ids), labeled, jnp.zeros(()), jnp.array(False))
+    first = first._replace(params=problem(first, *fixed).start)
+    (last, _), info = fixed_point.iterate(refit_and_adopt, (first, first), 0, max_steps)
+    params = newton.differentiable_minimum(problem(last, *inputs), last.params)
+    info = info._replace(converged=info.converged & last.converged)
+    labels = jnp.where(last.known & ~jnp.isnan(info.residual), last.ids, -1).astype(jnp.int32)
+    model = LinearClassifier._from_params(params, shift, scale, info)
+    return SelfTrainedClassifier(**vars(model), labels=labels)
