@@ -88,7 +88,7 @@ def _search(x: jax.Array, queries: jax.Array, own: jax.Array, k: int) -> jax.Arr
             shortlist = shortlist.clip(max=n - 1)
             squared = jnp.where(shortlist == own[:, None], jnp.inf, _distances(block, x, shortlist))
             values, order = jax.lax.top_k(-squared, k)
-            return jnp.take_along_axis(shortlist, order, axis=1), -values[:, -1]
+            return jnp.take_along_axis(shortlist, order, axis=1), -values.min(axis=1)
 
         def by_differences() -> jax.Array:
             return rank(_smallest(squared_distances(block, padded) + unreal, size, group)[0])[0]
@@ -114,4 +114,5 @@ def _smallest(values: jax.Array, size: int, group: int) -> tuple[jax.Array, jax.
     members = groups[:, :, None] + stride * jnp.arange(group, dtype=jnp.int32)
     columns = members.reshape(len(values), -1)
     best, order = jax.lax.top_k(-jnp.take_along_axis(values, columns, axis=1), size)
-    return jnp.take_along_axis(columns, order, axis=1), -best[:, -1]
+    # Slicing the result of top_k would make jaxlib 0.10 sort whole rows instead.
+    return jnp.take_along_axis(columns, order, axis=1), -best.min(axis=1)
