@@ -15,6 +15,10 @@ from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import fixed_point
 from jaxtl._src.solvers.linear import whitening
 
+_FIRST_SHRINKAGE = (
+    3  # Covariances from a few labels are noise, and can start EM toward a poor peak.
+)
+
 
 class _Gaussians(NamedTuple):
     """The classes' parameters, on standardised features."""
@@ -102,7 +106,7 @@ def fit_gaussian_mixture(
     *,
     num_classes: int,
     unlabeled_weight: ArrayLike = 1.0,
-    shrinkage: ArrayLike | None = None,
+    shrinkage: ArrayLike = 1.0,
     tol: ArrayLike | None = None,
     max_steps: int = 2000,
 ) -> GaussianMixture:
@@ -119,7 +123,8 @@ def fit_gaussian_mixture(
         num_classes: Two or more. A class with no label gets a probability near zero.
         unlabeled_weight: What an unlabelled row counts for, in the standardisation too. Zero is
             the supervised fit.
-        shrinkage: How many imagined rows of standard normal noise join each covariance.
+        shrinkage: How many imagined rows of standard normal noise join each covariance. Much more
+            than 1 can let one class swallow the others, if the features are correlated.
         tol: The root-mean-square change in the rows' class probabilities at which to stop. ``None``
             suits the float type.
         max_steps: The most EM steps to take.
@@ -137,7 +142,6 @@ def fit_gaussian_mixture(
     num_classes = checks.count("num_classes", num_classes, 2)
     table = tables.read("x", x)
     known = checks.labeled(labeled, len(table.rows))
-    shrinkage = table.rows.shape[1] if shrinkage is None else shrinkage
     model = _fit(
         table.rows,
         checks.labels("y", y, len(known), num_classes, known),
@@ -186,7 +190,8 @@ def _fit(
         following = update(p, *fixed)
         return following, jnp.sqrt(jnp.mean(jnp.sum((following - p) ** 2, 0), where=fixed[1] != 0))
 
-    p, info = fixed_point.iterate(step, given, tol, max_steps)
+    start = update(given, *fixed[:2], _FIRST_SHRINKAGE * fixed[2])
+    p, info = fixed_point.iterate(step, start, tol, max_steps)
     gaussians = estimate(
         fixed_point.differentiable_fixed_point(lambda p: update(p, *inputs), p), *inputs
     )
