@@ -58,3 +58,16 @@ def logistic_regression(x, y, *, ridge, weights=None, fit_intercept=True):
     )
     with warnings.catch_warnings(action="ignore"):  # Its line search ends at rounding error.
         return model.fit(x, y, weights)
+
+
+def laplacian(adjacency):
+    a = np.asarray(adjacency, float)
+    a = (a + a.T) / 2
+    return np.diag(a.sum(axis=1)) - a
+
+
+def propagate(adjacency, y, labeled, lam):
+    """Label propagation by a dense solve. Unlabelled rows' equations are divided by ``2 lam``."""
+    rows = np.where(labeled, 2 * lam, 1)[:, None] * laplacian(adjacency)
+    mean = y[labeled].mean(axis=0)  # At a large lam, an offset would cost even float64 its digits.
+    return mean + np.linalg.solve(np.diag(labeled) + rows, np.where(labeled, (y - mean).T, 0).T)

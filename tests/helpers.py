@@ -70,3 +70,11 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def random_adjacency(n=40, seed=0, density=0.1):
+    """Directed weights over a ring, which keeps the graph connected, and a hub."""
+    rng = np.random.default_rng(seed)
+    edges = (rng.random((n, n)) < density) | np.roll(np.eye(n, dtype=bool), 1, axis=0)
+    edges[0, : n // 2] = True
+    return edges * rng.uniform(0.1, 2, (n, n)) * (1 - np.eye(n))

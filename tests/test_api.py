@@ -40,10 +40,36 @@ CASES = {
     "fit_covariate_shift": lambda x, z, w, s: jaxtl.fit_covariate_shift(
         x, targets(x), z, ratio=w, taus=s, ridges=[0.01, 10.0]
     ),
+    "kde_log_density": lambda x, z, s: jaxtl.kde_log_density(z, x, bandwidth=2 * s),
+    "density_weights": lambda x, z: jaxtl.density_weights(x, z),
+    "knn_graph": lambda x, s: jaxtl.knn_graph(x, bandwidth=2 * s),
+    "gaussian_graph": lambda x, s: jaxtl.gaussian_graph(x, bandwidth=2 * s),
+    "laplacian_penalty": lambda x, w: jaxtl.laplacian_penalty(x, ring(w)),
+    "predict_from_neighbors": lambda x, z: jaxtl.predict_from_neighbors(x, targets(x), z),
+    "fit_label_propagation": lambda x, w, s: jaxtl.fit_label_propagation(
+        ring(w), x, LABELED, lam=s
+    ),
+    "fit_poisson_learning": lambda w: jaxtl.fit_poisson_learning(
+        ring(w), ids(w), LABELED, num_classes=3
+    ),
+    "fit_laplacian_ridge": lambda x, w, s: jaxtl.fit_laplacian_ridge(
+        x, targets(x), LABELED, ring(w), lam=s
+    ),
+    "fit_self_training": lambda x, s: jaxtl.fit_self_training(
+        x, ids(x), LABELED, num_classes=3, threshold=0.4, ridge=s / 9
+    ),
+    "fit_cluster_labels": lambda x: jaxtl.fit_cluster_labels(
+        x, ids(x), LABELED, num_classes=3, num_clusters=4
+    ),
+    "fit_gaussian_mixture": lambda x, s: jaxtl.fit_gaussian_mixture(
+        x, ids(x), LABELED, num_classes=3, unlabeled_weight=s
+    ),
     "sweep": lambda w, s: jaxtl.sweep(jaxtl.flattened_weights, {"tau": s * jnp.ones(2)})(w).value,
 }
 NO_REAL_INPUT = {"encode_labels", "kfold_masks"}
 ARGS = *domains(shift=0.7), np.random.default_rng(0).lognormal(size=120), np.float64(0.4)
+FIELDS = "weights", "imbalance_after", "scores"
+LABELED = np.arange(120) % 4 == 0
 every_case = pytest.mark.parametrize("name", CASES)
 
 
@@ -55,12 +81,19 @@ def targets(x):
     return jnp.sin(x[:, 0]) + x[:, 1]
 
 
+def ring(w):
+    return jaxtl.Graph.from_edges(np.arange(120), np.arange(1, 121) % 120, w, num_nodes=120)
+
+
 def output(result, z):
     """The numbers that a user would take from a result."""
-    for method in ("predict_proba", "predict", "transform", "ratio"):
-        if hasattr(result, method):
-            return getattr(result, method)(z)
-    return getattr(result, "weights", getattr(result, "imbalance_after", result))
+    if isinstance(result, jaxtl.Graph):
+        return result.to_dense()
+    for name in ("centers", "predict_proba", "predict", "transform", "ratio", *FIELDS):
+        if hasattr(result, name):
+            value = getattr(result, name)
+            return value(z) if callable(value) else value
+    return result
 
 
 def used_arguments(name):
@@ -127,6 +160,25 @@ def test_bad_traced_labels_and_masks():
         assert np.isnan(model.coef).all() and not model.info.converged
         assert (model.predict(z) == -1).all()
     assert np.isnan(jax.grad(lambda tau: jaxtl.flattened_weights(w, tau=tau).sum())(2.0))
+
+
+@pytest.mark.parametrize(
+    "classify",
+    [
+        lambda x, *a, **k: jaxtl.fit_label_propagation(ring(ARGS[2]), *a, lam=0, **k).labels,
+        lambda x, *a, **k: jaxtl.fit_poisson_learning(ring(ARGS[2]), *a, **k).labels,
+        lambda x, *a, **k: jaxtl.fit_laplacian_ridge(x, *a, ring(ARGS[2]), lam=1, **k).predict(x),
+        lambda x, *a, **k: jaxtl.fit_self_training(x, *a, **k).predict(x),
+        lambda x, *a, **k: jaxtl.fit_cluster_labels(x, *a, num_clusters=4, **k).predict(x),
+        lambda x, *a, **k: jaxtl.fit_gaussian_mixture(x, *a, **k).predict(x),
+    ],
+)
+def test_a_bad_traced_label_or_none_at_all_gives_no_class(classify):
+    x = ARGS[0]
+    run = jax.jit(lambda y, labeled: classify(x, y, labeled, num_classes=3))
+    assert (run(np.where(LABELED, ids(x), -1), LABELED) >= 0).all()
+    assert (run(ids(x) + 1, LABELED) == -1).all()
+    assert (run(ids(x), LABELED & False) == -1).all()
 
 
 @every_case

@@ -36,17 +36,39 @@ def test_links_lead_to_files():
             assert (page.parent / link).exists(), (page, link)
 
 
-def test_digits_example(capsys):
-    runpy.run_path(str(ROOT / "examples/digits.py"))
-    plain, adapted = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
+@pytest.fixture
+def run_example(tmp_path, monkeypatch, capsys):
+    """Returns an example's variables and the percentages that it printed."""
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "plot.png")])
+
+    def run(name):
+        variables = runpy.run_path(str(ROOT / "examples" / name))
+        assert (tmp_path / "plot.png").exists() == ("plt" in variables)
+        return variables, list(map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out)))
+
+    return run
+
+
+def test_digits_example(run_example):
+    plain, adapted = run_example("digits.py")[1]
     assert adapted < 0.8 * plain
 
 
-def test_weighting_example(tmp_path, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "plot.png")])
-    result = runpy.run_path(str(ROOT / "examples/flattened_vs_relative.py"))["result"].mean("key")
-    assert (tmp_path / "plot.png").exists()
+def test_two_moons_example(run_example):
+    variables, percentages = run_example("two_moons.py")
+    accuracy = dict(zip(variables["classes"], percentages, strict=True))
+    for name in ("label propagation", "Poisson learning", "Laplacian ridge"):
+        assert accuracy[name] > accuracy["supervised"] + 5
+
+
+def test_few_labels_example(run_example):
+    (accuracy,) = run_example("few_labels_sweep.py")[1]
+    assert accuracy > 90
+
+
+def test_weighting_example(run_example):
+    result = run_example("flattened_vs_relative.py")[0]["result"].mean("key")
     # From an independent float64 simulation of 1,000 trials.
     for tau, error in {0: 0.311, 0.5: 0.101, 1: 0.099}.items():
         ours = result.sel(strength=tau).value["cubic"]["flattened (EIW-LS)"]

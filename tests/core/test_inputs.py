@@ -10,12 +10,18 @@ import pytest
 import scipy.sparse
 
 import jaxtl
-from jaxtl import fit_covariate_shift, fit_iwls, fit_kmm, fit_logistic, weighted_nll
+from jaxtl import Graph, fit_covariate_shift, fit_iwls, fit_kmm, fit_logistic, weighted_nll
 from tests.helpers import regression
 
 X, Y, W = regression(n=20, d=3)
 IDS = np.arange(20) % 2
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
+SOME = np.arange(20) < 6
+A = np.ones((20, 20))
+
+
+def spread(y=Y, labeled=SOME, lam=0, **settings):
+    return jaxtl.fit_label_propagation(Graph.from_adjacency(A), y, labeled, lam=lam, **settings)
 
 
 def spoiled(array, value):
@@ -97,6 +103,28 @@ BAD = [
     (lambda: fit_covariate_shift(X, Y, X, ridges=[]), "ridges is empty"),
     (lambda: fit_covariate_shift(X, Y, X, taus=[0], alphas=[0]), "taus and alphas"),
     (lambda: fit_covariate_shift(X, Y, X, mask=np.arange(20) < 3), "num_folds is 5 but .* 3 rows"),
+    (lambda: Graph.from_adjacency(X), r"a has shape \(20, 3\); .*square"),
+    (lambda: Graph.from_adjacency(spoiled(A, -1)), "a has -1 at row 4, column 1; .*non-negative"),
+    (lambda: Graph.from_adjacency(scipy.sparse.coo_array(spoiled(A, -1))), r"a\[4, 1\] is -1"),
+    (lambda: Graph.from_edges([0], [1], [-1], num_nodes=2), "weights has -1 .*non-negative"),
+    (lambda: Graph.from_edges([0], [2], [1], num_nodes=2), "receivers has 2 .*from 0 to 1"),
+    (lambda: Graph.from_edges([0, 1], [1], [1], num_nodes=2), "lengths differ"),
+    (lambda: jaxtl.knn_graph(X, k=20), "k is 20 but x has 20 rows"),
+    (lambda: jaxtl.knn_graph(X, bandwidth=0), "bandwidth is 0"),
+    (lambda: jaxtl.gaussian_graph(np.zeros(10**6), bandwidth=1), "1,000,000 rows.*knn_graph"),
+    (lambda: jaxtl.laplacian_penalty(Y, A), "graph is a ndarray; .*from_adjacency"),
+    (lambda: jaxtl.laplacian_penalty(Y[1:], Graph.from_adjacency(A)), "19 rows but graph has 20"),
+    (lambda: jaxtl.predict_from_neighbors(X, Y, X[:, :2]), "x_new has 2 features"),
+    (lambda: jaxtl.predict_from_neighbors(X, Y[1:], X), "scores has shape"),
+    (lambda: jaxtl.density_weights(X, X[:, :2]), "x_unlabeled has 2 features"),
+    (lambda: spread(labeled=SOME & False), "labeled is False for every row"),
+    (lambda: spread(labeled=IDS), "labeled has dtype int64; pass booleans"),
+    (lambda: spread(spoiled(Y, np.nan)), "y has nan at row 4"),
+    (lambda: spread(IDS - 1, num_classes=2), "y has -1 at row 0"),
+    (lambda: spread(lam=-1), "lam is -1"),
+    (lambda: jaxtl.fit_self_training(X, IDS, SOME[1:], num_classes=2), "labeled has shape"),
+    (lambda: jaxtl.fit_cluster_labels(X, IDS, SOME, num_classes=2, num_clusters=21), "is 21 but"),
+    (lambda: jaxtl.fit_gaussian_mixture(X, IDS, SOME, num_classes=2, shrinkage=0), "shrinkage is"),
 ]
 # fmt: on
 

@@ -1,0 +1,158 @@
+"""Semi-supervised learning: accuracy, speed beside the peers, and memory."""
+
+import functools
+import multiprocessing
+
+import jax
+import numpy as np
+from sklearn import datasets
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import scale
+
+import jaxtl
+from benchmarks import cases, peers
+from benchmarks.timing import describe_machine, peak_memory_mib, seconds, time_jaxtl, time_peer
+
+
+def digits():
+    x, y = datasets.load_digits(return_X_y=True)
+    return x / 16, y
+
+
+def usps():
+    data = cases.load("usps")
+    return (data["x_milli"] / 1000).astype(np.float32), data["y"].astype(int)
+
+
+def two_gaussians(n=1000, d=5):
+    y = np.arange(n) % 2
+    return np.random.default_rng(0).normal(size=(n, d)) + 1.2 * y[:, None], y
+
+
+def standardized(load):
+    x, y = load(return_X_y=True)
+    return scale(x), y
+
+
+def draw_labels(y, per_class, seed):
+    rng, labeled = np.random.default_rng(seed), np.zeros(len(y), bool)
+    for label in np.unique(y):
+        labeled[rng.choice(np.flatnonzero(y == label), per_class, replace=False)] = True
+    return labeled
+
+
+def methods(x, y):
+    """Each method with default settings, as a function from ``labeled`` to every row's class."""
+    graph, count = functools.cache(lambda: jaxtl.knn_graph(x)), int(y.max()) + 1
+
+    def on_graph(fit, **settings):
+        return lambda labeled: fit(graph(), y, labeled, num_classes=count, **settings).labels
+
+    def on_rows(fit, **settings):
+        return lambda labeled: fit(x, y, labeled, num_classes=count, **settings).predict(x)
+
+    return {
+        "logistic": lambda labeled: jaxtl.fit_logistic(
+            x, y, mask=labeled, num_classes=count
+        ).predict(x),
+        "propagation": on_graph(jaxtl.fit_label_propagation, lam=0),
+        "Poisson": on_graph(jaxtl.fit_poisson_learning),
+        "self-training": on_rows(jaxtl.fit_self_training),
+        "clusters": on_rows(jaxtl.fit_cluster_labels, num_clusters=count),
+        "mixture": on_rows(jaxtl.fit_gaussian_mixture),
+        "mixture, labels only": on_rows(jaxtl.fit_gaussian_mixture, unlabeled_weight=0),
+    }
+
+
+def accuracy(classify, y, per_class):
+    """On the unlabelled rows, over ten draws of the labels."""
+    draws = (draw_labels(y, per_class, seed) for seed in range(10))
+    return np.mean([(np.asarray(classify(labeled)) == y)[~labeled].mean() for labeled in draws])
+
+
+def accuracies():
+    problems = [
+        ("digits", digits(), 5),
+        ("digits", digits(), 1),
+        ("two Gaussians", two_gaussians(), 3),
+        ("wine", standardized(datasets.load_wine), 3),
+        ("breast cancer", standardized(datasets.load_breast_cancer), 3),
+    ] + ([("USPS", usps(), 1)] if cases.has_data() else [])
+    names = list(methods(*digits()))
+    print("\n| table | labels a class |", " | ".join(names), "|\n" + "|---" * 9 + "|")
+    for name, (x, y), per_class in problems:
+        scores = [accuracy(classify, y, per_class) for classify in methods(x, y).values()]
+        print(f"| {name} | {per_class} |", *(f"{100 * s:.1f} |" for s in scores), flush=True)
+
+
+def propagation_error():
+    x, y = digits()
+    graph, labeled = jaxtl.knn_graph(x), draw_labels(y, 5, seed=0)
+    for lam in (0, 1e-6, 0.3, 10):
+        fit = jaxtl.fit_label_propagation(graph, y, labeled, lam=lam, num_classes=10)
+        exact = peers.propagate(graph.to_dense(), np.eye(10)[y], labeled, lam)
+        print(
+            f"digits, lam {lam}: {peers.relative_error(fit.scores, exact):.0e} from a dense solve"
+        )
+
+
+def graph_and_propagation(x, y, labeled):
+    graph = jaxtl.knn_graph(x)
+    return jaxtl.fit_label_propagation(graph, y, labeled, lam=0, num_classes=y.max() + 1)
+
+
+def usps_speed():
+    import graphlearning  # Only here, so that the tests can share this file without it.
+
+    x, y = usps()
+    labeled = draw_labels(y, 5, seed=0)
+
+    def peer():
+        distances, indices = NearestNeighbors(n_neighbors=11).fit(x).kneighbors(x)
+        weights = graphlearning.weightmatrix.knn(None, 10, knn_data=(indices, distances))
+        return graphlearning.ssl.laplace(weights).fit(np.flatnonzero(labeled), y[labeled])
+
+    ours = functools.partial(graph_and_propagation, x, y, labeled)
+    (warm, compiling), theirs = time_jaxtl(ours, repeats=7), time_peer(peer)
+    print(
+        f"USPS, graph and propagation: {warm:.2f} s, compile {compiling:.1f} s; scikit-learn and "
+        f"graphlearning {theirs:.2f} s ({theirs / warm:.1f}x); "
+        f"scores within {peers.relative_error(ours().scores, peer()):.0e}"
+    )
+
+
+def large():
+    x, y = two_gaussians(100_000, 20)
+    taken = seconds(lambda: graph_and_propagation(x, y, draw_labels(y, 5, seed=0)))
+    print(
+        f"100,000 x 20: {taken:.1f} s with compilation, peak memory {peak_memory_mib():.0f} MiB",
+        flush=True,
+    )
+
+
+def step_cost():
+    """Differences two step limits, which removes the fixed cost of a solve."""
+    for n in (12_500, 25_000, 50_000, 100_000):
+        x, y = two_gaussians(n, 2)
+        data = jaxtl.knn_graph(x), y, draw_labels(y, 5, seed=0)
+        times = []
+        for steps in (20, 220):
+            fit = functools.partial(
+                jaxtl.fit_label_propagation, lam=0, num_classes=2, max_steps=steps
+            )
+            run = functools.partial(jax.jit(fit), *data)
+            times.append(time_jaxtl(run, repeats=5)[0])
+            assert run().info.num_steps == steps
+        step = (times[1] - times[0]) / 200
+        print(f"{10 * n:,} edges: {1e3 * step:.2f} ms a step, {1e8 * step / n:.1f} ns an edge")
+
+
+if __name__ == "__main__":
+    print(describe_machine())
+    with multiprocessing.get_context("spawn").Pool(1) as fresh:  # For its own peak memory.
+        fresh.apply(large)
+    if cases.has_data():
+        usps_speed()
+    step_cost()
+    propagation_error()
+    accuracies()
