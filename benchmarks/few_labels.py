@@ -77,12 +77,19 @@ def accuracies():
         ("two Gaussians", two_gaussians(), 3),
         ("wine", standardized(datasets.load_wine), 3),
         ("breast cancer", standardized(datasets.load_breast_cancer), 3),
-    ] + ([("USPS", usps(), 1)] if cases.has_data() else [])
+    ]
     names = list(methods(*digits()))
     print("\n| table | labels a class |", " | ".join(names), "|\n" + "|---" * 9 + "|")
     for name, (x, y), per_class in problems:
         scores = [accuracy(classify, y, per_class) for classify in methods(x, y).values()]
         print(f"| {name} | {per_class} |", *(f"{100 * s:.1f} |" for s in scores), flush=True)
+
+
+def usps_accuracy():
+    x, y = usps()
+    classifiers = methods(x, y)
+    for name in ("logistic", "propagation", "Poisson"):
+        print(f"USPS, 1 label a class, {name}: {accuracy(classifiers[name], y, 1):.1%}")
 
 
 def propagation_error():
@@ -153,6 +160,7 @@ if __name__ == "__main__":
         fresh.apply(large)
     if cases.has_data():
         usps_speed()
+        usps_accuracy()
     step_cost()
     propagation_error()
     accuracies()

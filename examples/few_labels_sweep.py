@@ -23,7 +23,7 @@ def trial(x, y, *, lam, bandwidth, fold):
     return jaxtl.weighted_risk(losses, mask=labeled & ~fold), fit.info
 
 
-grid = {"lam": [0, 0.1, 1, 10], "bandwidth": [4.0, 6.0, 10.0, np.inf], "fold": folds}
+grid = {"lam": [0, 1, 10], "bandwidth": [7.0, 10.0, 20.0, np.inf], "fold": folds}
 result = jaxtl.sweep(trial, grid)(x, y).mean("fold")
 print("Held-out squared error, with a row for each lam and a column for each bandwidth:")
 print(np.array2string(result.value[0], precision=3))

@@ -16,7 +16,7 @@ points = np.concatenate([x, plane])
 graph = jaxtl.knn_graph(x)
 
 # The linear models all get the same curved features.
-features = jaxtl.fit_kernel_features(x, num_features=60, bandwidth=0.4)
+features = jaxtl.fit_kernel_features(x, num_features=100, bandwidth=0.25)
 z, z_points = features.transform(x), features.transform(points)
 linear = {"num_classes": 2, "ridge": 1e-3}
 weights = jaxtl.density_weights(x[labeled], x[~labeled])
@@ -24,7 +24,7 @@ on_features = {
     "supervised": jaxtl.fit_logistic(z[labeled], y[labeled], **linear),
     "density-weighted": jaxtl.fit_logistic(z[labeled], y[labeled], weights=weights, **linear),
     "self-training": jaxtl.fit_self_training(z, y, labeled, **linear),
-    "Laplacian ridge": jaxtl.fit_laplacian_ridge(z, y, labeled, graph, lam=30.0, **linear),
+    "Laplacian ridge": jaxtl.fit_laplacian_ridge(z, y, labeled, graph, lam=1.0, **linear),
 }
 on_graph = {
     "label propagation": jaxtl.fit_label_propagation(graph, y, labeled, lam=0, num_classes=2),
