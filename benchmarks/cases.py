@@ -108,14 +108,18 @@ def target_error(fit, case):
     return np.mean((predictions - case.y_target) ** 2)
 
 
-def adaptation_errors(draw, seeds=range(10)):
-    """Mean target error of the default fit, and of the same call with a ratio of ones."""
+def adaptation_errors(draw, seeds=range(10), num_rows=(None, None)):
+    """Mean target error of the default fit, and of the same call with a ratio of ones.
+
+    Fitting only the first ``num_rows`` of each domain gives every seed one compiled program.
+    """
     errors = []
     for seed in seeds:
         case, key = draw(seed), jax.random.key(seed)
+        x, y = case.x_source[: num_rows[0]], case.y_source[: num_rows[0]]
         fits = (
-            jaxtl.fit_covariate_shift(*case[:3], ratio=ratio, key=key)
-            for ratio in (None, np.ones(len(case.x_source)))
+            jaxtl.fit_covariate_shift(x, y, case.x_target[: num_rows[1]], ratio=ratio, key=key)
+            for ratio in (None, np.ones(len(x)))
         )
         errors.append([target_error(fit, case) for fit in fits])
     return np.mean(errors, axis=0)

@@ -10,10 +10,22 @@ from jaxtl._src.experiments.sweep_result import SweepResult
 from jaxtl._src.models.iwls import fit_iwls
 from jaxtl._src.models.kernel_features import fit_kernel_features
 from jaxtl._src.models.logistic import fit_logistic
+from jaxtl._src.multitask.fits import fit_multitask_graph, fit_multitask_shared
 from jaxtl._src.objectives.graph import Graph
 from jaxtl._src.objectives.labels import encode_labels
 from jaxtl._src.objectives.losses import weighted_nll, weighted_risk
-from jaxtl._src.objectives.penalties import l2_penalty, laplacian_penalty
+from jaxtl._src.objectives.penalties import (
+    agreement_penalty,
+    l2_penalty,
+    laplacian_penalty,
+    task_graph_penalty,
+)
+from jaxtl._src.objectives.tasks import (
+    easy_adapt_features,
+    multitask_risk,
+    pooling_weights,
+    stack_tasks,
+)
 from jaxtl._src.objectives.weights import (
     density_weights,
     effective_sample_size,
@@ -32,6 +44,8 @@ from jaxtl._src.semisupervised.mixture import fit_gaussian_mixture
 from jaxtl._src.semisupervised.propagation import fit_label_propagation, fit_poisson_learning
 from jaxtl._src.semisupervised.self_training import fit_self_training
 from jaxtl._src.transfer.covariate_shift import fit_covariate_shift
+from jaxtl._src.transfer.easy_adapt import fit_easy_adapt
+from jaxtl._src.transfer.posterior_ratio import fit_posterior_ratio
 
 __all__ = [
     "ConvergenceWarning",
@@ -39,12 +53,15 @@ __all__ = [
     "OverlapWarning",
     "SweepResult",
     "UnreachedWarning",
+    "agreement_penalty",
     "datasets",
     "density_weights",
+    "easy_adapt_features",
     "effective_sample_size",
     "encode_labels",
     "fit_cluster_labels",
     "fit_covariate_shift",
+    "fit_easy_adapt",
     "fit_gaussian_mixture",
     "fit_iwls",
     "fit_kernel_features",
@@ -53,7 +70,10 @@ __all__ = [
     "fit_laplacian_ridge",
     "fit_logistic",
     "fit_logistic_ratio",
+    "fit_multitask_graph",
+    "fit_multitask_shared",
     "fit_poisson_learning",
+    "fit_posterior_ratio",
     "fit_ratio",
     "fit_self_training",
     "flattened_weights",
@@ -64,13 +84,17 @@ __all__ = [
     "l2_penalty",
     "laplacian_penalty",
     "median_bandwidth",
+    "multitask_risk",
+    "pooling_weights",
     "predict_from_neighbors",
     "ratio_from_logits",
     "rbf_kernel",
     "relative_weights",
     "shift_diagnostics",
     "squared_mmd",
+    "stack_tasks",
     "sweep",
+    "task_graph_penalty",
     "weighted_nll",
     "weighted_risk",
 ]

@@ -78,3 +78,15 @@ def random_adjacency(n=40, seed=0, density=0.1):
     edges = (rng.random((n, n)) < density) | np.roll(np.eye(n, dtype=bool), 1, axis=0)
     edges[0, : n // 2] = True
     return edges * rng.uniform(0.1, 2, (n, n)) * (1 - np.eye(n))
+
+
+def tasks(sizes=(50, 20, 1, 0, 3, 46), d=5, seed=0, num_classes=None):
+    """Shuffled rows, targets or class ids, task ids and weights."""
+    rng = np.random.default_rng(seed)
+    task = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    x = rng.normal(size=(len(task), d)) + rng.normal(size=(len(sizes), d))[task] / 2
+    k = num_classes or 1
+    coef = (rng.normal(size=(d, k)) + rng.normal(size=(len(sizes), d, k)) / 2) / (d / 5) ** 0.5
+    y = np.einsum("nd,ndk->nk", x, coef[task]) + rng.normal(size=(len(task), k))
+    y = y.argmax(axis=1) if num_classes else y[:, 0] + task
+    return x, y, task, rng.lognormal(sigma=0.5, size=len(task))

@@ -64,6 +64,26 @@ CASES = {
     "fit_gaussian_mixture": lambda x, s: jaxtl.fit_gaussian_mixture(
         x, ids(x), LABELED, num_classes=3, unlabeled_weight=s
     ),
+    "stack_tasks": lambda x, z: jaxtl.fit_iwls(
+        *jaxtl.stack_tasks([(x, targets(x)), (z, targets(z))])[:2]
+    ),
+    "multitask_risk": lambda x, w: jaxtl.multitask_risk(x[:, 0], ids(x), num_tasks=4, weights=w),
+    "pooling_weights": lambda w, s: jaxtl.pooling_weights(120, 9, source_share=s, source_weights=w),
+    "task_graph_penalty": lambda x, w: jaxtl.task_graph_penalty([x[:3]], similarity(w)),
+    "agreement_penalty": lambda x, z: jaxtl.agreement_penalty(x[:90], z),
+    "easy_adapt_features": lambda x: jaxtl.easy_adapt_features(x, ids(x) % 2),
+    "fit_multitask_graph": lambda x, w, s: jaxtl.fit_multitask_graph(
+        x, targets(x), ids(x), similarity(w), lam=s, ridge=s
+    ),
+    "fit_multitask_shared": lambda x, w, s: jaxtl.fit_multitask_shared(
+        x, ids(x), np.arange(120) % 2, num_tasks=2, lam=s / 9, num_classes=3, weights=w
+    ),
+    "fit_easy_adapt": lambda x, z, s: jaxtl.fit_easy_adapt(
+        x[:2], targets(x)[:2], x[2:], targets(x)[2:], lam=s, x_unlabeled=z, agreement=s
+    ),
+    "fit_posterior_ratio": lambda x, w, s: jaxtl.fit_posterior_ratio(
+        x, ids(x), x, l1=s / 9, source_coef=x[:3], weights=w
+    ),
     "sweep": lambda w, s: jaxtl.sweep(jaxtl.flattened_weights, {"tau": s * jnp.ones(2)})(w).value,
 }
 NO_REAL_INPUT = {"encode_labels", "kfold_masks"}
@@ -85,10 +105,19 @@ def ring(w):
     return jaxtl.Graph.from_edges(np.arange(120), np.arange(1, 121) % 120, w, num_nodes=120)
 
 
+def similarity(w):
+    return w[:9].reshape(3, 3)[[1, 0, 2]]  # The first entry must be off the diagonal.
+
+
 def output(result, z):
     """The numbers that a user would take from a result."""
     if isinstance(result, jaxtl.Graph):
         return result.to_dense()
+    if hasattr(result, "predict"):
+        names = inspect.signature(result.predict).parameters
+        if len(names) == 2:
+            other = ids(z) % 2 if "task" in names else z
+            return getattr(result, "predict_proba", result.predict)(z, other)
     for name in ("centers", "predict_proba", "predict", "transform", "ratio", *FIELDS):
         if hasattr(result, name):
             value = getattr(result, name)
@@ -179,6 +208,25 @@ def test_a_bad_traced_label_or_none_at_all_gives_no_class(classify):
     assert (run(np.where(LABELED, ids(x), -1), LABELED) >= 0).all()
     assert (run(ids(x) + 1, LABELED) == -1).all()
     assert (run(ids(x), LABELED & False) == -1).all()
+
+
+def test_a_bad_traced_task_gives_nan():
+    x = ARGS[0]
+
+    @jax.jit
+    def run(task, new_task):
+        model = jaxtl.fit_multitask_shared(x, targets(x), task, num_tasks=3, lam=1.0)
+        return (
+            model.info.converged,
+            model.predict(x, new_task),
+            jaxtl.multitask_risk(x[:, 0], task, num_tasks=3),
+            jaxtl.easy_adapt_features(x, task, num_tasks=3),
+        )
+
+    for shift in (-1, 1):
+        converged, *values = run(ids(x) + shift, ids(x))
+        assert not converged and all(np.isnan(value).any() for value in values)
+        np.testing.assert_array_equal(np.isnan(run(ids(x), ids(x) + shift)[1]), ids(x) == 1 + shift)
 
 
 @every_case

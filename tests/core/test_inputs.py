@@ -24,6 +24,18 @@ def spread(y=Y, labeled=SOME, lam=0, **settings):
     return jaxtl.fit_label_propagation(Graph.from_adjacency(A), y, labeled, lam=lam, **settings)
 
 
+def shared(task=IDS, lam=1, **settings):
+    return jaxtl.fit_multitask_shared(X, Y, task, num_tasks=2, lam=lam, **settings)
+
+
+def easy(x=X, y=Y, **settings):
+    return jaxtl.fit_easy_adapt(FRAME, Y, x, y, lam=1, **settings)
+
+
+def posterior(log_probs=-A[:, :2], **settings):
+    return jaxtl.fit_posterior_ratio(X, IDS, log_probs, **settings)
+
+
 def spoiled(array, value):
     array = array.astype(float)
     array[(4, 1)[: array.ndim]] = value
@@ -32,6 +44,40 @@ def spoiled(array, value):
 
 # fmt: off
 BAD = [
+    (lambda: shared(IDS + 1), "task has 2 at row 1; task ids .* 0 to 1"),
+    (lambda: shared(IDS / 2), "task has 0.5 at row 1"),
+    (lambda: shared(IDS[1:]), r"task has shape \(19,\)"),
+    (lambda: shared(["a"] * 20), "task has dtype .*encode_labels"),
+    (lambda: shared(lam=-1), "lam is -1"),
+    (lambda: shared(shared_lam=np.nan), "shared_lam is nan"),
+    (lambda: shared().predict(X, 2), "task is 2; task ids"),
+    (lambda: shared().predict(X, -IDS), "task has -1 at row 1"),
+    (lambda: shared().predict(X[:, :2], 0), "x has 2 features but the training data has 3"),
+    (lambda: jaxtl.fit_multitask_graph(X, Y, IDS, -A, lam=1), "similarity has -1 .*non-negative"),
+    (lambda: jaxtl.fit_multitask_graph(X, Y, IDS, X, lam=1), "similarity has shape .*square"),
+    (lambda: jaxtl.fit_multitask_graph(X, Y, IDS, [[0]], lam=1), "task has 1 at row 1"),
+    (lambda: jaxtl.task_graph_penalty({"w": X[:3]}, A), r"leaf of shape \(3, 3\) .* 20 tasks"),
+    (lambda: jaxtl.agreement_penalty(X, Y), "target_outputs has 1 features"),
+    (lambda: jaxtl.agreement_penalty(Y, Y[:1]), "target_outputs has shape .* 20 rows"),
+    (lambda: jaxtl.multitask_risk(Y, IDS, num_tasks=1), "task has 1 at row 1"),
+    (lambda: jaxtl.pooling_weights(3, 2, source_share=1.5), "source_share is 1.5"),
+    (lambda: jaxtl.pooling_weights(3, 0, source_share=0.5), "num_target is 0"),
+    (lambda: jaxtl.easy_adapt_features(X, IDS, shared=X[1:]), "shared has shape"),
+    (lambda: jaxtl.stack_tasks([]), r"one \(x, y\) pair"),
+    (lambda: jaxtl.stack_tasks([(X, Y), (X[:, :2], Y)]), "x of task 1 has 2 features but .* 3"),
+    (lambda: jaxtl.stack_tasks([(X, Y[1:]), (X[1:], Y)]), "y of task 0 has 19 rows"),
+    (lambda: easy(X[:, :2]), "x_target has 2 features but x_source has 3"),
+    (lambda: easy(FRAME[["b", "a", "c"]]), "x_target has columns"),
+    (lambda: easy(X[:0], Y[:0]), "x_target is empty"),
+    (lambda: easy(spoiled(X, np.nan)), "followed by x_target, has nan at row 24"),
+    (lambda: easy(agreement=1), "agreement needs x_unlabeled"),
+    (lambda: easy(x_unlabeled=Y), "x_unlabeled has 1 features"),
+    (lambda: posterior(A[:, :2] / 2), "holds probabilities; pass their logarithms"),
+    (lambda: posterior(Y), "source_log_probs has shape .*two or more classes"),
+    (lambda: posterior(spoiled(X, np.nan)), "source_log_probs has nan at row 4"),
+    (lambda: posterior(X - np.inf), "source_log_probs has -inf at row 0"),
+    (lambda: posterior(source_coef=X[:3]), r"source_coef has shape \(3, 3\).*\(3, 2\)"),
+    (lambda: posterior().predict(X, X), "source_log_probs has shape .*the 2 classes"),
     (lambda: fit_iwls(spoiled(X, np.nan), Y), "x has nan at row 4, column 1; .*finite"),
     (lambda: fit_iwls(jnp.asarray(spoiled(X, np.inf)), Y), "x has inf at row 4"),
     (lambda: fit_iwls(spoiled(X, np.nan), Y, mask=IDS == 0), "x has nan at row 4"),

@@ -5,6 +5,8 @@ import pytest
 from benchmarks import cases
 from tests.helpers import needs_data
 
+NUM_ROWS = {cases.airfoil: (None, 188), cases.digits: (800, 800)}
+
 
 @pytest.mark.parametrize(
     ("draw", "limit"),
@@ -16,7 +18,7 @@ from tests.helpers import needs_data
     ],
 )
 def test_adaptation_helps_under_shift_and_is_harmless_without(draw, limit):
-    adapted, plain = cases.adaptation_errors(draw)
+    adapted, plain = cases.adaptation_errors(draw, num_rows=NUM_ROWS.get(draw, (None, None)))
     assert adapted <= limit * plain
 
 

@@ -122,12 +122,17 @@ class RowFunction(Result):
         """Moves a result fitted on ``x.rows`` to the data's own coordinates."""
         return self._replace(origin=jnp.asarray(x.origin), _columns=x.columns)
 
-    def _evaluate(self: F, fn: Callable[[F, jax.Array], jax.Array], x: ArrayLike) -> jax.Array:
-        """Checks ``x`` and computes ``fn(self, x - origin)`` for each member of a batch."""
+    def _evaluate(
+        self, fn: Callable[..., jax.Array], x: ArrayLike, *others: Callable[[int], jax.Array]
+    ) -> jax.Array:
+        """Checks ``x`` and computes ``fn(self, x - origin, ...)`` for each member of a batch.
+
+        Each of ``others`` checks and returns a further argument, given the number of rows.
+        """
         xp: Any = jnp if is_traced(self.origin) else np
         first = xp.nan_to_num(xp.asarray(self.origin).reshape(-1, self.origin.shape[-1])[0])
         rows = tables.read_like("x", x, "the training data", first, self._columns)
-        return _evaluate_batch(self, rows, first, fn=fn)
+        return _evaluate_batch(self, rows, first, [check(len(rows)) for check in others], fn=fn)
 
     def _at_origin(self, offset: jax.Array, rows: jax.Array) -> tuple[Self, jax.Array]:
         """The result and rows to pass on, given rows about a point ``offset`` from the origin."""
@@ -142,9 +147,14 @@ class RowFunction(Result):
 
 @compiled
 def _evaluate_batch(
-    result: F, rows: jax.Array, first: jax.Array, *, fn: Callable[[F, jax.Array], jax.Array]
+    result: F,
+    rows: jax.Array,
+    first: jax.Array,
+    others: list[jax.Array],
+    *,
+    fn: Callable[..., jax.Array],
 ) -> jax.Array:
     def evaluate(member: F) -> jax.Array:
-        return fn(*member._at_origin(first - member.origin, rows))
+        return fn(*member._at_origin(first - member.origin, rows), *others)
 
     return over_batch(evaluate, result.origin.ndim - 1)(result)

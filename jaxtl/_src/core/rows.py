@@ -110,3 +110,25 @@ def pool(
     """Stacks source on target rows, and extends the source's mask over the stack."""
     pooled_mask = None if mask is None else jnp.pad(mask, (0, len(target)), constant_values=True)
     return jnp.concatenate([source, target]), pooled_mask
+
+
+def group_rows(groups: jax.Array, num_groups: int, size: int) -> tuple[jax.Array, jax.Array]:
+    """Deals rows into chunks of one size and one group each, whatever the groups' sizes.
+
+    Returns:
+        The row in each place, or -1 for padding, with a column for each chunk; and each chunk's
+        group, in ascending order.
+    """
+    counts = jnp.zeros(num_groups, jnp.int32).at[groups].add(1)
+    num_chunks = -(-counts // size)
+    most_chunks = (len(groups) + num_groups * (size - 1)) // size
+    ids = jnp.arange(num_groups, dtype=jnp.int32)
+    owners = jnp.repeat(ids, num_chunks, total_repeat_length=most_chunks)
+    chunk = jnp.arange(most_chunks, dtype=jnp.int32) - _preceding(num_chunks)[owners]
+    place = chunk * size + jnp.arange(size, dtype=jnp.int32)[:, None]
+    order = jnp.pad(jnp.argsort(groups), (0, 1), constant_values=-1)
+    return order[jnp.where(place < counts[owners], _preceding(counts)[owners] + place, -1)], owners
+
+
+def _preceding(counts: jax.Array) -> jax.Array:
+    return jnp.cumsum(counts, dtype=jnp.int32) - counts

@@ -49,12 +49,7 @@ def read_like(
 ) -> jax.Array:
     """Checks a table that must have the columns of ``other``, and subtracts its origin."""
     array = _matrix(name, x)
-    if array.shape[1] != len(origin):
-        hint = " A 1-D array is one feature; one row has shape (1, d)." * (array.shape[1] == 1)
-        raise ValueError(
-            f"{name} has {array.shape[1]} features but {other} has {len(origin)}; "
-            f"pass the same columns to both.{hint}"
-        )
+    _same_width(name, array, other, len(origin))
     same_columns(name, column_names(x), other, columns)
     return _subtract(name, array, origin, None)
 
@@ -77,6 +72,22 @@ def read_outputs(
     return table._replace(
         rows=table.rows.reshape(array.shape), origin=table.origin.reshape(array.shape[1:])
     )
+
+
+def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
+    """Stacks named tables of the same columns, not yet narrowed, and gives their lengths."""
+    arrays = {name: checks.numeric(name, x) for name, x in parts.items()}
+    filled = {name: _matrix(name, a) for name, a in arrays.items() if a.shape[:1] != (0,)}
+    first = next(iter(filled or parts))
+    width = _matrix(first, arrays[first]).shape[1]
+    named = next((name for name, x in parts.items() if column_names(x)), first)
+    for name, array in filled.items():
+        _same_width(name, array, first, width)
+        same_columns(name, column_names(parts[name]), named, column_names(parts[named]))
+    sizes = [len(array) for array in arrays.values()]
+    if is_traced(filled):
+        return jnp.concatenate([checks.narrow(array) for array in filled.values()]), sizes
+    return np.concatenate(list(filled.values())), sizes
 
 
 def column_names(x: Any) -> Columns:
@@ -108,6 +119,15 @@ def warn_if_narrowing_loses(name: str, array: Any, fix: str, mask: Any = None) -
                 f"spread; {fix}, or enable float64.",
                 UserWarning,
             )
+
+
+def _same_width(name: str, array: Any, other: str, width: int) -> None:
+    if array.shape[1] != width:
+        hint = " A 1-D array is one feature; one row has shape (1, d)." * (array.shape[1] == 1)
+        raise ValueError(
+            f"{name} has {array.shape[1]} features but {other} has {width}; "
+            f"pass the same columns to both.{hint}"
+        )
 
 
 def _matrix(name: str, x: ArrayLike) -> Any:

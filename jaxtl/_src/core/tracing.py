@@ -40,13 +40,14 @@ def is_traced(*trees: Any) -> bool:
 def nan_unless(ok: jax.Array, tree: T) -> T:
     """Turns the floating leaves to NaN where ``ok`` is False.
 
-    It multiplies, because selecting NaN would leave a gradient of zero.
+    It multiplies, because selecting NaN would leave a gradient of zero. It adds too, because XLA
+    turns a product with converted booleans into a selection, which drops the NaN where False.
     """
 
     def poison(leaf: jax.Array) -> jax.Array:
         if not jnp.issubdtype(leaf.dtype, jnp.floating):
             return leaf
-        return leaf * jnp.where(ok, 1.0, jnp.nan)
+        return leaf * jnp.where(ok, 1.0, jnp.nan) + jnp.where(ok, 0.0, jnp.nan)
 
     return jax.tree.map(poison, tree)
 

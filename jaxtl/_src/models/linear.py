@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.core import scaling
 from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, RowFunction, over_batch
+from jaxtl._src.core.results import Info, Result, RowFunction, over_batch
 from jaxtl._src.core.tracing import compiled
 from jaxtl._src.models.classifier import Classifier, all_classes
 
@@ -48,12 +48,8 @@ class Linear(RowFunction):
 
     def _mean(self, axis: int) -> Self:
         origin = self.origin.mean(axis, keepdims=True)
-        return self._replace(
-            coef=self.coef.mean(axis),
-            _level=_level_at(self, jnp.broadcast_to(origin, self.origin.shape)).mean(axis),
-            origin=origin.squeeze(axis),
-            info=self.info._mean(axis),
-        )
+        level = _level_at(self, jnp.broadcast_to(origin, self.origin.shape))
+        return Result._mean(self._replace(_level=level), axis)
 
 
 @compiled

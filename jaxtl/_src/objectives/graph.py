@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks
+from jaxtl._src.core import checks, rows
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Result, over_batch, static_field
 from jaxtl._src.core.tracing import compiled, is_traced, nan_unless
@@ -48,8 +48,7 @@ class Graph(Result):
         """
         sparse = hasattr(a, "tocoo")
         a = a if sparse else checks.numeric("a", a)
-        if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.shape[0]:
-            raise ValueError(f"a has shape {a.shape}; pass a square adjacency matrix.")
+        _require_square("a", a)
         if sparse:
             a = a.tocsr().tocoo()  # The conversion sums repeated entries.
             senders, receivers, values = a.row, a.col, checks.narrow(checks.numeric("a", a.data))
@@ -186,6 +185,15 @@ def check_graph(graph: Any, name: str | None = None, num_rows: int = 0) -> Graph
     return graph
 
 
+def check_similarity(similarity: Any) -> Graph:
+    """Checks a graph over tasks, or its matrix."""
+    if isinstance(similarity, Graph):
+        return check_graph(similarity)
+    a = checks.numeric("similarity", similarity)
+    _require_square("similarity", a)
+    return dense_graph(_edge_weights("similarity", a))
+
+
 @compiled
 def dense_graph(a: jax.Array) -> Graph:
     """A graph from a checked matrix."""
@@ -204,15 +212,7 @@ def sparse_graph(
     ends = jnp.pad(jnp.concatenate([receivers, senders]).clip(0), (0, 1))
     halves = jnp.pad(jnp.tile(weights / 2, 2), (0, 1))
 
-    counts = jnp.zeros(num_nodes, jnp.int32).at[starts[:-1]].add(1)
-    num_chunks = -(-counts // _CHUNK_EDGES)
-    most_chunks = (len(starts) + num_nodes * (_CHUNK_EDGES - 1)) // _CHUNK_EDGES
-    nodes = jnp.arange(num_nodes, dtype=jnp.int32)
-    owners = jnp.repeat(nodes, num_chunks, total_repeat_length=most_chunks)
-    chunk = jnp.arange(most_chunks, dtype=jnp.int32) - _preceding(num_chunks)[owners]
-    place = chunk * _CHUNK_EDGES + jnp.arange(_CHUNK_EDGES, dtype=jnp.int32)[:, None]
-    order = jnp.pad(jnp.argsort(starts[:-1]), (0, 1), constant_values=-1)
-    edge = order[jnp.where(place < counts[owners], _preceding(counts)[owners] + place, -1)]
+    edge, owners = rows.group_rows(starts[:-1], num_nodes, _CHUNK_EDGES)
     loops = jnp.where(starts == ends, halves, 0)
     return SparseGraph(
         num_nodes=num_nodes,
@@ -223,8 +223,9 @@ def sparse_graph(
     )
 
 
-def _preceding(counts: jax.Array) -> jax.Array:
-    return jnp.cumsum(counts, dtype=jnp.int32) - counts
+def _require_square(name: str, a: Any) -> None:
+    if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.shape[0]:
+        raise ValueError(f"{name} has shape {a.shape}; pass a square adjacency matrix.")
 
 
 def _is_weight(values: Any) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtl._src.core import checks, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled
-from jaxtl._src.objectives.graph import Graph, check_graph
+from jaxtl._src.objectives.graph import Graph, check_graph, check_similarity
 
 
 def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) -> jax.Array:
@@ -49,7 +49,48 @@ def laplacian_penalty(outputs: ArrayLike, graph: Graph) -> jax.Array:
         18.0
     """
     f = tables.read("outputs", outputs).rows
-    return _laplacian_penalty(f, check_graph(graph, "outputs", len(f)))
+    return variation(f, check_graph(graph, "outputs", len(f)))
+
+
+def task_graph_penalty(params: chex.ArrayTree, similarity: ArrayLike | Graph) -> jax.Array:
+    """How far similar tasks' parameters are apart: ``Σ_mm' similarity_mm' |w_m - w_m'|²``.
+
+    Args:
+        params: Any pytree whose leaves lead with the task axis.
+        similarity: Non-negative, shape ``(M, M)``, or a :class:`Graph` over the tasks. The sum
+            counts each pair in both orders.
+
+    Example:
+        >>> jaxtl.task_graph_penalty({"w": jnp.array([0.0, 3.0])}, [[0, 1], [1, 0]]).item()
+        18.0
+    """
+    graph, leaves = check_similarity(similarity), _finite_leaves("params", params)
+    for leaf in leaves:
+        if leaf.shape[:1] != (graph.num_nodes,):
+            raise ValueError(
+                f"params has a leaf of shape {leaf.shape} but similarity has {graph.num_nodes} "
+                "tasks; pass arrays that lead with the task axis."
+            )
+    return sum((variation(leaf, graph) for leaf in leaves), jnp.zeros(()))
+
+
+def agreement_penalty(source_outputs: ArrayLike, target_outputs: ArrayLike) -> jax.Array:
+    """How far two models disagree on the same rows: ``mean_i |f_S(x_i) - f_T(x_i)|²``.
+
+    Args:
+        source_outputs: Shape ``(n,)`` or ``(n, k)``. The squares are summed over outputs.
+        target_outputs: The same shape.
+
+    Example:
+        >>> jaxtl.agreement_penalty([0.0, 1.0], [2.0, 1.0]).item()
+        2.0
+    """
+    source = tables.read("source_outputs", source_outputs)
+    target = tables.read_like(
+        "target_outputs", target_outputs, "source_outputs", source.origin, None
+    )
+    checks.same_rows("target_outputs", target, len(source.rows))
+    return _mean_squared_distance(source.rows, target)
 
 
 def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
@@ -68,5 +109,13 @@ def _squared_distance(leaves: list[jax.Array], anchors: Sequence[jax.Array | flo
 
 
 @compiled
-def _laplacian_penalty(f: jax.Array, graph: Graph) -> jax.Array:
-    return graph._over_edges(lambda w, own, other: w * (own - other) ** 2, f).sum()
+def variation(f: jax.Array, graph: Graph) -> jax.Array:
+    """The Laplacian penalty of a checked array that leads with the node axis."""
+    return graph._over_edges(
+        lambda w, own, other: w * (own - other) ** 2, f.reshape(len(f), -1)
+    ).sum()
+
+
+@compiled
+def _mean_squared_distance(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.sum((a - b) ** 2) / len(a)

@@ -37,9 +37,10 @@ def conjugate_gradient(
     """
     # Without this scaling, inner products could overflow or underflow.
     largest = jnp.max(jnp.abs(b))
-    size = largest * jnp.sqrt(jnp.max(jnp.abs(precondition(divide_or_zero(b, largest)))))
-    b = divide_or_zero(b, size)
+    b = divide_or_zero(b, largest)
     first = precondition(b)
+    stretch = jnp.sqrt(jnp.max(jnp.abs(first)))
+    size, b, first = largest * stretch, divide_or_zero(b, stretch), divide_or_zero(first, stretch)
     first_norm = jnp.vdot(b, first)
 
     def measure(x: jax.Array, descent: jax.Array, norm: jax.Array) -> jax.Array:

@@ -29,7 +29,7 @@ def uses_lapack(fn: Callable[..., T]) -> Callable[..., T]:
 
 
 def scaled_cholesky(
-    matrix: jax.Array, diagonal: jax.Array, jitter: float
+    matrix: jax.Array, diagonal: jax.Array, jitter: jax.Array | float
 ) -> tuple[jax.Array, jax.Array]:
     """The Cholesky factor of ``matrix / outer(scale, scale)``, and ``scale = sqrt(diagonal)``.
 
@@ -46,14 +46,19 @@ def invert_factor(lower: jax.Array, scale: jax.Array) -> jax.Array:
     return solve_triangular(lower, jnp.diag(1 / scale), lower=True)
 
 
-@jax.custom_jvp
 @uses_lapack
+def jittered_whitening(matrix: jax.Array, jitter: jax.Array) -> jax.Array:
+    """:func:`whitening` with the diagonal raised by a given share. NaN if that is too little."""
+    return invert_factor(*scaled_cholesky(matrix, jnp.diag(matrix), jitter))
+
+
+@jax.custom_jvp
 def whitening(matrix: jax.Array) -> jax.Array:
     """A triangular ``w`` with ``w.T @ w`` the inverse of a positive semi-definite matrix.
 
     The diagonal is first raised by just enough to survive rounding.
     """
-    return invert_factor(*scaled_cholesky(matrix, jnp.diag(matrix), _jitter(matrix)))
+    return jittered_whitening(matrix, jnp.array(_jitter(matrix), float))
 
 
 @whitening.defjvp

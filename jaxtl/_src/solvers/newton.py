@@ -11,6 +11,7 @@ from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_
 from jaxtl._src.solvers.implicit import Operator, differentiable_root
 
 _STEP_TOL = 0.05
+_QUADRATIC_STEP_TOL = 1e-3
 _STEP_ITERATIONS = 250
 _SHORTEST_STEP = 1e-9
 
@@ -37,9 +38,16 @@ class _State(NamedTuple):
 
 
 def minimize(
-    problem: Problem, start: jax.Array, tol: jax.Array | float, max_steps: int
+    problem: Problem,
+    start: jax.Array,
+    tol: jax.Array | float,
+    max_steps: int,
+    quadratic: bool = False,
 ) -> tuple[jax.Array, Info]:
-    """Takes Newton steps until one is smaller than ``tol``. Gradients are implicit."""
+    """Takes Newton steps until one is smaller than ``tol``. Gradients are implicit.
+
+    For a ``quadratic`` objective this is iterative refinement: tighter steps, and no line search.
+    """
     fixed, start, tol = jax.lax.stop_gradient((problem, start, tol))
 
     def iterate(state: _State) -> _State:
@@ -50,10 +58,11 @@ def minimize(
             lambda v: linear(v)[1] + 8 * epsilon() * diagonal * v,
             -gradient,
             precondition,
-            tol=_STEP_TOL,
+            tol=_QUADRATIC_STEP_TOL if quadratic else _STEP_TOL,
             max_steps=_STEP_ITERATIONS,
         )
-        length = _backtrack(fixed, state.params, step, value, jnp.vdot(gradient, step))
+        slope = jnp.vdot(gradient, step)
+        length = 1.0 if quadratic else _backtrack(fixed, state.params, step, value, slope)
         return _State(
             params=state.params + length * step,
             residual=fixed.step_size(state.params, step),
@@ -64,7 +73,7 @@ def minimize(
 
     def has_minimum(state: _State) -> jax.Array:
         # An objective that falls toward zero for ever would seem to converge once it underflowed.
-        return state.value >= epsilon() ** 3 * state.first_value
+        return quadratic | (state.value >= epsilon() ** 3 * state.first_value)
 
     zero = jnp.zeros((), float)
     end = jax.lax.while_loop(

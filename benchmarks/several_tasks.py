@@ -1,0 +1,215 @@
+"""Multi-task learning and supervised transfer: accuracy, speed beside scikit-learn, and memory."""
+
+import functools
+import itertools
+import multiprocessing
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize, scale
+
+import jaxtl
+from benchmarks import cases, peers
+from benchmarks.timing import describe_machine, peak_memory_mib, time_jaxtl, time_peer
+
+SCHOOLS = 139
+
+
+def school(split):
+    """Rows, scores, schools and the training mask."""
+    data = cases.load("school")
+    return data["x"], data["y"], data["task"].astype(int), data["train_mask"][split] > 0
+
+
+def school_variance(seed=0):
+    """Percent of the test variance explained in each split, with lam chosen on training rows."""
+
+    def trial(x, y, task, train, *, lam, fold):
+        model = jaxtl.fit_multitask_shared(
+            x, y, task, num_tasks=SCHOOLS, lam=lam, mask=train & fold
+        )
+        return jaxtl.weighted_risk(
+            (model.predict(x, task) - y) ** 2, mask=train & ~fold
+        ), model.info
+
+    folds = jaxtl.kfold_masks(jax.random.key(seed), len(school(0)[0]), num_folds=3)
+    search = jaxtl.sweep(trial, {"lam": np.logspace(-2, 1, 7), "fold": folds})
+    scores = []
+    for split in range(10):
+        x, y, task, train = school(split)
+        lam = search(x, y, task, train).mean("fold").best()[0]["lam"]
+        model = jaxtl.fit_multitask_shared(x, y, task, num_tasks=SCHOOLS, lam=lam, mask=train)
+        pooled = jaxtl.fit_iwls(x, y, ridge=1 / train.sum(), mask=train)
+        errors = [
+            np.mean((f - y)[~train] ** 2) for f in (model.predict(x, task), pooled.predict(x))
+        ]
+        scores.append(100 * (1 - np.array(errors) / y[~train].var()))
+    return np.mean(scores, axis=0)
+
+
+def landmine():
+    """Mean test AUC over the fields. Every second row of each field and class is for training."""
+    data = cases.load("landmine")
+    x, y, task = scale(data["x"]), data["y"].astype(int), data["task"].astype(int)
+    train = np.zeros(len(y), bool)
+    for group in np.unique(2 * task + y):
+        train[np.flatnonzero(2 * task + y == group)[::2]] = True
+    rows = x[train], y[train], task[train]
+    folds = jaxtl.kfold_masks(jax.random.key(0), train.sum(), num_folds=5)
+
+    def report(name, logits):
+        scores = np.asarray(logits[:, 1])
+        tests = (~train & (task == m) for m in range(29))
+        print(f"landmine, {name}: {np.mean([roc_auc_score(y[t], scores[t]) for t in tests]):.3f}")
+
+    def tuned(name, fit, grid):
+        def trial(x, y, task, *, fold, **settings):
+            model = fit(x, y, task, num_classes=2, mask=fold, **settings)
+            logits = model.logits(x, task)
+            return jaxtl.weighted_nll(logits, y, likelihood="categorical", mask=~fold), model.info
+
+        settings, _ = jaxtl.sweep(trial, grid | {"fold": folds})(*rows).mean("fold").best()
+        chosen = ", ".join(f"{key} {value:.1g}" for key, value in settings.items())
+        report(f"{name} at {chosen}", fit(*rows, num_classes=2, **settings).logits(x, task))
+
+    report("pooled", jaxtl.fit_logistic(x, y, num_classes=2, mask=train).logits(x))
+    separate = (
+        jaxtl.fit_logistic(x, y, num_classes=2, mask=train & (task == m)) for m in range(29)
+    )
+    report("separate", np.stack([model.logits(x) for model in separate])[task, np.arange(len(x))])
+    lams = np.logspace(-5, -2, 7)
+    tuned("shared", functools.partial(jaxtl.fit_multitask_shared, num_tasks=29), {"lam": lams})
+    means = scale([rows[0][rows[2] == m].mean(axis=0) for m in range(29)])
+    graph = functools.partial(jaxtl.fit_multitask_graph, similarity=jaxtl.knn_graph(means, k=5))
+    tuned("graph", graph, {"lam": 10 * lams, "ridge": [1e-5, 1e-4, 1e-3]})
+
+
+def tuned_easy_adapt(lams, num_classes):
+    """A function that fits one-hot labels, at the best lam for held-out target rows."""
+
+    def trial(x_source, y_source, x_target, y_target, *, lam, fold):
+        held_out = jnp.arange(len(x_target)) % 3 == fold
+        mask = jnp.concatenate([jnp.ones(len(x_source), bool), ~held_out])
+        model = jaxtl.fit_easy_adapt(x_source, y_source, x_target, y_target, lam=lam, mask=mask)
+        losses = ((model.predict(x_target, 1) - y_target) ** 2).sum(axis=1)
+        return jaxtl.weighted_risk(losses, mask=held_out), model.info
+
+    search = jaxtl.sweep(trial, {"lam": lams, "fold": np.arange(3, dtype=np.int32)})
+
+    def fit(x_source, y_source, x_target, y_target):
+        order = np.argsort(y_target, kind="stable")  # So that every fold has every class.
+        one_hot = np.eye(num_classes)
+        data = x_source, one_hot[y_source], x_target[order], one_hot[y_target[order]]
+        return jaxtl.fit_easy_adapt(*data, lam=search(*data).mean("fold").best()[0]["lam"])
+
+    return fit
+
+
+def transfer_accuracies(fit, x, y, source, target, test, penalty):
+    """Percent accuracy of EasyAdapt, and of ridge on the source, the target and both."""
+    predictions = [
+        fit(x[source], y[source], x[target], y[target]).predict(x[test], 1).argmax(axis=1)
+    ]
+    for rows in (source, target, source | target):
+        ridge = Ridge(penalty).fit(x[rows], np.eye(y.max() + 1)[y[rows]])
+        predictions.append(ridge.predict(x[test]).argmax(axis=1))
+    return [100 * np.mean(np.asarray(p) == y[test]) for p in predictions]
+
+
+def office(num_trials=20):
+    data = cases.load("office_caltech_surf")
+    x, y = normalize(data["x"]), data["y"].astype(int)
+    for domain in range(4):
+        x[data["domain"] == domain] = scale(x[data["domain"] == domain])
+    fit = tuned_easy_adapt(np.logspace(-1, 2, 7), 10)
+    roles = data["split_role"][:, :num_trials].reshape(-1, len(x))
+    return np.mean([transfer_accuracies(fit, x, y, r == 1, r == 2, r == 3, 1000) for r in roles], 0)
+
+
+def amazon():
+    """Word presence; 2,000 source rows and the target's first 200 training rows."""
+    data = cases.load("amazon_reviews")
+    structure = (data[name].astype(int) for name in ("x_indices", "x_indptr"))
+    x = sparse.csr_matrix((data["x_data"] > 0, *structure)).toarray().astype(np.float32)
+    y, domain, is_test = data["y"].astype(int), data["domain"], data["is_test"] > 0
+    fit, scores = tuned_easy_adapt(np.logspace(-2.5, 0, 6), 2), []
+    for source, target in itertools.permutations(range(4), 2):
+        labeled = (domain == target) & ~is_test
+        rows = (domain == source) & ~is_test, labeled & (np.cumsum(labeled) <= 200)
+        scores.append(transfer_accuracies(fit, x, y, *rows, (domain == target) & is_test, 100))
+    return np.mean(scores, axis=0)
+
+
+def many_tasks(num_tasks, d=30):
+    rng = np.random.default_rng(0)
+    task = rng.permutation(np.repeat(np.arange(num_tasks), rng.integers(1, 100, num_tasks)))
+    x = rng.standard_normal((len(task), d), np.float32)
+    y = (
+        x @ rng.normal(size=d)
+        + x[:, 0] * rng.normal(size=num_tasks)[task]
+        + rng.normal(size=len(x))
+    )
+    fit = functools.partial(jaxtl.fit_multitask_shared, x, y, task, num_tasks=num_tasks, lam=0.1)
+    warm, compiling = time_jaxtl(fit, repeats=5)
+    print(
+        f"{num_tasks:,} tasks, {len(x):,} rows: {1e3 * warm:.0f} ms, compile {compiling:.1f} s, "
+        f"peak memory {peak_memory_mib():.0f} MiB",
+        flush=True,
+    )
+
+
+def school_speed():
+    *data, train = school(0)
+    x, y, task = (v[train] for v in data)
+    x, lams = np.column_stack([x, np.ones(len(x))]), np.logspace(-3, 2, 20)
+    fit = functools.partial(jaxtl.fit_multitask_shared, num_tasks=SCHOOLS, fit_intercept=False)
+    ours = functools.partial(jaxtl.sweep(fit, {"lam": lams}), x, y, task)
+    warm, compiling = time_jaxtl(ours)
+    print(f"School, 20 lams: {1e3 * warm:.0f} ms, compile {compiling:.1f} s")
+
+    design = sparse.hstack([x, peers.expanded_design(x, task, SCHOOLS)], "csr")
+    weights = peers.task_weights(task)
+
+    def per_task(w):
+        return w[: x.shape[1]] + w[x.shape[1] :].reshape(SCHOOLS, -1)
+
+    def path(tol):
+        ridges = (Ridge(2 * lam, fit_intercept=False, tol=tol) for lam in lams)
+        return [per_task(ridge.fit(design, y, weights).coef_) for ridge in ridges]
+
+    weighted, identity = design.T.multiply(weights), sparse.identity(design.shape[1])
+    exact = [
+        per_task(
+            sparse.linalg.spsolve((weighted @ design + 2 * lam * identity).tocsc(), weighted @ y)
+        )
+        for lam in lams
+    ]
+
+    def error(coefs):
+        return max(map(peers.relative_error, coefs, exact))
+
+    print(f"  coefficients within {error(ours().value.coef):.0e} of a direct float64 solve")
+    for tol in (1e-4, 1e-7):  # Its default, and what brings it within 0.1%.
+        theirs, missed = time_peer(functools.partial(path, tol), repeats=1), error(path(tol))
+        print(f"  Ridge, tol {tol}: {theirs:.1f} s ({theirs / warm:.0f}x), within {missed:.0e}")
+
+
+def accuracies():
+    print("School, variance explained, shared and pooled:", school_variance().round(1), flush=True)
+    landmine()
+    for name, run in (("Office-Caltech", office), ("Amazon", amazon)):
+        print(f"{name}; EasyAdapt, source, target and pooled:", run().round(1), flush=True)
+
+
+if __name__ == "__main__":
+    print(describe_machine())
+    for count in (1000, 10_000):
+        with multiprocessing.get_context("spawn").Pool(1) as fresh:  # For its own peak memory.
+            fresh.apply(many_tasks, (count,))
+    if cases.has_data():
+        school_speed()
+        accuracies()

@@ -1,0 +1,1 @@
+"""Linear models for several tasks, coupled by a graph or by shared parameters."""

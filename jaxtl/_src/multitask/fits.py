@@ -1,0 +1,241 @@
+"""Multi-task fits: tasks tied by a similarity graph, or by a shared part."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import warn_if_unconverged
+from jaxtl._src.core.tracing import compiled
+from jaxtl._src.models.classifier import all_classes
+from jaxtl._src.multitask import models, problem
+from jaxtl._src.multitask.couplings import Agreement, Coupling, GraphCoupling, MeanCoupling
+from jaxtl._src.objectives.graph import Graph, check_similarity
+from jaxtl._src.objectives.tasks import task_ids, task_shares
+
+FIX = "a penalty is too weak for the features' scale, so standardise them, or raise {}"
+
+
+def fit_multitask_graph(
+    x: ArrayLike,
+    y: ArrayLike,
+    task: ArrayLike,
+    similarity: ArrayLike | Graph,
+    *,
+    lam: ArrayLike,
+    ridge: ArrayLike = 0.0,
+    num_classes: int | None = None,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    fit_intercept: bool = True,
+) -> models.TaskModels:
+    """A linear model for each task, drawn toward the models of similar tasks.
+
+    Minimises ``Σ_m L_m + lam * Σ_mm' similarity_mm' |w_m - w_m'|² + ridge * Σ_m |w_m|²``, where
+    ``L_m`` is task ``m``'s mean squared or logistic loss. A task with no rows follows its
+    neighbours. Labels and task ids have no gradient.
+
+    Args:
+        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`. The penalties act on the
+            features as they are given.
+        y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
+        task: Ids ``0..M-1``, shape ``(n,)``.
+        similarity: Non-negative, shape ``(M, M)``, and averaged with its transpose; or a
+            :class:`Graph` over the tasks.
+        lam: Zero gives separate fits. A large value gives connected tasks one model.
+        ridge: Classes that a hyperplane separates need a positive one.
+        num_classes: Given for classification.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and their task's count, and may hold NaN.
+        fit_intercept: Whether to fit each task's level at the mean of all rows. The levels are
+            coupled like coefficients, but have no ridge.
+
+    Returns:
+        ``coef`` of shape ``(M, d, ...)``, ``intercept``, ``predict(x, task)``, for classes
+        ``logits`` and ``predict_proba``, and ``info``, whose residual is the last relative change.
+
+    Example:
+        >>> x, y, task = [0.0, 1.0, 0.0, 1.0], [0.0, 1.0, 0.0, 3.0], [0, 0, 2, 2]
+        >>> chain = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
+        >>> model = jaxtl.fit_multitask_graph(x, y, task, chain, lam=0.1)
+        >>> round(model.predict([1.0], 1).item(), 3)  # Task 1 has no rows.
+        2.0
+    """
+    graph = check_similarity(similarity)
+    table, data, static = read(
+        x, y, task, graph.num_nodes, num_classes, weights, mask, fit_intercept
+    )
+    model = _graph(
+        data, graph, checks.setting("lam", lam), checks.setting("ridge", ridge), static=static
+    )
+    warn_if_unconverged("fit_multitask_graph", model.info, FIX.format("lam or ridge"))
+    return model._placed(table)
+
+
+def fit_multitask_shared(
+    x: ArrayLike,
+    y: ArrayLike,
+    task: ArrayLike,
+    *,
+    num_tasks: int,
+    lam: ArrayLike,
+    shared_lam: ArrayLike | None = None,
+    num_classes: int | None = None,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    fit_intercept: bool = True,
+) -> models.TaskModels:
+    """A linear model for each task, as a shared part plus the task's own: ``w_m = w_0 + v_m``.
+
+    Minimises ``Σ_m L_m / 2 + shared_lam * |w_0|² + lam * Σ_m |v_m|²``, where ``L_m`` is task
+    ``m``'s mean squared or logistic loss. Time and memory are linear in the tasks. A task with no
+    rows gets the shared model. Labels and task ids have no gradient.
+
+    Args:
+        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`. The penalties act on the
+            features as they are given.
+        y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
+        task: Ids ``0..num_tasks-1``, shape ``(n,)``.
+        num_tasks: ``M``.
+        lam: Zero gives separate fits with no penalty.
+        shared_lam: ``None`` is ``lam``.
+        num_classes: Given for classification.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and their task's count, and may hold NaN.
+        fit_intercept: Whether to fit each task's level at the mean of all rows. The levels split
+            like coefficients, but their shared part is not penalised.
+
+    Returns:
+        A model as from :func:`fit_multitask_graph`, with ``shared``, which is ``w_0``.
+
+    Example:
+        >>> x, y, task = [0.0, 1.0, 0.0, 1.0], [0.0, 1.0, 0.0, 3.0], [0, 0, 1, 1]
+        >>> model = jaxtl.fit_multitask_shared(x, y, task, num_tasks=2, lam=0.125, shared_lam=0)
+        >>> [round(w, 3) for w in model.coef[:, 0].tolist()], round(model.shared.item(), 3)
+        ([1.5, 2.5], 2.0)
+    """
+    num_tasks = checks.count("num_tasks", num_tasks)
+    table, data, static = read(x, y, task, num_tasks, num_classes, weights, mask, fit_intercept)
+    lam = checks.setting("lam", lam)
+    model = shared(data, lam, checks.optional_setting("shared_lam", shared_lam), static=static)
+    warn_if_unconverged("fit_multitask_shared", model.info, FIX.format("lam or shared_lam"))
+    return model._placed(table)
+
+
+class Static(NamedTuple):
+    """The settings that fix a fit's shapes."""
+
+    num_tasks: int
+    num_classes: int | None
+    fit_intercept: bool
+
+
+class Data(NamedTuple):
+    """Checked rows. The outputs are ``y + y_origin``."""
+
+    x: jax.Array
+    y: jax.Array
+    y_origin: jax.Array | float
+    task: jax.Array
+    weights: jax.Array
+    mask: jax.Array | None
+
+
+def read(
+    x: ArrayLike,
+    y: ArrayLike,
+    task: ArrayLike,
+    num_tasks: int,
+    num_classes: int | None,
+    weights: ArrayLike | None,
+    mask: ArrayLike | None,
+    fit_intercept: bool,
+    names: tuple[str, str] = ("x", "y"),
+) -> tuple[tables.Table, Data, Static]:
+    """Checks what the multi-task fits have in common."""
+    center = checks.flag("fit_intercept", fit_intercept)
+    table = tables.read(names[0], x, mask, center=center)
+    n, keep = len(table.rows), table.mask
+    y_origin: jax.Array | float = 0.0
+    if num_classes is None:
+        y, y_origin, *_ = tables.read_outputs(names[1], y, n, keep, center=center)
+    else:
+        num_classes = checks.count("num_classes", num_classes, 2)
+        y = checks.labels(names[1], y, n, num_classes, keep)
+    ids, weights = task_ids(task, n, num_tasks, keep), checks.optional_weights(weights, n, keep)
+    data = Data(table.rows, y, y_origin, ids, weights, keep)
+    return table, data, Static(num_tasks, num_classes, center)
+
+
+@compiled
+def _graph(
+    data: Data, graph: Graph, lam: jax.Array, ridge: jax.Array, *, static: Static
+) -> models.TaskModels:
+    return _fit(data, _by_column(data, static, ridge, 0), GraphCoupling.create(graph, lam), static)
+
+
+@compiled
+def shared(
+    data: Data,
+    lam: jax.Array,
+    shared_lam: jax.Array | None,
+    unlabeled: jax.Array | None = None,
+    agreement: jax.Array | float = 0.0,
+    *,
+    static: Static,
+) -> models.TaskModels:
+    """Fits checked input, with ``agreement * mean_unlabeled |f_0 - f_1|²`` added."""
+    # The best w_0 is a share of the tasks' mean, which leaves a ridge and a pull toward that mean.
+    own, common = static.num_tasks * lam, lam if shared_lam is None else shared_lam
+    idle = own + common == 0  # Then take the limit in which both penalties vanish together.
+    own, common = (
+        jnp.where(idle, static.num_tasks, own),
+        jnp.where(idle, float(shared_lam is None), common),
+    )
+    share, rest = own / (own + common), common / (own + common)
+    coupling = MeanCoupling(2 * _by_column(data, static, lam * share, lam))
+    if unlabeled is not None:
+        weight = jnp.asarray(2 * agreement / len(unlabeled))
+        coupling = coupling._replace(agreement=Agreement(_design(unlabeled, data, static), weight))
+    model = _fit(data, 2 * _by_column(data, static, lam * rest, 0), coupling, static)
+    kind = models.SharedClassifier if static.num_classes else models.SharedRegressor
+    return kind(**vars(model), shared=share * model.coef.mean(axis=0))
+
+
+def _by_column(data: Data, static: Static, coef: jax.Array, level: jax.Array | float) -> jax.Array:
+    values = jnp.full(data.x.shape[1] + static.fit_intercept, coef)
+    return values.at[-1].set(level) if static.fit_intercept else values
+
+
+def _center(values: jax.Array, data: Data, static: Static) -> jax.Array:
+    if not static.fit_intercept:
+        return jnp.zeros(values.shape[1:])
+    return scaling.mean_and_deviation(values.reshape(len(values), -1), data.mask)[0].reshape(
+        values.shape[1:]
+    )
+
+
+def _design(x: jax.Array, data: Data, static: Static) -> jax.Array:
+    return rows.with_ones(x - _center(data.x, data, static)) if static.fit_intercept else x
+
+
+def _fit(data: Data, ridge: jax.Array, coupling: Coupling, static: Static) -> models.TaskModels:
+    d, classes = data.x.shape[1], static.num_classes
+    y_mean = 0.0 if classes else _center(data.y, data, static)
+    params, info = problem.solve(
+        _design(data.x, data, static),
+        data.y - y_mean,
+        data.task,
+        data.weights * task_shares(data.task, data.mask, static.num_tasks),
+        ridge,
+        coupling,
+        **static._asdict(),
+    )
+    params = jnp.moveaxis(all_classes(params) if classes else params, 0, -1)
+    params = params if classes else params.reshape(*params.shape[:2], *data.y.shape[1:])
+    coef, level = params[:, :d], params[:, d:].sum(axis=1)
+    level += y_mean - jnp.tensordot(coef, _center(data.x, data, static), (1, 0)) + data.y_origin
+    kind = models.TaskClassifier if classes else models.TaskRegressor
+    return kind(coef=coef, _level=level, info=info, origin=jnp.zeros(d), _columns=None)

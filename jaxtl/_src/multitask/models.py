@@ -1,0 +1,67 @@
+"""The models that the multi-task fits return: a linear model for each task."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.core import rows
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.tracing import nan_unless
+from jaxtl._src.models.classifier import likeliest
+from jaxtl._src.models.linear import Linear
+from jaxtl._src.objectives.tasks import task_ids
+
+
+class TaskModels(Linear):
+    """``coef`` and ``intercept`` lead with the task axis."""
+
+    def _affine(self, rows: jax.Array) -> jax.Array:
+        """Every task's output at one point."""
+        return jnp.tensordot(self.coef, rows, (1, 0)) + self._level
+
+    def _outputs(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
+        num_tasks = self.coef.shape[self.origin.ndim - 1]
+        return self._evaluate(_own_task, x, lambda n: task_ids(task, n, num_tasks))
+
+
+def _own_task(model: TaskModels, x: jax.Array, task: jax.Array) -> jax.Array:
+    def block(x: jax.Array, task: jax.Array) -> jax.Array:
+        outputs = jnp.einsum("nd,nd...->n...", x, model.coef[task]) + model._level[task]
+        return nan_unless(task >= 0, outputs.T).T
+
+    return rows.map_blocks(block, rows.block_rows(model.coef[0].size), x, task)
+
+
+class TaskRegressor(TaskModels):
+    """Regression models: ``coef`` has shape ``(M, d)`` or ``(M, d, k)``, as ``y`` had."""
+
+    def predict(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
+        """Predictions, shape ``(n,)`` or ``(n, k)``, given a task for each row or one for all."""
+        return self._outputs(x, task)
+
+
+class TaskClassifier(TaskModels):
+    """Classifiers: ``coef`` has shape ``(M, d, C)``. With two classes, class 0's column is zero."""
+
+    def logits(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
+        """Logits of shape ``(n, C)``, given a task for each row or one for all."""
+        return self._outputs(x, task)
+
+    def predict_proba(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
+        """Class probabilities of shape ``(n, C)``."""
+        return jax.nn.softmax(self.logits(x, task))
+
+    def predict(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
+        """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
+        return likeliest(self.logits(x, task))
+
+
+class SharedRegressor(TaskRegressor):
+    """Adds ``shared``, the part of ``coef`` that all tasks have in common."""
+
+    shared: jax.Array
+
+
+class SharedClassifier(TaskClassifier):
+    """Adds ``shared``, the part of ``coef`` that all tasks have in common."""
+
+    shared: jax.Array

@@ -1,0 +1,185 @@
+"""Adapts a frozen classifier, known only by its log probabilities, to a few target labels."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.core.results import warn_if_unconverged
+from jaxtl._src.core.tracing import compiled, is_traced
+from jaxtl._src.models.classifier import ABSENT_LOGIT, all_classes, likeliest
+from jaxtl._src.models.linear import Linear
+from jaxtl._src.models.logistic import ridge_or_default
+from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.transfer import posterior_problem
+
+
+class PosteriorRatio(Linear):
+    """A linear correction to a source classifier's log probabilities.
+
+    ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero.
+    """
+
+    def logits(self, x: ArrayLike, source_log_probs: ArrayLike) -> jax.Array:
+        """The target's log probabilities, up to a constant for each row, shape ``(n, C)``."""
+        return self._evaluate(
+            PosteriorRatio._corrected,
+            x,
+            lambda n: _read_log_probs(source_log_probs, n, None, self.coef.shape[-1]),
+        )
+
+    def predict_proba(self, x: ArrayLike, source_log_probs: ArrayLike) -> jax.Array:
+        """The target's class probabilities, shape ``(n, C)``."""
+        return jax.nn.softmax(self.logits(x, source_log_probs))
+
+    def predict(self, x: ArrayLike, source_log_probs: ArrayLike) -> jax.Array:
+        """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
+        return likeliest(self.logits(x, source_log_probs))
+
+    def _corrected(self, rows: jax.Array, log_probs: jax.Array) -> jax.Array:
+        return _floored(log_probs) + self._affine(rows)
+
+
+def fit_posterior_ratio(
+    x: ArrayLike,
+    y: ArrayLike,
+    source_log_probs: ArrayLike,
+    *,
+    ridge: ArrayLike | None = None,
+    l1: ArrayLike = 0.0,
+    source_coef: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    fit_intercept: bool = True,
+) -> PosteriorRatio:
+    """Corrects a frozen classifier ``q`` to ``softmax(log q + x @ coef + intercept)``.
+
+    Minimises ``mean(weights * nll) + ridge * |coef|² + l1 * |coef + source_coef|₁`` on the target's
+    rows. Two classes use a single logit. Labels have no gradient, and other gradients hold the
+    L1 penalty's zeros fixed.
+
+    Args:
+        x: The labelled target rows, shape ``(n, d)``. The penalties act on them as they are given.
+        y: Class ids ``0..C-1``, shape ``(n,)``.
+        source_log_probs: The source classifier's log probabilities, or logits, at those rows, shape
+            ``(n, C)``. A log probability below -30, such as that of zero, counts as -30.
+        ridge: ``None`` is ``1 / (2 * n)``, as in :func:`fit_logistic`.
+        l1: A positive value makes entries of ``coef + source_coef`` exactly zero.
+        source_coef: A linear source's own coefficients, shape ``(d, C)``, so that the zeros select
+            features for the target. With two classes it is class 1's less class 0's that counts,
+            and may be given as shape ``(d,)``. Zero by default.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and the count, and may hold NaN.
+        fit_intercept: Whether to fit intercepts, which are not penalised. They would rule out a
+            class that has no row, so in that case the correction at the rows' mean stays zero.
+
+    Returns:
+        ``coef``, ``intercept``, ``predict(x, source_log_probs)``, likewise ``predict_proba`` and
+        ``logits``, and ``info``. Its residual is the last change in the logits, or with ``l1`` the
+        largest scaled gradient.
+
+    Example:
+        >>> x, even = [0.0, 1.0, 4.0, 5.0], jnp.log(jnp.full((4, 2), 0.5))
+        >>> jaxtl.fit_posterior_ratio(x, [0, 0, 1, 1], even).predict(x, even).tolist()
+        [0, 0, 1, 1]
+    """
+    fit_intercept = checks.flag("fit_intercept", fit_intercept)
+    table = tables.read("x", x, mask, center=fit_intercept)
+    n, d = table.rows.shape
+    log_probs = _read_log_probs(source_log_probs, n, table.mask)
+    strength = checks.setting("l1", l1)
+    model = _fit(
+        table.rows,
+        checks.labels("y", y, n, log_probs.shape[1], table.mask),
+        log_probs,
+        checks.optional_weights(weights, n, table.mask),
+        table.mask,
+        checks.optional_setting("ridge", ridge),
+        strength if is_traced(strength) or strength > 0 else None,
+        _read_coef(source_coef, d, log_probs.shape[1]),
+        fit_intercept=fit_intercept,
+    )
+    warn_if_unconverged("fit_posterior_ratio", model.info, "raise ridge")
+    return model._placed(table)
+
+
+def _read_log_probs(
+    value: ArrayLike, num_rows: int, mask: jax.Array | None, num_classes: int | None = None
+) -> jax.Array:
+    name = "source_log_probs"
+    array = checks.narrow(checks.numeric(name, value))
+    if array.ndim != 2 or array.shape[1] < 2 or num_classes not in (None, array.shape[1]):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass a column for each of the "
+            f"{num_classes or 'two or more'} classes."
+        )
+    checks.same_rows(name, array, num_rows)
+    if not is_traced(array) and _are_probabilities(array[np.isfinite(array).all(axis=1)]):
+        raise ValueError(f"{name} holds probabilities; pass their logarithms.")
+    fix = "each row needs a finite value, and none that is NaN or +inf"
+    return checks.require(
+        name, array, lambda v: (v < np.inf) & (v > -np.inf).any(axis=1, keepdims=True), fix, mask
+    )
+
+
+def _are_probabilities(array: np.ndarray) -> bool:
+    return array.size > 0 and array.min() >= 0 and np.allclose(array.sum(axis=1), 1)
+
+
+def _read_coef(value: ArrayLike | None, d: int, num_classes: int) -> jax.Array:
+    """Gives shape ``(d, C)``."""
+    array = checks.numeric("source_coef", np.zeros((d, num_classes)) if value is None else value)
+    if num_classes == 2 and array.shape == (d,):
+        array = array[:, None] * np.array([[0, 1]], array.dtype)
+    if array.shape != (d, num_classes):
+        raise ValueError(
+            f"source_coef has shape {array.shape}; pass a row for each feature and a column for "
+            f"each class, {(d, num_classes)}."
+        )
+    return checks.finite("source_coef", array)
+
+
+def _floored(log_probs: jax.Array) -> jax.Array:
+    return jnp.maximum(jax.nn.log_softmax(log_probs), ABSENT_LOGIT)
+
+
+def _by_class(columns: jax.Array) -> jax.Array:
+    """A row for each class, or for two classes one row, of class 1 less class 0."""
+    return columns.T[1:] - columns.T[0] if columns.shape[1] == 2 else columns.T
+
+
+@compiled
+def _fit(
+    x: jax.Array,
+    ids: jax.Array,
+    log_probs: jax.Array,
+    weights: jax.Array,
+    mask: jax.Array | None,
+    ridge: jax.Array | None,
+    l1: jax.Array | None,
+    source_coef: jax.Array,
+    *,
+    fit_intercept: bool,
+) -> PosteriorRatio:
+    shares = rows.row_shares(x, mask)
+    mean = scaling.mean_and_deviation(x, mask)[0] if fit_intercept else jnp.zeros(x.shape[1])
+    every_class = jnp.all(one_hot(ids, log_probs.shape[1]).astype(float) @ weights != 0)
+    level = jnp.where(every_class & fit_intercept, 1.0, 0.0)
+    penalized = jnp.pad(jnp.ones(x.shape[1]), (0, 1))
+    kinks = -jnp.pad(_by_class(source_coef), ((0, 0), (0, 1)))
+    problem = posterior_problem.PosteriorProblem(
+        design=jnp.column_stack([x - mean, jnp.full(len(x), level)]),
+        offsets=_by_class(_floored(log_probs)),
+        ids=ids,
+        weights=weights * shares,
+        ridge=ridge_or_default(ridge, shares) * penalized,
+        kinks=kinks,
+        slopes=jnp.zeros_like(kinks),
+        free=jnp.ones(kinks.shape, bool),
+    )
+    params, info = posterior_problem.solve(problem, None if l1 is None else l1 * penalized)
+    params = all_classes(params)
+    return PosteriorRatio._from_scaled(
+        params[:, :-1].T, params[:, -1], mean, jnp.ones_like(mean), info
+    )
