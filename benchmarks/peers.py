@@ -133,7 +133,8 @@ def penalized_logistic(design, y, num_classes, weights, penalty):
         bends = chances[:, :, None] * (np.eye(k) - chances[:, None]) * weights[:, None, None]
         blocks = [[design.T * bends[:, a, b] @ design for b in range(k)] for a in range(k)]
         hessian = np.block(blocks) + np.kron(np.eye(k), 2 * penalty + 1e-10 * np.eye(p))
-        w -= np.linalg.solve(hessian, gradient.T.ravel()).reshape(k, p).T
-        if np.abs(gradient).max() < 1e-11:
+        step = np.linalg.solve(hessian, gradient.T.ravel()).reshape(k, p).T
+        w -= step
+        if np.abs(gradient).max() < 1e-11 or np.abs(step).max() < 1e-9:
             return w @ free.T
     raise AssertionError("Newton's method did not converge.")

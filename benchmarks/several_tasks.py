@@ -95,8 +95,12 @@ def tuned_easy_adapt(lams, num_classes):
         held_out = jnp.arange(len(x_target)) % 3 == fold
         mask = jnp.concatenate([jnp.ones(len(x_source), bool), ~held_out])
         model = jaxtl.fit_easy_adapt(x_source, y_source, x_target, y_target, lam=lam, mask=mask)
-        losses = ((model.predict(x_target, 1) - y_target) ** 2).sum(axis=1)
-        return jaxtl.weighted_risk(losses, mask=held_out), model.info
+        # Correlation, like the argmax, ignores scale. Squared error would count shrinkage as harm.
+        scores = model.predict(x_target, 1) - 1 / num_classes
+        match, size = (
+            jaxtl.weighted_risk((scores * v).sum(axis=1), mask=held_out) for v in (y_target, scores)
+        )
+        return -match / jnp.sqrt(size), model.info
 
     search = jaxtl.sweep(trial, {"lam": lams, "fold": np.arange(3, dtype=np.int32)})
 

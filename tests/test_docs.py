@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
@@ -73,3 +74,17 @@ def test_weighting_example(run_example):
     for tau, error in {0: 0.311, 0.5: 0.101, 1: 0.099}.items():
         ours = result.sel(strength=tau).value["cubic"]["flattened (EIW-LS)"]
         assert ours == pytest.approx(error, rel=0.05)
+
+
+def test_few_target_labels_example(run_example):
+    accuracy = run_example("few_target_labels.py")[0]["accuracy"]
+    for name in ("pooled", "EasyAdapt", "posterior ratio"):
+        assert accuracy[name][0] > accuracy["target only"][0] + 0.05
+        assert accuracy[name][-1] > accuracy["source only"][-1] + 0.05
+
+
+def test_task_similarity_example(run_example):
+    variables, _ = run_example("task_similarity.py")
+    group, errors = variables["group"], variables["history"][:, 1]
+    assert (group[np.nanargmax(variables["similarity"], axis=1)] == group).all()
+    assert errors[-1] < errors[0] / 2
