@@ -106,7 +106,7 @@ def ring(w):
 
 
 def similarity(w):
-    return w[:9].reshape(3, 3)[[1, 0, 2]]  # The first entry must be off the diagonal.
+    return w[:9].reshape(3, 3)[::-1]  # The first entry must be off the diagonal.
 
 
 def output(result, z):
