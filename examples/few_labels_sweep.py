@@ -1,6 +1,5 @@
 """Chooses lam and the bandwidth for label propagation from 50 labelled digits."""
 
-import jax
 import numpy as np
 from sklearn.datasets import load_digits
 
@@ -19,7 +18,7 @@ def trial(x, y, *, lam, bandwidth, fold):
     graph = jaxtl.knn_graph(x, bandwidth=bandwidth)  # The search depends on no axis: it runs once.
     fit = jaxtl.fit_label_propagation(graph, y, fold, lam=lam, num_classes=10)
     # With so few labels, error rates tie. Squared error tells the settings apart.
-    losses = ((fit.scores - jax.nn.one_hot(y, 10)) ** 2).sum(axis=1)
+    losses = ((fit.scores - (y[:, None] == np.arange(10))) ** 2).sum(axis=1)
     return jaxtl.weighted_risk(losses, mask=labeled & ~fold), fit.info
 
 

@@ -90,7 +90,9 @@ NO_REAL_INPUT = {"encode_labels", "kfold_masks"}
 ARGS = *domains(shift=0.7), np.random.default_rng(0).lognormal(size=120), np.float64(0.4)
 FIELDS = "weights", "imbalance_after", "scores"
 LABELED = np.arange(120) % 4 == 0
-every_case = pytest.mark.parametrize("name", CASES)
+every_case = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("fit_" in name)) for name in CASES]
+)
 
 
 def ids(x):

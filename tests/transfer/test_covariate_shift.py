@@ -131,6 +131,7 @@ def test_no_overlap_warns_and_stays_finite():
     assert np.isfinite(fit.predict(x_target + 100)).all()
 
 
+@pytest.mark.slow
 def test_a_batched_result_works_like_its_members():
     samples = [sample(seed) for seed in range(3)]
     batch = jax.jit(jax.vmap(jaxtl.fit_covariate_shift))(*map(np.stack, zip(*samples, strict=True)))

@@ -5,6 +5,7 @@ import pytest
 from benchmarks import cases
 from tests.helpers import needs_data
 
+pytestmark = pytest.mark.slow
 NUM_ROWS = {cases.airfoil: (None, 188), cases.digits: (800, 800)}
 
 
