@@ -81,20 +81,27 @@ def landmine():
         jaxtl.fit_logistic(x, y, num_classes=2, mask=train & (task == m)) for m in range(29)
     )
     report("separate", np.stack([model.logits(x) for model in separate])[task, np.arange(len(x))])
-    lams = np.logspace(-5, -2, 7)
+    lams = np.logspace(-4, -1, 7)
     tuned("shared", functools.partial(jaxtl.fit_multitask_shared, num_tasks=29), {"lam": lams})
     means = scale([rows[0][rows[2] == m].mean(axis=0) for m in range(29)])
     graph = functools.partial(jaxtl.fit_multitask_graph, similarity=jaxtl.knn_graph(means, k=5))
     tuned("graph", graph, {"lam": 10 * lams, "ridge": [1e-5, 1e-4, 1e-3]})
 
 
-def tuned_easy_adapt(lams, num_classes):
+def tuned_easy_adapt(lams, num_classes, equal_rows):
     """A function that fits one-hot labels, at the best lam for held-out target rows."""
+
+    def easy_adapt(x_source, y_source, x_target, y_target, **settings):
+        sizes = len(x_source), len(x_target)
+        weights = np.repeat([sizes[0] / sizes[1], 1], sizes) if equal_rows else None
+        return jaxtl.fit_easy_adapt(
+            x_source, y_source, x_target, y_target, weights=weights, **settings
+        )
 
     def trial(x_source, y_source, x_target, y_target, *, lam, fold):
         held_out = jnp.arange(len(x_target)) % 3 == fold
         mask = jnp.concatenate([jnp.ones(len(x_source), bool), ~held_out])
-        model = jaxtl.fit_easy_adapt(x_source, y_source, x_target, y_target, lam=lam, mask=mask)
+        model = easy_adapt(x_source, y_source, x_target, y_target, lam=lam, mask=mask)
         # Correlation, like the argmax, ignores scale. Squared error would count shrinkage as harm.
         scores = model.predict(x_target, 1) - 1 / num_classes
         match, size = (
@@ -108,7 +115,7 @@ def tuned_easy_adapt(lams, num_classes):
         order = np.argsort(y_target, kind="stable")  # So that every fold has every class.
         one_hot = np.eye(num_classes)
         data = x_source, one_hot[y_source], x_target[order], one_hot[y_target[order]]
-        return jaxtl.fit_easy_adapt(*data, lam=search(*data).mean("fold").best()[0]["lam"])
+        return easy_adapt(*data, lam=search(*data).mean("fold").best()[0]["lam"])
 
     return fit
 
@@ -119,28 +126,29 @@ def transfer_accuracies(fit, x, y, source, target, test, penalty):
         fit(x[source], y[source], x[target], y[target]).predict(x[test], 1).argmax(axis=1)
     ]
     for rows in (source, target, source | target):
-        ridge = Ridge(penalty).fit(x[rows], np.eye(y.max() + 1)[y[rows]])
-        predictions.append(ridge.predict(x[test]).argmax(axis=1))
+        known, new = (np.pad(x[part], ((0, 0), (0, 1)), constant_values=1) for part in (rows, test))
+        ridge = Ridge(penalty, fit_intercept=False).fit(known, np.eye(y.max() + 1)[y[rows]])
+        predictions.append(ridge.predict(new).argmax(axis=1))
     return [100 * np.mean(np.asarray(p) == y[test]) for p in predictions]
 
 
-def office(num_trials=20):
+def office(num_trials=20, equal_rows=False):
     data = cases.load("office_caltech_surf")
     x, y = normalize(data["x"]), data["y"].astype(int)
     for domain in range(4):
         x[data["domain"] == domain] = scale(x[data["domain"] == domain])
-    fit = tuned_easy_adapt(np.logspace(-1, 2, 7), 10)
+    fit = tuned_easy_adapt(np.logspace(-1, 2, 7), 10, equal_rows)
     roles = data["split_role"][:, :num_trials].reshape(-1, len(x))
     return np.mean([transfer_accuracies(fit, x, y, r == 1, r == 2, r == 3, 1000) for r in roles], 0)
 
 
-def amazon():
+def amazon(equal_rows=False):
     """Word presence; 2,000 source rows and the target's first 200 training rows."""
     data = cases.load("amazon_reviews")
     structure = (data[name].astype(int) for name in ("x_indices", "x_indptr"))
     x = sparse.csr_matrix((data["x_data"] > 0, *structure)).toarray().astype(np.float32)
     y, domain, is_test = data["y"].astype(int), data["domain"], data["is_test"] > 0
-    fit, scores = tuned_easy_adapt(np.logspace(-2.5, 0, 6), 2), []
+    fit, scores = tuned_easy_adapt(np.logspace(-2.5, 0, 6), 2, equal_rows), []
     for source, target in itertools.permutations(range(4), 2):
         labeled = (domain == target) & ~is_test
         rows = (domain == source) & ~is_test, labeled & (np.cumsum(labeled) <= 200)
@@ -207,6 +215,9 @@ def accuracies():
     landmine()
     for name, run in (("Office-Caltech", office), ("Amazon", amazon)):
         print(f"{name}; EasyAdapt, source, target and pooled:", run().round(1), flush=True)
+        print(
+            f"  EasyAdapt with all rows weighted alike: {run(equal_rows=True)[0]:.1f}", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxtl
@@ -52,3 +53,12 @@ def test_stack_tasks_keeps_precision_labels_and_empty_tasks():
     np.testing.assert_array_equal(y, TASK[:4], strict=True)
     assert task.tolist() == [1, 1, 1, 2]
     assert jaxtl.stack_tasks([(X, X[:, :2])] * 2)[1].shape == (240, 2)
+
+
+def test_stacked_frames_keep_their_column_names():
+    frame = pd.DataFrame(X[:, :2], columns=["a", "b"])
+    x, y, task = jaxtl.stack_tasks([(frame, X[:, 0]), (frame[:5], X[:5, 0])])
+    np.testing.assert_array_equal(x, np.concatenate([X, X[:5]])[:, :2])
+    model = jaxtl.fit_multitask_shared(x, y, task, num_tasks=2, lam=0.1)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[["b", "a"]], 0)

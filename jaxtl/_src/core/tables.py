@@ -4,6 +4,7 @@ float32 cannot hold a column such as 1e6 + N(0, 1). A table is therefore held as
 rows less that origin, and a concrete table has the origin subtracted before it is narrowed.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -93,6 +94,12 @@ def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
 def column_names(x: Any) -> Columns:
     """A DataFrame's column names; ``None`` for anything else."""
     return tuple(map(str, x.columns)) if hasattr(x, "columns") else None
+
+
+def with_columns(array: Any, tables: Iterable[Any]) -> Any:
+    """Gives a concrete array the columns of the first pandas DataFrame in ``tables``, if any."""
+    frame = next((x for x in tables if hasattr(x, "iloc") and column_names(x)), None)
+    return array if frame is None or is_traced(array) else type(frame)(array, columns=frame.columns)
 
 
 def same_columns(name: str, columns: Columns, other: str, expected: Columns) -> None:

@@ -20,6 +20,7 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
 
     Returns:
         ``x``, ``y`` and ``task``. They are NumPy arrays at the input's precision, unless traced.
+        If the tables are pandas DataFrames, so is ``x``, and a fit will remember its columns.
 
     Example:
         >>> x, y, task = jaxtl.stack_tasks([([0.0, 1.0], [5.0, 6.0]), ([2.0], [7.0])])
@@ -30,7 +31,8 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
     if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
         raise ValueError("datasets must be a list of one (x, y) pair for each task.")
     xs = {f"x of task {i}": x for i, (x, _) in enumerate(pairs)}
-    return stack(xs, {f"y of task {i}": y for i, (_, y) in enumerate(pairs)})
+    x, y, task = stack(xs, {f"y of task {i}": y for i, (_, y) in enumerate(pairs)})
+    return tables.with_columns(x, xs.values()), y, task
 
 
 def multitask_risk(
