@@ -142,7 +142,7 @@ def test_collinear_and_constant_columns_with_no_ridge(kind, extra):
 
 def test_more_features_than_rows_and_no_ridge_gives_the_least_norm():
     x, y, task, _ = WIDE
-    exact = np.linalg.pinv(x - x.mean(axis=0)) @ y
+    exact = np.linalg.pinv(x - x.mean(axis=0), 1e-12) @ y
     assert relative_error(fit("graph", x, y, task, lam=1.0).coef, np.tile(exact, (M, 1))) < 1e-3
 
 

@@ -30,7 +30,7 @@ def dense(weights):
 
 def poisson(a, ids, labeled, num_classes):
     targets, matrix = np.eye(num_classes)[ids], laplacian(a)
-    u = np.linalg.pinv(matrix) @ (labeled[:, None] * (targets - targets[labeled].mean(axis=0)))
+    u = np.linalg.pinv(matrix, 1e-12) @ (labeled[:, None] * (targets - targets[labeled].mean(0)))
     return u - np.average(u, axis=0, weights=np.diag(matrix))
 
 
