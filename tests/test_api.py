@@ -14,6 +14,8 @@ import jaxtl
 from benchmarks.peers import relative_error
 from tests.helpers import assert_gradients, domains
 
+pytestmark = pytest.mark.slow
+
 # A case takes any of: source rows x, target rows z, weights w and a setting s in (0, 1).
 CASES = {
     "rbf_kernel": lambda x, z, s: jaxtl.rbf_kernel(x, z, bandwidth=4 * s),
@@ -90,9 +92,7 @@ NO_REAL_INPUT = {"encode_labels", "kfold_masks"}
 ARGS = *domains(shift=0.7), np.random.default_rng(0).lognormal(size=120), np.float64(0.4)
 FIELDS = "weights", "imbalance_after", "scores"
 LABELED = np.arange(120) % 4 == 0
-every_case = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("fit_" in name)) for name in CASES]
-)
+every_case = pytest.mark.parametrize("name", CASES)
 
 
 def ids(x):

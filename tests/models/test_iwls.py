@@ -169,6 +169,7 @@ def test_second_derivative():
     assert ours == pytest.approx((low - 2 * middle + high) / 1e-6, rel=1e-3)
 
 
+@pytest.mark.slow
 @needs_data
 @pytest.mark.parametrize("name", ["school", "abalone", "california_housing", "wine_quality"])
 def test_real_tables(name):

@@ -34,6 +34,7 @@ def test_two_classes_fix_the_first_column_at_zero():
     assert model.intercept.tolist() == pytest.approx([0, peer.intercept_[0]], abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [load_digits, load_breast_cancer])
 def test_unscaled_real_tables_with_the_default_ridge(load):
     x, y = load(return_X_y=True)
@@ -42,6 +43,7 @@ def test_unscaled_real_tables_with_the_default_ridge(load):
     np.testing.assert_allclose(model.predict_proba(x), peer.predict_proba(x), atol=2e-4)
 
 
+@pytest.mark.slow
 def test_sixty_classes():
     x, y, _ = classification(60, n=3000, d=10)
     model = jaxtl.fit_logistic(x, y, num_classes=60, ridge=1e-4)
@@ -101,6 +103,7 @@ def test_a_warning_points_at_the_caller():
     assert caught[0].filename == __file__
 
 
+@pytest.mark.slow
 def test_a_large_batch_matches_single_fits():
     # Large enough for XLA's library fusions, one of which is wrong in jaxlib 0.10.2.
     x, y = load_digits(return_X_y=True)
@@ -113,6 +116,7 @@ def test_a_large_batch_matches_single_fits():
         assert relative_error(coef, single.coef) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("num_classes", "x64", "rtol"), [(2, False, 1e-3), (3, False, 1e-3), (3, True, 1e-6)]
 )

@@ -66,6 +66,7 @@ def test_mixed_units_and_large_offsets(kind):
         assert_matches_dense(kind, X * np.logspace(-3, 4, 5) + 1e6, Y, TASK, lam=lam)
 
 
+@pytest.mark.slow
 @both
 def test_several_outputs_without_an_intercept(kind):
     y = np.column_stack([Y, X[:, 0] ** 2])
@@ -159,6 +160,7 @@ def test_masked_rows_are_deleted_rows():
     assert relative_error(masked.predict(X, NEW_TASK), exact(X, NEW_TASK)) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "num_classes"), [(5, None), (150, None), (5, 2)])
 def test_gradients_match_differences_of_a_dense_solve(d, num_classes):
     x, y, task, weights = tasks(d=d, num_classes=num_classes)
@@ -178,6 +180,7 @@ def test_gradients_match_differences_of_a_dense_solve(d, num_classes):
     assert_gradients(through(ours), through(dense), [x, weights, SIMILARITY, 0.1, 0.05], rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_folds_predicts_and_averages():
     def trial(*, lam, fold):
         return fit("shared", X, Y, TASK, lam=lam, mask=fold)
@@ -191,6 +194,7 @@ def test_a_sweep_over_folds_predicts_and_averages():
     assert relative_error(result.mean("fold").value.predict(X, TASK), np.mean(exact, axis=1)) < 1e-4
 
 
+@pytest.mark.slow
 def test_memory_is_linear_in_the_tasks():
     def scratch(num_tasks):
         shapes = (

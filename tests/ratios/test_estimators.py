@@ -27,6 +27,7 @@ def test_units_offsets_and_a_constant_column_do_not_matter(fit):
         assert relative_error(result.ratio(odd[0]), result.weights) < 1e-5
 
 
+@pytest.mark.slow
 def test_masked_rows_are_deleted_rows(fit):
     x_source, x_target = domains(120, 120, shift=0.8)
     padded, mask = with_junk_rows(x_source)
@@ -43,6 +44,7 @@ def test_no_overlap_warns_and_stays_finite(fit, shift):
     assert weights.max() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "m"), [(2000, 100), (100, 2000)])
 def test_unequal_sizes_keep_the_scale(fit, n, m):
     x_source, x_target = domains(n, m, d=1, shift=0.7)

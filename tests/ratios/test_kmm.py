@@ -125,6 +125,7 @@ def test_unfinished_or_undetermined_weights_are_reported(options):
     assert fit.weights.mean() == pytest.approx(1, abs=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x64", "rtol"), [(False, 5e-3), (True, 1e-4)])
 @pytest.mark.parametrize("slack", [0.002, 0.5], ids=["mean at its bound", "mean inside"])
 def test_gradients_match_differences_of_cvxopt(x64, rtol, slack):
@@ -148,6 +149,7 @@ def test_gradients_match_differences_of_cvxopt(x64, rtol, slack):
         assert_gradients(ours, reference, args, rtol, step=1e-4)
 
 
+@pytest.mark.slow
 def test_gradient_in_a_parameter_of_a_custom_kernel():
     x_source, x_target = domains(n=50, m=40)
 

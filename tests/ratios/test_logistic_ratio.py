@@ -32,6 +32,7 @@ def test_recovers_the_gaussian_log_ratio_at_unequal_sizes(n, m):
     assert fit.intercept == pytest.approx(-0.5, abs=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("x64", "rtol"), [(False, 1e-3), (True, 1e-6)])
 def test_gradients_match_differences_of_scikit_learn(x64, rtol):
     with jax.enable_x64(x64):

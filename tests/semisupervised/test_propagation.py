@@ -34,6 +34,7 @@ def poisson(a, ids, labeled, num_classes):
     return u - np.average(u, axis=0, weights=np.diag(matrix))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lam", [0, 1e-6, 0.3, 10])
 def test_digits_match_a_dense_solve(lam):
     x, y = few_labels.digits()
@@ -121,6 +122,7 @@ def test_stopping_short_warns():
     assert not fit.info.converged and fit.info.num_steps == 2
 
 
+@pytest.mark.slow
 def test_gradients_match_differences_of_a_dense_solve():
     def ours(weights, y, lam):
         return jnp.sin(fit_label_propagation(from_weights(weights), y, LABELED, lam=lam).scores) @ Y

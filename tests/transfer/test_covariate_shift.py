@@ -102,6 +102,7 @@ def sample(seed=0):
     return [np.asarray(v, float) for v in (data.x_source, data.y_source, data.x_target)]
 
 
+@pytest.mark.slow
 def test_defaults_use_fit_ratio_and_ignore_units_and_offsets():
     x, y, x_target = sample()
     fit = jaxtl.fit_covariate_shift(x, y, x_target)
@@ -114,6 +115,7 @@ def test_defaults_use_fit_ratio_and_ignore_units_and_offsets():
     assert len(repr(fit)) < 300
 
 
+@pytest.mark.slow
 def test_masked_rows_are_deleted_rows():
     x, y, x_target = sample()
     *padded, mask = with_junk_rows(x, y)
@@ -144,6 +146,7 @@ def test_a_batched_result_works_like_its_members():
         assert relative_error(batch.cv.sel(tau=0.5).value[i], single.cv.sel(tau=0.5).value) < 1e-3
 
 
+@pytest.mark.slow
 def test_a_large_grid_holds_no_array_of_grid_by_rows_by_features():
     x, y = (jax.ShapeDtypeStruct(shape, np.float32) for shape in ((20_000, 64), (20_000,)))
     grid = {"taus": np.linspace(0, 1, 21), "ridges": np.logspace(-6, 1, 50)}

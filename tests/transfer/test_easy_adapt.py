@@ -34,6 +34,7 @@ def test_equals_a_peers_fit_on_the_augmented_features(num_classes):
     assert relative_error(getattr(model, method)(x, 1), getattr(peer, method)(z_target)) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "num_unlabeled", "num_classes"),
     [(5, 30, None), (40, 30, None), (150, 30, None), (5, 30, 2)],

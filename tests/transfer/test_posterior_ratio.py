@@ -58,6 +58,7 @@ def test_no_correction_returns_the_source():
     np.testing.assert_array_equal(model.predict(x, log_probs), log_probs.argmax(axis=1))
 
 
+@pytest.mark.slow
 @by_classes
 @pytest.mark.parametrize(("n", "d"), [(200, 6), (20, 60)])
 def test_l1_matches_a_bound_constrained_solver_with_exact_zeros(num_classes, n, d):
@@ -122,6 +123,7 @@ def test_separable_rows_with_no_penalty_are_reported():
         fit_posterior_ratio(x, x[:, 0] > 0, log_probs, ridge=0)
 
 
+@pytest.mark.slow
 def test_gradients_match_differences_of_the_exact_fit():
     x, y, _, log_probs, coef = problem(3)
 
