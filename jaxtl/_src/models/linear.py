@@ -35,6 +35,14 @@ class Linear(RowFunction):
         origin = jnp.zeros_like(shift)
         return cls(coef=coef, _level=level - shift @ coef, info=info, origin=origin, _columns=None)
 
+    @classmethod
+    def _from_params(
+        cls, params: jax.Array, shift: jax.Array, scale: jax.Array, info: Info
+    ) -> Self:
+        """Builds it from a row for each class, intercept last. A lone row is class 1 of two."""
+        params = all_classes(params)
+        return cls._from_scaled(params[:, :-1].T, params[:, -1], shift, scale, info)
+
     @property
     def intercept(self) -> jax.Array:
         """The value at zero. With large offsets it is far less accurate than the predictions."""
@@ -67,14 +75,6 @@ class LinearRegressor(Linear):
 
 class LinearClassifier(Linear, Classifier):
     """A classifier: ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero."""
-
-    @classmethod
-    def _from_params(
-        cls, params: jax.Array, shift: jax.Array, scale: jax.Array, info: Info
-    ) -> Self:
-        """Builds it from a row for each class, intercept last. A lone row is class 1 of two."""
-        params = all_classes(params)
-        return cls._from_scaled(params[:, :-1].T, params[:, -1], shift, scale, info)
 
     def _logits(self, rows: jax.Array) -> jax.Array:
         return self._affine(rows)

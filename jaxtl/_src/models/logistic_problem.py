@@ -14,7 +14,7 @@ from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import whitening
+from jaxtl._src.solvers.linear import solve_blocks, whitening
 
 T = TypeVar("T")
 
@@ -128,7 +128,7 @@ class LogisticProblem(NamedTuple):
         roots = jax.vmap(whitening)(blocks)
 
         def precondition(v: jax.Array) -> jax.Array:
-            solved = jax.vmap(lambda w, row: (w @ row) @ w)(roots, logit_loss.project(v, self.free))
+            solved = solve_blocks(roots, logit_loss.project(v, self.free))
             return logit_loss.project(solved, self.free)
 
         return precondition, jnp.diagonal(blocks, axis1=1, axis2=2)

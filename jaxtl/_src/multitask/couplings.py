@@ -14,7 +14,7 @@ from jaxtl._src.core.tracing import divide_or_zero, epsilon
 from jaxtl._src.objectives.graph import Graph
 from jaxtl._src.objectives.penalties import variation
 from jaxtl._src.solvers.fixed_point import iterate
-from jaxtl._src.solvers.linear import eigh, jittered_whitening, whitening
+from jaxtl._src.solvers.linear import eigh, jittered_whitening, solve_blocks, whitening
 
 _MARGIN = 200  # Rounding units, which keep the Schur complement positive definite.
 
@@ -154,17 +154,13 @@ def _spectrum(laplacian: jax.Array, components: jax.Array) -> tuple[jax.Array, j
     return values, jnp.where(is_null, null, vectors)
 
 
-def _solve_blocks(roots: jax.Array, v: jax.Array) -> jax.Array:
-    return jnp.einsum("mij,mi->mj", roots, jnp.einsum("mij,mj->mi", roots, v))
-
-
 def _eliminate(
     roots: jax.Array, tie: jax.Array, schur_root: jax.Array, pooled_root: jax.Array, v: jax.Array
 ) -> jax.Array:
-    mean = (schur_root @ (tie @ _solve_blocks(roots, v).sum(axis=0))) @ schur_root
-    return _solve_blocks(roots, v + tie @ mean) + (pooled_root @ v.sum(axis=0)) @ pooled_root
+    mean = (schur_root @ (tie @ solve_blocks(roots, v).sum(axis=0))) @ schur_root
+    return solve_blocks(roots, v + tie @ mean) + (pooled_root @ v.sum(axis=0)) @ pooled_root
 
 
 def _in_two_bases(roots: jax.Array, vectors: jax.Array, v: jax.Array) -> jax.Array:
-    by_task, by_mode = jnp.split(_solve_blocks(roots, jnp.concatenate([v, vectors.T @ v])), 2)
+    by_task, by_mode = jnp.split(solve_blocks(roots, jnp.concatenate([v, vectors.T @ v])), 2)
     return by_task + vectors @ by_mode

@@ -90,7 +90,7 @@ def agreement_penalty(source_outputs: ArrayLike, target_outputs: ArrayLike) -> j
         "target_outputs", target_outputs, "source_outputs", source.origin, None
     )
     checks.same_rows("target_outputs", target, len(source.rows))
-    return _mean_squared_distance(source.rows, target)
+    return _squared_distance([source.rows], [target]) / len(target)
 
 
 def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
@@ -114,8 +114,3 @@ def variation(f: jax.Array, graph: Graph) -> jax.Array:
     return graph._over_edges(
         lambda w, own, other: w * (own - other) ** 2, f.reshape(len(f), -1)
     ).sum()
-
-
-@compiled
-def _mean_squared_distance(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.sum((a - b) ** 2) / len(a)

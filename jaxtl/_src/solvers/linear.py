@@ -72,6 +72,11 @@ def _whitening_jvp(
     return w, -(whitened * (jnp.tri(len(w), dtype=float) - identity / 2)) @ w
 
 
+def solve_blocks(roots: jax.Array, v: jax.Array) -> jax.Array:
+    """Solves a block-diagonal system, given each block's :func:`whitening` and its row of ``v``."""
+    return jax.vmap(lambda w, row: (w @ row) @ w)(roots, v)
+
+
 def _jitter(matrix: jax.Array) -> float:
     return (16 + len(matrix)) * epsilon()
 

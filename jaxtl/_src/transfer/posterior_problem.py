@@ -16,7 +16,7 @@ from jaxtl._src.models import logit_loss
 from jaxtl._src.models.logistic_problem import MAX_STEPS
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import whitening
+from jaxtl._src.solvers.linear import solve_blocks, whitening
 from jaxtl._src.solvers.proximal import L1, minimize_with_l1
 
 _PROXIMAL_STEPS = 20_000
@@ -87,7 +87,7 @@ class PosteriorProblem(NamedTuple):
         def precondition(v: jax.Array) -> jax.Array:
             if roots is None:
                 return project(divide_or_zero(project(v), diagonal))
-            return project(jax.vmap(lambda w, row: (w @ row) @ w)(roots, project(v)))
+            return project(solve_blocks(roots, project(v)))
 
         return precondition, jnp.maximum(diagonal, floor * self.weights @ self.design**2 / 8)
 

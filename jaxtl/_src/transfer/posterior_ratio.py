@@ -8,7 +8,7 @@ from jaxtl._src.core import checks, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, is_traced
-from jaxtl._src.models.classifier import ABSENT_LOGIT, all_classes, likeliest
+from jaxtl._src.models.classifier import ABSENT_LOGIT, likeliest
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import ridge_or_default
 from jaxtl._src.objectives.losses import one_hot
@@ -179,7 +179,4 @@ def _fit(
         free=jnp.ones(kinks.shape, bool),
     )
     params, info = posterior_problem.solve(problem, None if l1 is None else l1 * penalized)
-    params = all_classes(params)
-    return PosteriorRatio._from_scaled(
-        params[:, :-1].T, params[:, -1], mean, jnp.ones_like(mean), info
-    )
+    return PosteriorRatio._from_params(params, mean, jnp.ones_like(mean), info)
