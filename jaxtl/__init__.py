@@ -7,10 +7,13 @@ from jaxtl._src.core.warning_types import ConvergenceWarning, OverlapWarning, Un
 from jaxtl._src.experiments.folds import kfold_masks
 from jaxtl._src.experiments.sweep import sweep
 from jaxtl._src.experiments.sweep_result import SweepResult
+from jaxtl._src.models.batches import sample_batch
 from jaxtl._src.models.iwls import fit_iwls
 from jaxtl._src.models.kernel_features import fit_kernel_features
 from jaxtl._src.models.logistic import fit_logistic
+from jaxtl._src.models.training import train
 from jaxtl._src.multitask.fits import fit_multitask_graph, fit_multitask_shared
+from jaxtl._src.objectives.adversarial import reverse_gradient
 from jaxtl._src.objectives.graph import Graph
 from jaxtl._src.objectives.labels import encode_labels
 from jaxtl._src.objectives.losses import weighted_nll, weighted_risk
@@ -43,6 +46,7 @@ from jaxtl._src.semisupervised.laplacian_ridge import fit_laplacian_ridge
 from jaxtl._src.semisupervised.mixture import fit_gaussian_mixture
 from jaxtl._src.semisupervised.propagation import fit_label_propagation, fit_poisson_learning
 from jaxtl._src.semisupervised.self_training import fit_self_training
+from jaxtl._src.transfer.alignment import fit_coral, fit_subspace_alignment, fit_tca
 from jaxtl._src.transfer.covariate_shift import fit_covariate_shift
 from jaxtl._src.transfer.easy_adapt import fit_easy_adapt
 from jaxtl._src.transfer.posterior_ratio import fit_posterior_ratio
@@ -60,6 +64,7 @@ __all__ = [
     "effective_sample_size",
     "encode_labels",
     "fit_cluster_labels",
+    "fit_coral",
     "fit_covariate_shift",
     "fit_easy_adapt",
     "fit_gaussian_mixture",
@@ -76,6 +81,8 @@ __all__ = [
     "fit_posterior_ratio",
     "fit_ratio",
     "fit_self_training",
+    "fit_subspace_alignment",
+    "fit_tca",
     "flattened_weights",
     "gaussian_graph",
     "kde_log_density",
@@ -90,11 +97,14 @@ __all__ = [
     "ratio_from_logits",
     "rbf_kernel",
     "relative_weights",
+    "reverse_gradient",
+    "sample_batch",
     "shift_diagnostics",
     "squared_mmd",
     "stack_tasks",
     "sweep",
     "task_graph_penalty",
+    "train",
     "weighted_nll",
     "weighted_risk",
 ]

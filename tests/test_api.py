@@ -8,6 +8,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxtl
@@ -86,9 +87,14 @@ CASES = {
     "fit_posterior_ratio": lambda x, w, s: jaxtl.fit_posterior_ratio(
         x, ids(x), x, l1=s / 9, source_coef=x[:3], weights=w
     ),
+    "fit_subspace_alignment": lambda x, z: jaxtl.fit_subspace_alignment(x, z, num_components=2),
+    "fit_coral": lambda x, z, s: jaxtl.fit_coral(x, z, ridge=s),
+    "fit_tca": lambda x, z, s: jaxtl.fit_tca(x, z, num_components=2, ridge=s, kernel_features=9),
     "sweep": lambda w, s: jaxtl.sweep(jaxtl.flattened_weights, {"tau": s * jnp.ones(2)})(w).value,
 }
 NO_REAL_INPUT = {"encode_labels", "kfold_masks"}
+# These promise other things of bad values or of gradients, and their own tests transform them.
+TESTED_APART = {"train", "sample_batch", "reverse_gradient"}
 ARGS = *domains(shift=0.7), np.random.default_rng(0).lognormal(size=120), np.float64(0.4)
 FIELDS = "weights", "imbalance_after", "scores"
 LABELED = np.arange(120) % 4 == 0
@@ -115,6 +121,8 @@ def output(result, z):
     """The numbers that a user would take from a result."""
     if isinstance(result, jaxtl.Graph):
         return result.to_dense()
+    if hasattr(result, "transform_source"):
+        return result.transform_source(z) * result.transform_target(z)
     if hasattr(result, "predict"):
         names = inspect.signature(result.predict).parameters
         if len(names) == 2:
@@ -143,7 +151,7 @@ def test_every_public_function_has_a_case():
     functions = {
         name for name in jaxtl.__all__ if name.islower() and callable(getattr(jaxtl, name))
     }
-    assert functions == CASES.keys() | NO_REAL_INPUT
+    assert functions == CASES.keys() | NO_REAL_INPUT | TESTED_APART
     assert {name for name in vars(jaxtl) if not name.startswith("_")} == set(jaxtl.__all__)
 
 
@@ -238,6 +246,17 @@ def test_lowers_for_accelerators_at_full_precision(name):
     assert "callback" not in program
     products = re.findall("stablehlo.dot_general.*", program)
     assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
+
+
+def test_training_lowers_for_accelerators():
+    def objective(params, key):
+        batch = jaxtl.sample_batch(key, ARGS[0], batch_size=8)
+        return jnp.sum((batch - jaxtl.reverse_gradient(params)) ** 2)
+
+    run = jax.jit(
+        lambda p: jaxtl.train(objective, p, optimizer=optax.adam(0.1), num_steps=3).params
+    )
+    assert "callback" not in jax.export.export(run, platforms=["cuda", "tpu"])(1.0).mlir_module()
 
 
 def test_import_is_light_and_leaves_the_configuration_alone():

@@ -44,6 +44,13 @@ def spoiled(array, value):
 
 # fmt: off
 BAD = [
+    (lambda: jaxtl.fit_subspace_alignment(X, X, num_components=4), "is 4 but .* only 3 features"),
+    (lambda: jaxtl.fit_subspace_alignment(X, X[:2], num_components=3), "only 2 rows in x_target"),
+    (lambda: jaxtl.fit_tca(X, X, num_components=5, kernel_features=4), "only 4 kernel_features"),
+    (lambda: jaxtl.fit_tca(X, X, num_components=0), "num_components is 0"),
+    (lambda: jaxtl.fit_tca(X, X, num_components=1, bandwidth=1), "bandwidth needs kernel_features"),
+    (lambda: jaxtl.fit_coral(X, X[:, :1]), "x_target has 1 features but x_source has 3"),
+    (lambda: jaxtl.fit_coral(X, X, ridge=-2), "ridge is -2"),
     (lambda: shared(IDS + 1), "task has 2 at row 1; task ids .* 0 to 1"),
     (lambda: shared(IDS / 2), "task has 0.5 at row 1"),
     (lambda: shared(IDS[1:]), r"task has shape \(19,\)"),

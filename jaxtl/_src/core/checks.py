@@ -252,7 +252,7 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
 def flag(name: str, value: Any) -> bool:
     """Checks a static boolean."""
     static(name, value)
-    if np.asarray(value).dtype != bool:
+    if np.asarray(value).dtype != bool or np.ndim(value):
         raise TypeError(f"{name} is {value!r}; pass True or False.")
     return bool(value)
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.core import rows
+from jaxtl._src.core.tracing import sqrt_or_zero
 
 
 def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
@@ -30,10 +31,7 @@ def mean_and_deviation(
     shares = rows.row_shares(x, mask) if weights is None else weights / weights.sum()
     z = (x - shift) / scale
     mean = shares @ z
-    variance = shares @ (z - mean) ** 2
-    constant = variance == 0
-    deviation = jnp.where(constant, 0, jnp.sqrt(jnp.where(constant, 1, variance)))
-    return shift + scale * mean, scale * deviation
+    return shift + scale * mean, scale * sqrt_or_zero(shares @ (z - mean) ** 2)
 
 
 def mean_and_scale(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:

@@ -63,6 +63,14 @@ def read_domains(
     return source, read_like("x_target", x_target, "x_source", source.origin, source.columns)
 
 
+def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:
+    """Checks both domains, each about its own origin, however far apart they are."""
+    source, target = read("x_source", x_source), read("x_target", x_target)
+    _same_width("x_target", target.rows, "x_source", len(source.origin))
+    same_columns("x_target", target.columns, "x_source", source.columns)
+    return source, target
+
+
 def read_outputs(
     name: str, y: ArrayLike, num_rows: int, mask: jax.Array | None, *, center: bool = True
 ) -> Table:

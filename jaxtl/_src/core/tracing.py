@@ -37,6 +37,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def all_finite(*trees: Any) -> jax.Array:
+    """Whether every entry of every leaf is finite."""
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(trees)]).all()
+
+
 def nan_unless(ok: jax.Array, tree: T) -> T:
     """Turns the floating leaves to NaN where ``ok`` is False.
 
@@ -75,6 +80,12 @@ def divide_or_zero(numerator: jax.Array | float, denominator: jax.Array) -> jax.
     """Divides, giving zero, with a finite gradient, where the denominator is zero."""
     zero = denominator == 0
     return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+def sqrt_or_zero(x: jax.Array) -> jax.Array:
+    """``sqrt``, with a gradient of zero rather than infinity at zero."""
+    zero = x == 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, x)))
 
 
 def epsilon() -> float:

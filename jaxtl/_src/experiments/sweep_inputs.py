@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, tables
+from jaxtl._src.core import checks, tables, trees
 
 
 def read_grid(grid: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,13 +24,8 @@ def read_grid(grid: Mapping[str, Any]) -> dict[str, Any]:
             )
         if isinstance(values, list) and _is_stack(values):
             values = jnp.stack(values)
-        axes[name] = _as_arrays(label, values)
-        shapes = [leaf.shape for leaf in jax.tree.leaves(axes[name])]
-        if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
-            raise ValueError(
-                f"{label} has shapes {shapes}; pass one or more values along a leading axis of "
-                "one length, and bind a fixed setting with functools.partial."
-            )
+        axes[name] = trees.as_arrays(label, values)
+        trees.leading_length(label, axes[name], ", and bind a fixed setting with functools.partial")
     return axes
 
 
@@ -51,33 +46,10 @@ def read_data(data: tuple[Any, ...]) -> tuple[Any, ...]:
     for (first, expected), (second, found) in itertools.combinations(columns, 2):
         if set(found) == set(expected):
             tables.same_columns(second, found, first, expected)
-    return tuple(_as_arrays(name, value) for name, value in named)
+    return tuple(trees.as_arrays(name, value) for name, value in named)
 
 
 def _is_stack(values: list[Any]) -> bool:
     """Whether a list holds arrays of one shape, such as masks or keys."""
     arrays = all(isinstance(value, jax.Array | np.ndarray) for value in values)
     return arrays and len({value.shape for value in values}) == 1
-
-
-def _is_numbers(node: Any) -> bool:
-    """Whether a node is a plain sequence of numbers, to be one array rather than a pytree."""
-    return type(node) in (list, tuple, range) and all(
-        np.isscalar(item) or _is_numbers(item) for item in node
-    )
-
-
-def _as_arrays(name: str, tree: Any) -> Any:
-    def convert(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array):
-            return leaf
-        array = checks.numeric(name, leaf)
-        if array.dtype.kind in "iu" and array.size:
-            narrowed = jax.dtypes.canonicalize_dtype(array.dtype)
-            if array.min() < np.iinfo(narrowed).min or array.max() > np.iinfo(narrowed).max:
-                array = array.astype(np.float64)  # As 32-bit integers they would wrap around.
-        if array.ndim:
-            tables.warn_if_narrowing_loses(name, array, "subtract an offset before the sweep")
-        return array
-
-    return jax.tree.map(convert, tree, is_leaf=_is_numbers)

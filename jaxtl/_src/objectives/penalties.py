@@ -94,11 +94,13 @@ def agreement_penalty(source_outputs: ArrayLike, target_outputs: ArrayLike) -> j
 
 
 def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
+    """The checked leaves, less any functions, such as the activations of an Equinox module."""
     named = [(name + jax.tree_util.keystr(p), leaf) for p, leaf in jax.tree.leaves_with_path(tree)]
     fix = "every value must be finite"
     return [
         checks.require(name, checks.narrow(checks.numeric(name, leaf)), checks.is_finite, fix)
         for name, leaf in named
+        if not callable(leaf)
     ]
 
 

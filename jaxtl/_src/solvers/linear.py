@@ -58,7 +58,7 @@ def whitening(matrix: jax.Array) -> jax.Array:
 
     The diagonal is first raised by just enough to survive rounding.
     """
-    return jittered_whitening(matrix, jnp.array(_jitter(matrix), float))
+    return jittered_whitening(matrix, jnp.array(rounding_jitter(matrix), float))
 
 
 @whitening.defjvp
@@ -68,7 +68,7 @@ def _whitening_jvp(
 ) -> tuple[jax.Array, jax.Array]:
     w, (change,) = whitening(*primals), tangents
     identity = jnp.eye(len(w))
-    whitened = w @ (change * (1 + _jitter(w) * identity)) @ w.T
+    whitened = w @ (change * (1 + rounding_jitter(w) * identity)) @ w.T
     return w, -(whitened * (jnp.tri(len(w), dtype=float) - identity / 2)) @ w
 
 
@@ -77,7 +77,8 @@ def solve_blocks(roots: jax.Array, v: jax.Array) -> jax.Array:
     return jax.vmap(lambda w, row: (w @ row) @ w)(roots, v)
 
 
-def _jitter(matrix: jax.Array) -> float:
+def rounding_jitter(matrix: jax.Array) -> float:
+    """The share of its diagonal that lets a semi-definite matrix survive Cholesky."""
     return (16 + len(matrix)) * epsilon()
 
 
