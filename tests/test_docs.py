@@ -14,8 +14,17 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def code(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+FRAMEWORKS = ROOT / "docs" / "frameworks.md"
+
+
+def blocks(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def run_code(page, blocks):
+    variables = {"__name__": "__main__"}
+    exec(compile("\n".join(blocks), page, "exec"), variables)
+    return variables
 
 
 @pytest.fixture(autouse=True)
@@ -24,12 +33,29 @@ def _default_promotion():
         yield
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page != FRAMEWORKS], ids=lambda p: p.name
+)
 def test_code_blocks_print_finite_results(page, capsys):
-    exec(compile(code(page), page, "exec"), {})
+    found = run_code(page, blocks(page))
     printed = capsys.readouterr().out
     assert printed
     assert not re.search(r"\b(nan|inf)\b", printed)
+    if page.name == "training.md":  # It says that either penalty rescues the target.
+        unaligned, *aligned = found["accuracies"].ravel()
+        assert unaligned < 0.7 and min(aligned) > 0.9
+
+
+@pytest.mark.parametrize(("block", "module"), list(enumerate(["flax.nnx", "equinox"])))
+def test_every_recipe_does_its_job_in_each_framework(block, module):
+    pytest.importorskip(module, exc_type=ImportError)  # Flax can lag behind the newest JAX.
+    code = blocks(FRAMEWORKS)
+    found = run_code(FRAMEWORKS, [code[block], *code[2:]])
+    truth = found["data"].ratio
+    assert np.abs(found["ratio"] - truth).mean() < 0.25 * np.abs(1 - truth).mean()
+    assert found["target_errors"][1] < 0.7 * found["target_errors"][0]
+    assert found["accuracies"][0] < 0.8 and found["accuracies"][1] > 0.95
+    assert found["middle_errors"][1] < 0.01 < found["middle_errors"][0]
 
 
 def test_links_lead_to_files():
@@ -82,6 +108,13 @@ def test_few_target_labels_example(run_example):
     for name in ("pooled", "EasyAdapt", "posterior ratio"):
         assert accuracy[name][0] > accuracy["target only"][0] + 0.05
         assert accuracy[name][-1] > accuracy["source only"][-1] + 0.05
+
+
+def test_layer_transfer_example(run_example):
+    variables, _ = run_example("layer_transfer.py")
+    transfer, scratch = variables["transfer"].mean(axis=1), variables["scratch"].mean(axis=1)
+    assert transfer[0].max() > scratch[0] > 30  # Chance is 20%.
+    assert (transfer[1] > transfer[0] + 5).all()
 
 
 def test_task_similarity_example(run_example):

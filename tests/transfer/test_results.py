@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks import cases
+from benchmarks.representations import ALIGNMENTS, office_caltech_accuracy
 from tests.helpers import needs_data
 
 pytestmark = pytest.mark.slow
@@ -21,6 +22,12 @@ NUM_ROWS = {cases.airfoil: (None, 188), cases.digits: (800, 800)}
 def test_adaptation_helps_under_shift_and_is_harmless_without(draw, limit):
     adapted, plain = cases.adaptation_errors(draw, num_rows=NUM_ROWS.get(draw, (None, None)))
     assert adapted <= limit * plain
+
+
+@needs_data
+def test_subspace_alignment_on_office_caltech():
+    assert office_caltech_accuracy(None) == pytest.approx(31.4, abs=0.05)
+    assert office_caltech_accuracy(ALIGNMENTS["subspace alignment"]) >= 44.5
 
 
 def test_sinc_with_the_true_ratio():
