@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy.stats import norm
 from sklearn.datasets import load_diabetes, load_digits
 
 import jaxtl
@@ -138,6 +139,46 @@ def relative_ratio_error(num_features, seeds=range(10), **shift):
         errors.append([np.sqrt(np.mean((w - ratio) ** 2)) for w in (weights, 1)])
     fitted, uniform = np.median(errors, axis=0)
     return fitted / uniform
+
+
+SHIFTS = "mean", "spread", "two modes", "interaction"
+
+
+def shifted(kind, n, d, seed, units=1.0, offset=0.0):
+    """Source rows, target rows and the true ratio. The source is standard normal.
+
+    Each kind is about as strong in every dimension. A mean shift has length 1, and a change of
+    spread is shared by all features. The target has two modes in its first feature alone, or
+    favours rows where the first and last features agree in sign (at d = 1, those far from zero).
+    """
+    rng = np.random.default_rng(seed)
+    source, target = rng.normal(size=(2, n, d))
+    if kind == "mean":
+        target += d**-0.5
+        ratio = np.exp(source.sum(axis=1) / d**0.5 - 0.5)
+    elif kind == "spread":
+        scale = 0.5**d**-0.5
+        target *= scale
+        ratio = np.exp(np.sum(norm.logpdf(source, 0, scale) - norm.logpdf(source), axis=1))
+    elif kind == "two modes":
+        target[:, 0] = rng.normal(rng.choice([-1, 1], n), 0.4)
+        ratio = norm.pdf(source[:, :1], [-1, 1], 0.4).mean(axis=1) / norm.pdf(source[:, 0])
+    else:
+
+        def chance(x):
+            return norm.cdf(2 * x[:, 0] * x[:, -1] - 2 * (d == 1))
+
+        pool = rng.normal(size=(max(20 * n, 100_000), d))
+        target = pool[rng.random(len(pool)) < chance(pool)][:n]
+        ratio = chance(source) / chance(pool).mean()
+    return (source + offset) * units, (target + offset) * units, ratio
+
+
+def ratio_error(weigh, draws):
+    """The median over draws of the RMSE to the true ratio, as a share of uniform weights'."""
+    return np.median(
+        [np.linalg.norm(np.asarray(weigh(s, t)) - r) / np.linalg.norm(1 - r) for s, t, r in draws]
+    )
 
 
 def sinc_error(num_trials):

@@ -1,4 +1,4 @@
-"""Independent float64 solutions, by SciPy, scikit-learn and cvxopt."""
+"""Independent float64 solutions, and the packages that jaxtl is measured against."""
 
 import warnings
 
@@ -41,6 +41,29 @@ def solve_kmm(matrix, kappa, max_weight=1000.0, slack=0.0, tol=1e-12):
         options={"show_progress": False, "abstol": tol, "reltol": tol},
     )
     return np.array(solution["x"]).ravel()
+
+
+def densratio(x_source, x_target, **settings):
+    """The ratio function that densratio fits. It draws its centres from NumPy's global state."""
+    from densratio import densratio
+
+    np.random.seed(0)
+    return densratio(x_target, x_source, verbose=False, **settings).compute_density_ratio
+
+
+def skada_weights(method, x_source, x_target):
+    """One of skada's reweighting adapters, with its defaults, scaled to mean 1."""
+    import skada
+
+    settings = {"gamma": "scale"} if method == "KLIEP" else {}  # It has no default.
+    adapter = getattr(skada, f"{method}ReweightAdapter")(**settings)
+    x = np.vstack([x_source, x_target])
+    domain = np.repeat([1, -2], [len(x_source), len(x_target)])
+    try:
+        weights = adapter.fit(x, sample_domain=domain).compute_weights(x, sample_domain=domain)
+    except np.linalg.LinAlgError:  # Its Gaussians refuse features in mixed units.
+        return np.full(len(x_source), np.nan)
+    return weights[domain > 0] / weights[domain > 0].mean()
 
 
 def relative_error(actual, expected):

@@ -37,8 +37,11 @@ from jaxtl._src.objectives.weights import (
     relative_weights,
 )
 from jaxtl._src.ratios.diagnostics import shift_diagnostics
+from jaxtl._src.ratios.kde import fit_kde_ratio
+from jaxtl._src.ratios.kliep import fit_kliep
 from jaxtl._src.ratios.kmm import fit_kmm
 from jaxtl._src.ratios.logistic import fit_logistic_ratio
+from jaxtl._src.ratios.rulsif import fit_rulsif
 from jaxtl._src.ratios.tuned import fit_ratio
 from jaxtl._src.semisupervised.clusters import fit_cluster_labels
 from jaxtl._src.semisupervised.graphs import gaussian_graph, knn_graph, predict_from_neighbors
@@ -69,7 +72,9 @@ __all__ = [
     "fit_easy_adapt",
     "fit_gaussian_mixture",
     "fit_iwls",
+    "fit_kde_ratio",
     "fit_kernel_features",
+    "fit_kliep",
     "fit_kmm",
     "fit_label_propagation",
     "fit_laplacian_ridge",
@@ -80,6 +85,7 @@ __all__ = [
     "fit_poisson_learning",
     "fit_posterior_ratio",
     "fit_ratio",
+    "fit_rulsif",
     "fit_self_training",
     "fit_subspace_alignment",
     "fit_tca",

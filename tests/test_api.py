@@ -38,6 +38,10 @@ CASES = {
     ),
     "fit_logistic_ratio": lambda x, z, s: jaxtl.fit_logistic_ratio(x, z, ridge=s),
     "fit_kmm": lambda x, z, s: jaxtl.fit_kmm(x, z, bandwidth=2.0, ridge=4 * s),
+    "fit_kmm with rank": lambda x, z, s: jaxtl.fit_kmm(x, z, bandwidth=2.0, ridge=4 * s, rank=9),
+    "fit_rulsif": lambda x, z, s: jaxtl.fit_rulsif(x, z, alpha=s, centers=9),
+    "fit_kliep": lambda x, z, s: jaxtl.fit_kliep(x, z, bandwidth=4 * s, centers=9),
+    "fit_kde_ratio": lambda x, z, s: jaxtl.fit_kde_ratio(x, z, bandwidth=2 * s),
     "fit_ratio": lambda x, z: jaxtl.fit_ratio(x, z),
     "shift_diagnostics": lambda x, z, w: jaxtl.shift_diagnostics(x, z, w),
     "fit_covariate_shift": lambda x, z, w, s: jaxtl.fit_covariate_shift(
@@ -151,7 +155,7 @@ def test_every_public_function_has_a_case():
     functions = {
         name for name in jaxtl.__all__ if name.islower() and callable(getattr(jaxtl, name))
     }
-    assert functions == CASES.keys() | NO_REAL_INPUT | TESTED_APART
+    assert functions == {name.split()[0] for name in CASES} | NO_REAL_INPUT | TESTED_APART
     assert {name for name in vars(jaxtl) if not name.startswith("_")} == set(jaxtl.__all__)
 
 

@@ -1,20 +1,38 @@
 """What every density-ratio estimator must do."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import jaxtl
+from benchmarks import cases
 from benchmarks.peers import relative_error
 from tests.helpers import domains, with_junk_rows
 
+LOW_RANK = functools.partial(jaxtl.fit_kmm, rank=32)
+SMOOTHED = jaxtl.fit_rulsif, jaxtl.fit_kliep  # A sum of bumps is never exactly flat.
+FITS = jaxtl.fit_ratio, jaxtl.fit_logistic_ratio, jaxtl.fit_kmm, jaxtl.fit_kde_ratio, LOW_RANK
 pytestmark = pytest.mark.parametrize(
-    "fit", [jaxtl.fit_ratio, jaxtl.fit_logistic_ratio, jaxtl.fit_kmm], ids=lambda f: f.__name__
+    "fit", FITS + SMOOTHED, ids=lambda f: getattr(f, "__name__", "low rank")
 )
 
 
 def test_identical_samples_give_unit_weights(fit):
     x, _ = domains(120, 120)
-    np.testing.assert_allclose(fit(x, x).weights, 1, atol=1e-3)
+    np.testing.assert_allclose(fit(x, x).weights, 1, atol=0.05 if fit in SMOOTHED else 1e-3)
+
+
+def test_the_same_call_twice_gives_the_same_weights_and_none_is_negative(fit):
+    data = domains(120, 120, shift=1.0)
+    np.testing.assert_array_equal(fit(*data).weights, fit(*data).weights)
+    assert fit(*data).weights.min() >= 0
+
+
+@pytest.mark.slow
+def test_beats_uniform_weights_in_mixed_units(fit):
+    draws = [cases.shifted("mean", 1000, 5, seed, np.logspace(-3, 4, 5), 100) for seed in range(5)]
+    assert cases.ratio_error(lambda *data: fit(*data).weights, draws) <= 0.85
 
 
 def test_units_offsets_and_a_constant_column_do_not_matter(fit):
@@ -23,8 +41,10 @@ def test_units_offsets_and_a_constant_column_do_not_matter(fit):
     result, expected = fit(*odd), fit(*clean).weights
     assert expected.std() > 0.3
     assert relative_error(result.weights, expected) < 1e-3
-    if fit is not jaxtl.fit_kmm:
+    if hasattr(result, "ratio"):
         assert relative_error(result.ratio(odd[0]), result.weights) < 1e-5
+        far = np.asarray(result.ratio(odd[1] * 3))
+        assert np.isfinite(far).all() and far.min() >= 0
 
 
 @pytest.mark.slow

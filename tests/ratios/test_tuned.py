@@ -6,10 +6,11 @@ from scipy.stats import norm
 
 import jaxtl
 from benchmarks import cases
-from benchmarks.peers import logistic_regression
+from benchmarks.peers import logistic_regression, relative_error
+from jaxtl._src.ratios import tuned
+from jaxtl._src.ratios.candidates import leave_one_out
 from jaxtl._src.ratios.logistic import domain_problem
-from jaxtl._src.ratios.tuned import _leave_one_out
-from tests.helpers import domains
+from tests.helpers import domains, with_junk_rows
 
 
 @pytest.mark.parametrize("num_features", [1, 5, 20])
@@ -44,7 +45,35 @@ def test_leave_one_out_loss_matches_refitting():
         loss -= model.predict_log_proba(x[i : i + 1])[0, int(y[i])]
     with jax.numpy_rank_promotion("allow"):
         problem = domain_problem(jnp.asarray(x), 40, None)
-        estimate = jax.jit(lambda p: _leave_one_out(p, p.solve()[0]))(problem)
+        estimate = jax.jit(lambda p: leave_one_out(p, p.solve()[0]))(problem)
     assert estimate == pytest.approx(
         loss - 80 * np.log(2), abs=0.1
     )  # The training loss is four nats lower.
+
+
+@pytest.mark.slow
+def test_many_rows_are_all_used_and_masked_ones_are_not():
+    n = 10 * tuned._TUNING_ROWS
+    source, target = domains(n, n // 5, d=2, shift=0.5)
+    target *= 0.7
+    padded, mask = with_junk_rows(source)
+    fit = jaxtl.fit_ratio(padded, target, mask=mask)
+    # At this size the penalty is negligible, and the subsample's own fit is 1% off.
+    features = np.hstack([x := np.vstack([source, target]), x**2])
+    model = logistic_regression(features, np.arange(len(x)) >= n, ridge=1e-9)
+    expected = np.exp(model.decision_function(features[:n]))
+    assert relative_error(fit.weights[mask], expected / expected.mean()) < 3e-3
+    assert relative_error(fit.ratio(source), fit.weights[mask]) < 1e-5
+
+
+@pytest.mark.slow
+def test_many_rows_choose_kernel_features_and_have_gradients():
+    source, target, ratio = cases.shifted("two modes", 3 * tuned._TUNING_ROWS, 1, seed=0)
+
+    def tilt(shift):
+        weights = jaxtl.fit_ratio(source, jnp.asarray(target) + shift).weights
+        return weights @ jnp.asarray(source[:, 0]) / len(source), weights
+
+    slope, weights = jax.jit(jax.grad(tilt, has_aux=True))(0.0)
+    assert np.std(np.asarray(weights) - ratio) < 0.1 * np.std(ratio)
+    assert slope == pytest.approx(1, abs=0.05)  # The weighted mean follows the target's.

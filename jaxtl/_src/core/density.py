@@ -36,17 +36,20 @@ def kde_log_density(
 
 
 @compiled
-def log_density(x: jax.Array, samples: jax.Array, bandwidth: jax.Array | None) -> jax.Array:
-    """The log density at checked rows."""
+def log_density(
+    x: jax.Array, samples: jax.Array, bandwidth: jax.Array | None, mask: jax.Array | None = None
+) -> jax.Array:
+    """The log density at checked rows. A mask on the samples needs a given bandwidth."""
     m, d = samples.shape
+    count = rows.row_count(samples, mask)
     width = _scott_bandwidth(samples) if bandwidth is None else bandwidth
 
     @jax.checkpoint
     def log_sums(block: jax.Array) -> jax.Array:
-        return jax.nn.logsumexp(kernels.log_rbf(block, samples, width), axis=1)
+        return jax.nn.logsumexp(kernels.log_rbf(block, samples, width), axis=1, where=mask)
 
     log_volume = d * (jnp.log(width).mean() + math.log(2 * math.pi) / 2)
-    return rows.map_blocks(log_sums, rows.block_rows(m), x) - math.log(m) - log_volume
+    return rows.map_blocks(log_sums, rows.block_rows(m), x) - jnp.log(count) - log_volume
 
 
 def _scott_bandwidth(samples: jax.Array) -> jax.Array:

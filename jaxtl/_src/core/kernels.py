@@ -145,7 +145,8 @@ def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
 
 def kernel_sum(kernel: Kernel, x: jax.Array, z: jax.Array, weights: jax.Array) -> jax.Array:
     """``weights @ kernel(z, x)``, a block of ``z`` at a time."""
-    blocks = (rows.split_rows(v, rows.block_rows(len(x))) for v in (z, weights))
+    size = rows.block_rows(len(x))
+    blocks = rows.split_rows(z, size, "edge"), rows.split_rows(weights, size)
     return rows.sum_blocks(lambda z, w: w @ kernel(z, x), *blocks)
 
 

@@ -20,12 +20,15 @@ def block_rows(width: int) -> int:
     return max(1, _BLOCK_ENTRIES // width)
 
 
-def split_rows(array: jax.Array, max_rows: int) -> jax.Array:
-    """Reshapes ``(n, ...)`` to ``(blocks, rows, ...)``, padding the end with zeros."""
+def split_rows(array: jax.Array, max_rows: int, mode: str = "constant") -> jax.Array:
+    """Reshapes ``(n, ...)`` to ``(blocks, rows, ...)``, padding the end with zeros.
+
+    ``mode="edge"`` repeats the last row instead, for functions that are undefined at zero.
+    """
     num_blocks = -(-len(array) // max_rows)
     rows = -(-len(array) // num_blocks)
     padding = [(0, num_blocks * rows - len(array))] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding).reshape(num_blocks, rows, *array.shape[1:])
+    return jnp.pad(array, padding, mode).reshape(num_blocks, rows, *array.shape[1:])
 
 
 def sum_blocks(fn: Callable[..., T], *blocks: jax.Array) -> T:
@@ -39,11 +42,11 @@ def sum_blocks(fn: Callable[..., T], *blocks: jax.Array) -> T:
 
 
 def map_blocks(fn: Callable[..., T], max_rows: int, *arrays: jax.Array) -> T:
-    """Applies a function of rows to a block at a time. The last block is padded with zeros."""
+    """Applies a function of rows to a block at a time. The last row is repeated as padding."""
     n = len(arrays[0])
     if n <= max_rows:
         return fn(*arrays)
-    blocks = jax.lax.map(lambda block: fn(*block), [split_rows(v, max_rows) for v in arrays])
+    blocks = jax.lax.map(lambda b: fn(*b), [split_rows(v, max_rows, "edge") for v in arrays])
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], blocks)
 
 
@@ -98,10 +101,14 @@ def row_mask(x: jax.Array, mask: jax.Array | None) -> jax.Array:
     return jnp.ones(len(x), bool) if mask is None else mask
 
 
+def row_count(x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """The number of kept rows, as a float. XLA would be slow to sum a long constant mask."""
+    return jnp.array(len(x), float) if mask is None else jnp.sum(mask, dtype=float)
+
+
 def row_shares(x: jax.Array, mask: jax.Array | None) -> jax.Array:
     """One over the number of kept rows for each of them, and zero for masked rows."""
-    keep = row_mask(x, mask).astype(float)
-    return keep / keep.sum()
+    return row_mask(x, mask).astype(float) / row_count(x, mask)
 
 
 def pool(

@@ -27,7 +27,7 @@ def kfold_masks(key: jax.Array | None, num_samples: int, *, num_folds: int) -> j
     """
     num_samples = checks.count("num_samples", num_samples)
     num_folds = check_num_folds(num_folds, num_samples)
-    return _masks(checks.key(key), num_samples=num_samples, num_folds=num_folds)
+    return fold_masks(checks.key(key), num_samples=num_samples, num_folds=num_folds)
 
 
 def check_num_folds(num_folds: int, num_rows: int) -> int:
@@ -48,6 +48,7 @@ def held_out_rows(key: jax.Array, num_samples: int, num_folds: int) -> jax.Array
 
 
 @compiled
-def _masks(key: jax.Array, *, num_samples: int, num_folds: int) -> jax.Array:
+def fold_masks(key: jax.Array, *, num_samples: int, num_folds: int) -> jax.Array:
+    """:func:`kfold_masks` for checked input. With too few rows, some folds hold none out."""
     held_out = held_out_rows(key, num_samples, num_folds)
     return jax.vmap(lambda i: jnp.ones(num_samples, bool).at[i].set(False, mode="drop"))(held_out)

@@ -77,10 +77,10 @@ def kernel_features(
 ) -> KernelFeatures:
     """Fits checked input."""
     centers, real = rows.sample_rows(nan_unless(jnp.isfinite(x).all(), x), mask, num_features, key)
-    matrix = jnp.where(real[:, None] & real, kernels.rbf(centers, centers, bandwidth), 0)
-    root = jnp.where(real, whitening(matrix), 0)  # A centre that is not real adds a zero feature.
+    matrix = kernels.rbf(centers, centers, bandwidth)
+    root = nystrom_root(matrix, real)
     lengths = jnp.sum(jax.lax.stop_gradient(matrix @ root.T) ** 2, axis=1)
-    residual = jnp.abs(lengths - real.astype(float)).max()
+    residual = jnp.where(real, jnp.abs(lengths - 1), 0).max()
     return KernelFeatures(
         bandwidth=bandwidth,
         info=Info(converged=jnp.isfinite(residual), num_steps=jnp.int32(1), residual=residual),
@@ -89,3 +89,8 @@ def kernel_features(
         _centers=centers,
         _whitening=root,
     )
+
+
+def nystrom_root(matrix: jax.Array, real: jax.Array) -> jax.Array:
+    """Whitens the centres' kernel matrix. A centre that is not real gives a zero feature."""
+    return jnp.where(real, whitening(jnp.where(real[:, None] & real, matrix, 0)), 0)

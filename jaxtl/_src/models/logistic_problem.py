@@ -83,7 +83,10 @@ class LogisticProblem(NamedTuple):
         return newton.minimize(self, self.start if start is None else start, tol, max_steps)
 
     def solve_path(
-        self, ridges: jax.Array, summarize: Callable[[Self, jax.Array], T]
+        self,
+        ridges: jax.Array,
+        summarize: Callable[[Self, jax.Array], T],
+        direction: newton.DirectionRule | None = None,
     ) -> tuple[T, Info]:
         """Solves with the penalty times each ridge in turn; the strongest should come first.
 
@@ -95,7 +98,7 @@ class LogisticProblem(NamedTuple):
 
         def advance(start: jax.Array, ridge: jax.Array) -> tuple[jax.Array, tuple[T, Info]]:
             problem = self._replace(penalty=ridge * self.penalty)
-            params, info = problem.solve(start, tol)
+            params, info = newton.minimize(problem, start, tol, MAX_STEPS, direction=direction)
             return jnp.where(info.converged, params, start), (summarize(problem, params), info)
 
         return jax.lax.scan(advance, self.start, ridges)[1]
@@ -121,6 +124,11 @@ class LogisticProblem(NamedTuple):
         """The Hessian of one row of parameters."""
         block = rows.gram(self.design, curvature) + jnp.diag(2 * self.penalty)
         return block if self.coupling is None else block + 2 * self.coupling
+
+    def derivatives(self, params: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """For two classes: the objective, its gradient and its Hessian."""
+        value, gradient = jax.value_and_grad(self.objective)(params)
+        return value, gradient, self.hessian_block(self.curvatures(params)[0])
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """Inverts each class's own block of the Hessian, which for two classes is all of it."""

@@ -6,11 +6,14 @@ import jax.numpy as jnp
 from jaxtl._src.core import checks, kernels, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, Result, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, nan_unless, precise
+from jaxtl._src.core.tracing import compiled, epsilon, is_traced, nan_unless
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
+from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
 from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp
+from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
 _MAX_SOURCE_ROWS = 25_000  # A 2.5 GB kernel matrix in float32.
+_MAX_NEWTON_STEPS = 300
 
 
 class KernelMeanMatch(Result):
@@ -34,6 +37,8 @@ def fit_kmm(
     ridge: ArrayLike = 1.0,
     max_weight: ArrayLike = 1000.0,
     slack: ArrayLike = 0.0,
+    rank: int | None = None,
+    key: jax.Array | None = None,
     mask: ArrayLike | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = 20_000,
@@ -45,7 +50,7 @@ def fit_kmm(
     ``n_source`` times row ``i``'s mean kernel with the target. Gradients need ``ridge > 0``.
 
     Args:
-        x_source: Shape ``(n_source, d)``, at most 25,000 rows.
+        x_source: Shape ``(n_source, d)``; without ``rank``, at most 25,000 rows.
         x_target: Shape ``(n_target, d)``.
         bandwidth: Of the RBF kernel: one width, or one for each feature. ``None`` is each feature's
             standard deviation times the median distance between standardised rows of both domains.
@@ -54,6 +59,9 @@ def fit_kmm(
         ridge: Zero is the classic problem, whose weights are noisy and barely determined.
         max_weight: The cap on each weight.
         slack: How far the mean weight may stray from 1.
+        rank: Replaces the kernel by this many Nyström features, which makes time and memory linear
+            in the rows. 128 suits about ten features.
+        key: Draws their centres, from both domains. ``None`` is a fixed seed.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         tol: The root-mean-square error in the weights at which to stop. ``None`` suits the float
             type.
@@ -61,7 +69,8 @@ def fit_kmm(
 
     Returns:
         ``weights`` at the source rows, and ``info``, whose residual is the root mean square of the
-        projected gradient. Divided by ``ridge``, it bounds the error in the weights.
+        projected gradient. Divided by ``ridge``, it bounds the error in the weights. With ``rank``,
+        it is the last step's change in the weights.
 
     Example:
         >>> fit = jaxtl.fit_kmm([0.0, 0.0, 0.0, 1.0], [0.0, 1.0], ridge=0.0)
@@ -69,84 +78,43 @@ def fit_kmm(
         [0.67, 0.67, 0.67, 2.0]
     """
     source, target = tables.read_domains(x_source, x_target, mask)
-    if len(source.rows) > _MAX_SOURCE_ROWS:
+    if rank is None and len(source.rows) > _MAX_SOURCE_ROWS:
         raise ValueError(
-            f"x_source has {len(source.rows):,} rows, but fit_kmm builds a dense kernel matrix and "
-            f"takes at most {_MAX_SOURCE_ROWS:,}; use fit_ratio, which is linear in the rows."
+            f"x_source has {len(source.rows):,} rows, but a dense kernel matrix is limited to "
+            f"{_MAX_SOURCE_ROWS:,}; pass rank=128, or use fit_ratio. Both are linear in the rows."
         )
+    rank, key = None if rank is None else checks.count("rank", rank), checks.key(key)
     ridge, slack = checks.setting("ridge", ridge), checks.setting("slack", slack)
     cap = checks.setting("max_weight", max_weight, positive=True)
     fix = "it must be at least 1, or the mean weight could not be 1"
     checks.require("max_weight + slack", cap + slack, lambda total: total >= 1, fix)
+    cap = nan_unless(cap + slack >= 1, cap) if is_traced(cap, slack) else cap
     tol = checks.tolerance(tol)
     max_steps = checks.count("max_steps", max_steps)
     if kernel is None:
         width = kernels.choose_bandwidth(bandwidth, source, target)
-        matrix, gap = _rbf_terms(source.rows, target, source.mask, width)
+        terms = rbf_terms(width, source.rows, target, source.mask, key, rank=rank)
     elif bandwidth is None:
-        raw_source = tables.read("x_source", x_source, mask, center=False).rows
-        raw_target = tables.read("x_target", x_target, center=False).rows
-        matrix, gap = _custom_terms(
-            kernel, jnp.asarray(raw_source), jnp.asarray(raw_target), source.mask
-        )
+        raw_source = jnp.asarray(tables.read("x_source", x_source, mask, center=False).rows)
+        raw_target = jnp.asarray(tables.read("x_target", x_target, center=False).rows)
+        terms = custom_terms(kernel, raw_source, raw_target, source.mask, key, rank=rank)
     else:
         raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
-    result = _match(matrix, gap, source.mask, ridge, cap, slack, tol, max_steps=max_steps)
+    if isinstance(terms, Dense):
+        result = _match(terms, source.mask, ridge, cap, slack, tol, max_steps=max_steps)
+    else:
+        room = slack if is_traced(slack) or slack > 0 else None  # None saves a solve.
+        steps = min(max_steps, _MAX_NEWTON_STEPS)
+        result = _match_features(terms, source.mask, ridge, cap, room, tol, max_steps=steps)
     warn_if_disjoint(source, target)
     fix = "raise ridge or max_steps, standardise the features of a custom kernel, or enable float64"
     warn_if_unconverged("fit_kmm", result.info, fix)
     return result
 
 
-def _terms(
-    kernel: kernels.Kernel, source: jax.Array, target: jax.Array, mask: jax.Array | None
-) -> tuple[jax.Array, jax.Array]:
-    """The source's kernel matrix, and at each source row the gap between the kernel means."""
-    matrix = kernel(source, source)
-    # The solver multiplies the gap by the row count, so each mean is summed about a rough one.
-    level = jax.lax.stop_gradient(rows.row_shares(source, mask) @ matrix)
-
-    def mean(z: jax.Array, mask: jax.Array | None) -> jax.Array:
-        shares = rows.row_shares(z, mask)
-        return kernels.kernel_sum(lambda a, b: kernel(a, b) - level, source, z, shares)
-
-    return matrix, mean(source, mask) - mean(target, None)
-
-
-@compiled
-def _rbf_terms(
-    source: jax.Array, target: jax.Array, mask: jax.Array | None, bandwidth: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    return _terms(lambda a, b: kernels.rbf(a, b, bandwidth), source, target, mask)
-
-
-@precise
-def _custom_terms(
-    kernel: kernels.Kernel, source: jax.Array, target: jax.Array, mask: jax.Array | None
-) -> tuple[jax.Array, jax.Array]:
-    """Calls the user's kernel outside the compiled solver, so a new one does not recompile it."""
-    if not callable(kernel):
-        raise TypeError(f"kernel is {kernel!r}; pass a function kernel(a, b), or None for the RBF.")
-    if mask is not None:  # A kernel such as the cosine is undefined at the zeros of a masked row.
-        source = jnp.where(mask[:, None], source, source[mask.argmax()])
-
-    def checked(a: jax.Array, b: jax.Array) -> jax.Array:
-        matrix = checks.numeric("kernel", kernel(a, b))
-        if matrix.shape != (len(a), len(b)):
-            raise ValueError(
-                f"kernel returned shape {matrix.shape} for {len(a)} and {len(b)} rows; "
-                "return one value for each pair of rows."
-            )
-        fix = "return finite values"
-        return jnp.asarray(checks.require("kernel", checks.narrow(matrix), checks.is_finite, fix))
-
-    return _terms(checked, source, target, mask)
-
-
 @compiled
 def _match(
-    matrix: jax.Array,
-    gap: jax.Array,
+    terms: Dense,
     mask: jax.Array | None,
     ridge: jax.Array,
     cap: jax.Array,
@@ -155,12 +123,36 @@ def _match(
     *,
     max_steps: int,
 ) -> KernelMeanMatch:
+    matrix, gap = terms
     keep = rows.row_mask(gap, mask).astype(float)
     n = keep.sum()
-    cap = nan_unless((cap + slack >= 1) & (n > 0), cap)
+    cap = nan_unless(n > 0, cap)
     # The unknowns are b - 1, so the large part of the gradient cancels once and not at every step.
     linear = keep * (n * gap + ridge)
     qp = BoxQP(matrix, ridge, linear, lower=-keep, upper=keep * (cap - 1), max_sum=n * slack)
     excess, info = solve_box_qp(qp, tol, max_steps)
     weights = keep * (1 + excess)
     return KernelMeanMatch(weights=jnp.where(weights > cap, cap, weights), info=info)
+
+
+@compiled
+def _match_features(
+    terms: LowRank,
+    mask: jax.Array | None,
+    ridge: jax.Array,
+    cap: jax.Array,
+    slack: jax.Array | None,
+    tol: jax.Array,
+    *,
+    max_steps: int,
+) -> KernelMeanMatch:
+    features, means, gap = terms
+    shares = rows.row_shares(features, mask)
+    # The dual needs a ridge. This one changes the squared MMD by about its rounding error.
+    least = epsilon() * jax.lax.stop_gradient(means @ means + jnp.sum(shares @ features**2))
+    strength = jnp.where(ridge == 0, least, ridge / rows.row_count(features, mask))
+    problem = Moments(features, means, gap, shares, strength, cap, None)
+    weights, info = match_moments(problem, slack, tol, max_steps)
+    ok = ~jnp.isnan(info.residual + cap + (0 if slack is None else slack))
+    info = info._replace(converged=info.converged & ok)
+    return KernelMeanMatch(weights=nan_unless(ok, weights), info=info)

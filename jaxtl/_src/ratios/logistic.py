@@ -80,10 +80,14 @@ def fit_logistic_ratio(
     return result._placed(source)
 
 
+def domain_labels(x: jax.Array, num_source: int, mask: jax.Array | None) -> tuple[jax.Array, ...]:
+    """For stacked rows, source first: one for a target row, and one for a row that is kept."""
+    return (jnp.arange(len(x)) >= num_source).astype(float), rows.row_mask(x, mask).astype(float)
+
+
 def domain_problem(features: jax.Array, num_source: int, mask: jax.Array | None) -> LogisticProblem:
     """Classifying stacked rows, source first, by summed loss and a unit penalty."""
-    is_target = (jnp.arange(len(features)) >= num_source).astype(float)
-    keep = rows.row_mask(features, mask).astype(float)
+    is_target, keep = domain_labels(features, num_source, mask)
     return LogisticProblem.create(features, is_target, 2, keep, jnp.ones(()))
 
 

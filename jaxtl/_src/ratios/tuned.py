@@ -1,30 +1,25 @@
 """The default density ratio: logistic models of several kinds, chosen by held-out loss."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, kernels, rows, scaling, tables
+from jaxtl._src.core import checks, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled
-from jaxtl._src.models.kernel_features import KernelFeatures, kernel_features
-from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.objectives.losses import bernoulli_nll
+from jaxtl._src.core.tracing import compiled, default_tolerance, nan_unless
+from jaxtl._src.models.logistic_problem import MAX_STEPS, LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
+from jaxtl._src.ratios.candidates import AllRows, Basis, leave_one_out
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.ratios.logistic import domain_problem
-from jaxtl._src.solvers.linear import whitening
+from jaxtl._src.solvers import newton
 
 # Penalties against the summed loss, strongest first, for linear, quadratic and kernel features.
 _STRENGTHS = np.outer([1, 1, 1e-2], np.logspace(3, -2, 11))
-_CENTERS = 64
-_CENTERS_PER_FEATURE = 24
-_BANDWIDTH_ROWS = 256
+_TUNING_ROWS = 10_000  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
 _UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parameter.
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
 
@@ -39,7 +34,7 @@ class TunedRatio(RowFunction):
 
     weights: jax.Array
     info: Info
-    _basis: "_Basis"
+    _basis: Basis
     _kind: jax.Array
     _coef: jax.Array
     _level: jax.Array
@@ -49,7 +44,7 @@ class TunedRatio(RowFunction):
         return self._evaluate(TunedRatio._ratio, x)
 
     def _ratio(self, x: jax.Array) -> jax.Array:
-        return finite_exp(self._basis.features(x, self._kind) @ self._coef + self._level)
+        return finite_exp(self._basis.logits(x, self._kind, self._coef) + self._level)
 
 
 def fit_ratio(
@@ -64,7 +59,8 @@ def fit_ratio(
     The candidates are uniform weights, and logistic classifiers of target against source on
     linear, quadratic and kernel features, each along a path of ridges. The one with the lowest
     leave-one-out log loss wins, but a richer kind must win by a nat. The features' units and
-    offsets do not matter. Gradients pass through the chosen candidate, not through the choice.
+    offsets do not matter, and time and memory are linear in the rows. Gradients pass through the
+    chosen candidate, not through the choice.
 
     Args:
         x_source: Shape ``(n_source, d)``.
@@ -88,27 +84,11 @@ def fit_ratio(
     return result._placed(source)
 
 
-class _Basis(NamedTuple):
-    mean: jax.Array
-    scale: jax.Array
-    kernel: KernelFeatures
-
-    def features(self, x: jax.Array, kind: jax.Array) -> jax.Array:
-        """Linear, quadratic or kernel features, padded so that one compiled solver fits all."""
-        width = max(2 * x.shape[1] + 1, len(self.kernel._centers))
-        kinds = (lambda z: z), _quadratic, self.kernel._features
-
-        def padded(fn: Callable[[jax.Array], jax.Array], z: jax.Array) -> jax.Array:
-            return jnp.pad(f := fn(z), ((0, 0), (0, width - f.shape[1])))
-
-        branches = [functools.partial(padded, fn) for fn in kinds]
-        return jax.lax.switch(kind, branches, (x - self.mean) / self.scale)
-
-
-def _quadratic(z: jax.Array) -> jax.Array:
-    squares = (z**2 - 1) / 2**0.5
-    # With the sum, a change of spread that all features share costs one coefficient rather than d.
-    return jnp.column_stack([z, squares, squares.sum(axis=1)])
+class _Candidate(NamedTuple):
+    loss: jax.Array
+    strength: jax.Array
+    params: jax.Array
+    info: Info
 
 
 @compiled
@@ -118,34 +98,42 @@ def tuned_ratio(
     """Fits checked input."""
     n, d = source.shape
     x, pooled_mask = rows.pool(source, target, mask)
-    mean, scale = scaling.mean_and_scale(x, pooled_mask)
-    z = (x - mean) / scale
-    bandwidth = kernels.median_distance(z, pooled_mask, size=_BANDWIDTH_ROWS) / 2
-    centers = min(_CENTERS, _CENTERS_PER_FEATURE * d)
-    kernel = kernel_features(z, pooled_mask, bandwidth, key, num_features=centers)
-    basis = _Basis(mean, scale, kernel)
+    basis = Basis.create(x, pooled_mask, key)
+    few, real = _tuning_rows(source, mask)
+    sample, sample_mask = rows.pool(few, _tuning_rows(target, None)[0], real)
 
-    def fit_path(kind: jax.Array) -> tuple[tuple[jax.Array, jax.Array], Info]:
-        problem = domain_problem(basis.features(x, kind), n, pooled_mask)
-        return problem.solve_path(
-            jnp.asarray(_STRENGTHS, float)[kind],
-            lambda fitted, params: (_leave_one_out(fitted, params), params[0, :-1]),
-        )
+    def on_sample(kind: jax.Array, strength: jax.Array | float) -> LogisticProblem:
+        problem = domain_problem(basis.features(sample, kind), len(few), sample_mask)
+        return problem._replace(penalty=strength * problem.penalty)
 
-    (losses, coefs), infos = jax.lax.map(fit_path, jnp.arange(len(_STRENGTHS)))
-    losses = jnp.where(infos.converged, losses, jnp.inf)
-    good_enough = losses.min() + _MARGIN
-    kind = jnp.argmax(losses.min(axis=1) <= good_enough)
-    best = kind, losses[kind].argmin()
+    def on_all_rows(kind: jax.Array, strength: jax.Array) -> AllRows:
+        return AllRows.create(basis, kind, x, n, pooled_mask, on_sample(kind, strength))
+
+    def tune(kind: jax.Array) -> _Candidate:
+        problem = jax.lax.stop_gradient(on_sample(kind, 1.0))
+        best = _best_on_path(problem, jnp.asarray(_STRENGTHS, float)[kind])
+        if len(sample) == len(x):
+            return best
+        whole = jax.lax.stop_gradient(on_all_rows(kind, best.strength))
+        start, tol = best.params - problem.start + whole.sample.start, default_tolerance() ** 0.5
+        params, info = newton.minimize(whole, start, tol, MAX_STEPS, direction=newton.direct)
+        loss = jnp.where(info.converged, leave_one_out(whole, params), jnp.inf)
+        return _Candidate(loss, best.strength, params, info)
+
+    kinds = jax.lax.map(tune, jnp.arange(len(_STRENGTHS)))
+    good_enough = kinds.loss.min() + _MARGIN
+    kind = jnp.argmax(kinds.loss <= good_enough)
+    best = jax.tree.map(lambda field: field[kind], kinds)
+    params = newton.differentiable_minimum(on_all_rows(kind, best.strength), best.params)
+    coef = jnp.where(good_enough >= _UNIFORM_LOSS, 0, params[0, :-1])
     keep = rows.row_mask(source, mask)
-    count = jnp.sum(keep, dtype=float)
-    coef = jnp.where(good_enough >= _UNIFORM_LOSS, 0, coefs[best])
-    log_ratio = jnp.where(keep, basis.features(source, kind) @ coef, -jnp.inf)
+    log_ratio = jnp.where(keep, basis.logits(source, kind, coef), -jnp.inf)
     top = jax.lax.stop_gradient(log_ratio.max())
-    level = -top - jnp.log(jnp.exp(log_ratio - top).sum() / count)
+    level = -top - jnp.log(jnp.exp(log_ratio - top).sum() / rows.row_count(source, mask))
+    level = nan_unless(~jnp.isnan(best.info.residual), level)
     return TunedRatio(
         weights=jnp.exp(log_ratio + level),
-        info=jax.tree.map(lambda field: field[best], infos),
+        info=best.info,
         origin=jnp.zeros(d),
         _columns=None,
         _basis=basis,
@@ -155,17 +143,13 @@ def tuned_ratio(
     )
 
 
-def _leave_one_out(problem: LogisticProblem, params: jax.Array) -> jax.Array:
-    """The summed loss of each row under a fit without it, taken as one Newton step from ``params``.
+def _tuning_rows(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array | None]:
+    return (x, mask) if len(x) <= _TUNING_ROWS else rows.sample_rows(x, mask, _TUNING_ROWS)
 
-    Unlike a held-out split, this needs no refit, wastes no rows and has no randomness. The
-    constant model's training loss is subtracted row by row, so that a nat shows in a large sum.
-    """
-    problem, params = jax.lax.stop_gradient((problem, params))
-    (curvature,), y = problem.curvatures(params), problem.ids
-    whitened = problem.design @ whitening(problem.hessian_block(curvature)).T
-    variance = jnp.sum(whitened**2, axis=1)
-    logits = problem.design @ params[0]
-    slope = jax.grad(lambda f: bernoulli_nll(f, y).sum())(logits)
-    held_out = logits + slope * variance / jnp.maximum(1 - curvature * variance, 1e-3)
-    return problem.weights @ (bernoulli_nll(held_out, y) - bernoulli_nll(problem.start[0, -1], y))
+
+def _best_on_path(problem: LogisticProblem, strengths: jax.Array) -> _Candidate:
+    (losses, params), infos = problem.solve_path(
+        strengths, lambda fitted, params: (leave_one_out(fitted, params), params), newton.direct
+    )
+    path = _Candidate(jnp.where(infos.converged, losses, jnp.inf), strengths, params, infos)
+    return jax.tree.map(lambda field: field[path.loss.argmin()], path)

@@ -1,14 +1,17 @@
 """Newton's method for smooth convex objectives, with conjugate-gradient steps."""
 
-from typing import NamedTuple, Protocol
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import epsilon, nan_unless
+from jaxtl._src.core.tracing import epsilon, nan_unless, precise
 from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_gradient
-from jaxtl._src.solvers.implicit import Operator, differentiable_root
+from jaxtl._src.solvers.implicit import Operator
+from jaxtl._src.solvers.linear import whitening
 
 _STEP_TOL = 0.05
 _QUADRATIC_STEP_TOL = 1e-3
@@ -16,17 +19,36 @@ _STEP_ITERATIONS = 250
 _SHORTEST_STEP = 1e-9
 
 
-class Problem(Protocol):
+class Convex(Protocol):
     """A pytree of data that defines a convex objective."""
 
     def objective(self, params: jax.Array) -> jax.Array:
-        """The non-negative value to minimise, accurate relative to its own size."""
+        """The value to minimise, accurate relative to its own size."""
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """An approximate inverse of the Hessian, and the Hessian's diagonal."""
 
+
+class Problem(Convex, Protocol):
+    """A convex objective that can tell when it is solved."""
+
     def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
         """How much a step matters, in the units of the tolerance."""
+
+
+class Direction(NamedTuple):
+    """The objective's value and gradient at a point, and the Newton step from it.
+
+    ``length`` is the share of the step to take. ``None`` leaves that to backtracking.
+    """
+
+    value: jax.Array
+    gradient: jax.Array
+    step: jax.Array
+    length: jax.Array | None = None
+
+
+DirectionRule = Callable[[Any, jax.Array], Direction]
 
 
 class _State(NamedTuple):
@@ -43,26 +65,23 @@ def minimize(
     tol: jax.Array | float,
     max_steps: int,
     quadratic: bool = False,
+    direction: DirectionRule | None = None,
 ) -> tuple[jax.Array, Info]:
     """Takes Newton steps until one is smaller than ``tol``. Gradients are implicit.
 
     For a ``quadratic`` objective this is iterative refinement: tighter steps, and no line search.
+    ``direction(problem, params)`` replaces conjugate gradient.
     """
     fixed, start, tol = jax.lax.stop_gradient((problem, start, tol))
+    step_tol = _QUADRATIC_STEP_TOL if quadratic else _STEP_TOL
+    direction = direction or functools.partial(conjugate, tol=step_tol)
 
     def iterate(state: _State) -> _State:
-        (value, gradient), linear = jax.linearize(jax.value_and_grad(fixed.objective), state.params)
-        precondition, diagonal = fixed.preconditioner(state.params)
-        # The damping keeps rounding errors from driving steps along flat directions.
-        step, _ = conjugate_gradient(
-            lambda v: linear(v)[1] + 8 * epsilon() * diagonal * v,
-            -gradient,
-            precondition,
-            tol=_QUADRATIC_STEP_TOL if quadratic else _STEP_TOL,
-            max_steps=_STEP_ITERATIONS,
-        )
-        slope = jnp.vdot(gradient, step)
-        length = 1.0 if quadratic else _backtrack(fixed, state.params, step, value, slope)
+        value, gradient, step, length = direction(fixed, state.params)
+        if quadratic:
+            length = jnp.ones(())
+        elif length is None:
+            length = _backtrack(fixed, state.params, step, value, jnp.vdot(gradient, step))
         return _State(
             params=state.params + length * step,
             residual=fixed.step_size(state.params, step),
@@ -73,7 +92,7 @@ def minimize(
 
     def has_minimum(state: _State) -> jax.Array:
         # An objective that falls toward zero for ever would seem to converge once it underflowed.
-        return quadratic | (state.value >= epsilon() ** 3 * state.first_value)
+        return quadratic | (jnp.abs(state.value) >= epsilon() ** 3 * state.first_value)
 
     zero = jnp.zeros((), float)
     end = jax.lax.while_loop(
@@ -90,15 +109,52 @@ def minimize(
     return nan_unless(~jnp.isnan(end.residual), differentiable_minimum(problem, end.params)), info
 
 
-def differentiable_minimum(problem: Problem, params: jax.Array) -> jax.Array:
+def differentiable_minimum(problem: Convex, params: jax.Array) -> jax.Array:
     """Returns the minimiser ``params``, with its derivatives in the problem's data."""
-    fixed, params = jax.lax.stop_gradient((problem, params))
+    return _minimum(problem, jax.lax.stop_gradient(params))
+
+
+# Unlike custom_root, this traces the linear solve only if a derivative is asked for.
+@jax.custom_jvp
+def _minimum(problem: Convex, params: jax.Array) -> jax.Array:
+    return params
+
+
+@_minimum.defjvp
+@precise
+def _minimum_jvp(primals: tuple[Any, jax.Array], tangents: Any) -> tuple[jax.Array, jax.Array]:
+    problem, params = primals[0], _minimum(*primals)
+    _, change = jax.jvp(lambda p: jax.grad(p.objective)(params), (problem,), tangents[:1])
+    _, hessian = jax.linearize(jax.grad(problem.objective), params)
+    fixed, fixed_params = jax.lax.stop_gradient((problem, params))
+    precondition, diagonal = fixed.preconditioner(fixed_params)
 
     def solve(hessian: Operator, b: jax.Array) -> jax.Array:
-        precondition, diagonal = fixed.preconditioner(params)
         return solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
 
-    return differentiable_root(jax.grad(problem.objective), params, solve)
+    return params, jax.lax.custom_linear_solve(hessian, -change, solve, symmetric=True)
+
+
+def direct(problem: Any, params: jax.Array) -> Direction:
+    """Factors the Hessian that ``problem.derivatives`` gives. It suits well-scaled problems."""
+    value, gradient, hessian = problem.derivatives(params)
+    root = whitening(hessian)
+    return Direction(value, gradient, -(gradient @ root.T) @ root)
+
+
+def conjugate(problem: Convex, params: jax.Array, *, tol: float = _STEP_TOL) -> Direction:
+    """Solves for the step by preconditioned conjugate gradient."""
+    (value, gradient), linear = jax.linearize(jax.value_and_grad(problem.objective), params)
+    precondition, diagonal = problem.preconditioner(params)
+    # The damping keeps rounding errors from driving steps along flat directions.
+    step, _ = conjugate_gradient(
+        lambda v: linear(v)[1] + 8 * epsilon() * diagonal * v,
+        -gradient,
+        precondition,
+        tol=tol,
+        max_steps=_STEP_ITERATIONS,
+    )
+    return Direction(value, gradient, step)
 
 
 def _backtrack(
