@@ -1,3 +1,6 @@
+import ast
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +9,8 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import jaxtl
-from benchmarks.peers import relative_error
+from benchmarks.peers import rbf, relative_error
+from jaxtl._src.experiments import sweep_memory
 from tests.helpers import classification, compilations, regression, with_junk_rows
 
 X, Y, RATIO = regression(n=60)
@@ -67,7 +71,8 @@ def test_new_values_do_not_recompile_and_old_ones_do_not_retrace():
         run(X + 1)
     calls.clear()
     run(X + 2)
-    assert first and not second and not calls
+    assert [event["fun_name"] for event in first].count("jit(_over_grid)") == 1
+    assert not second and not calls
 
 
 def test_work_is_shared_across_the_axes_it_ignores():
@@ -85,6 +90,42 @@ def test_chunk_bounds_memory():
         return jax.jit(run).lower(np.ones(10_000)).compile().memory_analysis().temp_size_in_bytes
 
     assert memory({"a": 2}) < memory(None) / 10
+
+
+def spread(x, *, level, width):
+    """Its kernel matrix is large, and depends on one axis only."""
+    kernel = jaxtl.rbf_kernel(x, x, bandwidth=width)
+    return level * jnp.sum((kernel.sum(axis=0) @ kernel) ** 2)
+
+
+def test_the_chunk_that_a_refusal_advises_works(monkeypatch):
+    x, grid = np.linspace(0, 1, 500), {"level": np.arange(50.0), "width": np.linspace(1, 2, 40)}
+    monkeypatch.setattr(sweep_memory, "capacity", lambda devices: 2e7)
+    with pytest.raises(ValueError, match=r"needs .* GiB .* pass chunk={'width': \d+}") as refusal:
+        jaxtl.sweep(spread, grid)(x)
+    chunk = ast.literal_eval(re.search("{.*}", str(refusal.value))[0])
+    value = jaxtl.sweep(spread, grid, chunk=chunk)(x).value
+    kernel = rbf(x, x, 2)
+    assert value[1, -1] == pytest.approx(np.sum((kernel.sum(axis=0) @ kernel) ** 2), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fn", "rows", "message"),
+    [
+        (spread, 10_000, "pass chunk="),
+        (lambda x, *, level, width: width * jnp.outer(x, x), 10_000, "data and results alone"),
+        (lambda x, *, level, width: jnp.sort(width * jnp.outer(x, x))[9, 9], 10**6, "one cell at"),
+    ],
+)
+def test_terabytes_are_refused_before_anything_is_allocated(fn, rows, message):
+    with pytest.raises(ValueError, match=message):
+        jaxtl.sweep(fn, {"level": [1.0], "width": np.arange(1.0, 10_000)})(np.ones(rows))
+
+
+@pytest.mark.parametrize("devices", [[], 4, ["cpu"], jax.devices()[:1] * 2], ids=str)
+def test_bad_devices(devices):
+    with pytest.raises((ValueError, TypeError), match="devices is"):
+        jaxtl.sweep(trial, GRID, devices=devices)
 
 
 def test_axes_of_keys_lists_and_pytrees():

@@ -37,6 +37,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_eager(*trees: Any) -> bool:
+    """Whether work on these values would run at once. Inside ``jit``, even constants' would not."""
+    return not is_traced(trees, jax.device_put(False))
+
+
 def all_finite(*trees: Any) -> jax.Array:
     """Whether every entry of every leaf is finite."""
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(trees)]).all()

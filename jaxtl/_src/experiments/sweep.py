@@ -1,23 +1,26 @@
 """Runs a function over a grid of settings as one compiled program."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core.tracing import is_traced
+from jaxtl._src.core.tracing import is_eager, is_traced
 from jaxtl._src.core.warning_types import ConvergenceWarning, warn
-from jaxtl._src.experiments import sweep_inputs
+from jaxtl._src.experiments import sweep_inputs, sweep_memory
+from jaxtl._src.experiments.sweep_layout import Function, Layout, length
 from jaxtl._src.experiments.sweep_result import SweepResult, is_numeric_axis
-
-Function = Callable[..., Any]
 
 
 def sweep(
-    fn: Function, grid: Mapping[str, Any], *, chunk: Mapping[str, int] | None = None
+    fn: Function,
+    grid: Mapping[str, Any],
+    *,
+    chunk: Mapping[str, int] | None = None,
+    devices: Sequence[Any] | None = None,
 ) -> Callable[..., SweepResult]:
     """Turns ``fn(*data, **settings)`` into one compiled program over every cell of a grid.
 
@@ -31,7 +34,11 @@ def sweep(
         grid: Maps keyword names to arrays, or pytrees of arrays, with a leading axis: numbers, keys
             or fold masks.
         chunk: For any axes, how many values to run at once. It bounds memory and leaves the results
-            as they are.
+            as they are. A sweep that needs more memory than the device has is refused before it
+            runs, with a ``chunk`` that would do.
+        devices: Such as ``jax.devices()``. They share out the first axis, whatever its length, and
+            each gets a copy of the data. They may belong to several ``jax.distributed`` processes,
+            which must all make the same call; each gets the whole result.
 
     Returns:
         A function from the data to a :class:`SweepResult`.
@@ -47,7 +54,8 @@ def sweep(
         raise TypeError(f"fn is {fn!r}; pass a function fn(*data, **settings).")
     axes = sweep_inputs.read_grid(grid)
     hashable = fn if isinstance(fn, Hashable) else functools.partial(fn)
-    program = _program(hashable, tuple(axes), sweep_inputs.read_chunk(chunk, axes))
+    chunks, devices = sweep_inputs.read_chunk(chunk, axes), sweep_inputs.read_devices(devices)
+    program = _program(hashable, Layout(tuple(axes), chunks, devices))
 
     def run(*data: Any) -> SweepResult:
         return program(sweep_inputs.read_data(data), axes)
@@ -58,15 +66,15 @@ def sweep(
 class _Program:
     """A compiled sweep of one function, with the checks that compiled code cannot make."""
 
-    def __init__(self, fn: Function, names: tuple[str, ...], chunks: tuple[int | None, ...]):
-        self._fn, self._names, self._chunks = fn, names, chunks
+    def __init__(self, fn: Function, layout: Layout):
+        self._fn, self._layout, self._names = fn, layout, layout.names
         self._compiled = jax.jit(self._over_grid)
         self._checked: set[Hashable] = set()
 
     def __call__(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
         try:
             self._check_ends(data, grid)
-            result = self._compiled(data, grid)
+            result = self._run(data, grid)
         except TypeError as error:
             if name := self._static_axis(data, grid):
                 raise TypeError(
@@ -78,14 +86,25 @@ class _Program:
             self._report_failures(data, grid, result)
         return result
 
-    def _over_grid(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
-        def nest(settings: dict[str, Any]) -> Any:
-            if len(settings) == len(self._names):
-                return self._fn(*data, **settings)
-            name, size = self._names[len(settings)], self._chunks[len(settings)]
-            return _map_axis(lambda value: nest({**settings, name: value}), grid[name], size)
+    def _run(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
+        inputs = self._layout.scatter((data, grid))
+        if is_eager(inputs):
+            self._check_memory(*inputs)
+        return self._layout.gather(self._compiled(*inputs))
 
-        return SweepResult._from_grid(nest({}), {name: grid[name] for name in self._names})
+    def _over_grid(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
+        value = self._layout.map(self._fn, data, grid)
+        return SweepResult._from_grid(value, {name: grid[name] for name in self._names})
+
+    def _check_memory(self, data: tuple[Any, ...], grid: dict[str, Any]) -> None:
+        def need_of(layout: Layout) -> sweep_memory.Need:
+            program = self if layout == self._layout else _program(self._fn, layout)
+            return sweep_memory.measure(program._compiled.lower(data, grid))
+
+        leaves, structure = jax.tree.flatten((data, grid))
+        if (seen := (structure, *map(jax.typeof, leaves))) not in self._checked:
+            sweep_memory.require_room(self._layout, [length(grid[k]) for k in self._names], need_of)
+            self._checked.add(seen)
 
     def _trace(self, data: tuple[Any, ...], settings: dict[str, Any], **traced: Any) -> None:
         """Traces one cell without running it, so that ``fn``'s checks see concrete settings."""
@@ -152,14 +171,3 @@ def _settings_at(grid: dict[str, Any], cell: Mapping[str, Any]) -> dict[str, Any
 
     with jax.ensure_compile_time_eval():
         return {name: pick(axis, cell.get(name, 0)) for name, axis in grid.items()}
-
-
-def _map_axis(fn: Function, values: Any, chunk: int | None) -> Any:
-    """Maps ``fn`` over the leading axis, ``chunk`` values at a time."""
-    size = len(jax.tree.leaves(values)[0])
-    if chunk is None or chunk >= size:
-        return jax.vmap(fn)(values)
-    # The last value is the padding: zero may be invalid, or keep a solver running.
-    indices = np.minimum(np.arange(size + -size % chunk), size - 1).reshape(-1, chunk)
-    chunks = jax.lax.map(jax.vmap(fn), jax.tree.map(lambda leaf: leaf[indices], values))
-    return jax.tree.map(lambda leaf: leaf.reshape(indices.size, *leaf.shape[2:])[:size], chunks)

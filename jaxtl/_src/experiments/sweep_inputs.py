@@ -39,6 +39,23 @@ def read_chunk(chunk: Mapping[str, int] | None, grid: Mapping[str, Any]) -> tupl
     return tuple(checks.count(f"chunk[{k!r}]", chunk[k]) if k in chunk else None for k in grid)
 
 
+def read_devices(devices: Any) -> tuple[Any, ...] | None:
+    """Checks the devices that share the first axis."""
+    if devices is None:
+        return None
+    fix = "pass a list such as jax.devices(), or None"
+    found = tuple(np.ravel(np.array(devices, object)))
+    if not found:
+        raise ValueError(f"devices is empty; {fix}.")
+    if not all(isinstance(device, jax.Device) for device in found):
+        raise TypeError(f"devices is {devices!r}; {fix}.")
+    if len(set(found)) < len(found) or len({device.platform for device in found}) > 1:
+        raise ValueError(f"devices is {list(found)}; pass distinct devices of one platform.")
+    if all(device.process_index != jax.process_index() for device in found):
+        raise ValueError(f"devices holds none of this process's own; {fix}.")
+    return found
+
+
 def read_data(data: tuple[Any, ...]) -> tuple[Any, ...]:
     """Converts the data, first checking what cannot be seen once it is narrowed and traced."""
     named = [(f"argument {i}", value) for i, value in enumerate(data)]
