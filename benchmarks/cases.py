@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from scipy.stats import norm
-from sklearn.datasets import load_diabetes, load_digits
 
 import jaxtl
 
@@ -30,6 +29,13 @@ def load(name):
 
 def split(x, y, source, target):
     return Case(x[source], y[source], x[target], y[target])
+
+
+def draw_labels(y, per_class, seed):
+    rng, labeled = np.random.default_rng(seed), np.zeros(len(y), bool)
+    for label in np.unique(y):
+        labeled[rng.choice(np.flatnonzero(y == label), per_class, replace=False)] = True
+    return labeled
 
 
 def airfoil_table():
@@ -74,6 +80,8 @@ def wine(seed):
 
 def digits(seed, strength=2.0):
     """Selection on the first principal component, with one-hot labels."""
+    from sklearn.datasets import load_digits  # Here, so that the timings run without it.
+
     x, y = load_digits(return_X_y=True)
     key = jax.random.key(seed)
     data = jaxtl.datasets.impose_selection_bias(key, x, np.eye(10)[y], strength=strength)
@@ -89,6 +97,8 @@ def at_random(x, y, seed):
 
 
 def diabetes_unshifted(seed):
+    from sklearn.datasets import load_diabetes
+
     return at_random(*load_diabetes(return_X_y=True), seed)
 
 

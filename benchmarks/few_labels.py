@@ -1,17 +1,16 @@
-"""Semi-supervised learning: accuracy, speed beside the peers, and memory."""
+"""Semi-supervised learning: accuracy, and the cost of a solver's step."""
 
 import functools
-import multiprocessing
 
 import jax
 import numpy as np
 from sklearn import datasets
-from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import scale
 
 import jaxtl
 from benchmarks import cases, peers
-from benchmarks.timing import describe_machine, peak_memory_mib, seconds, time_jaxtl, time_peer
+from benchmarks.cases import draw_labels
+from benchmarks.timing import describe_machine, time_jaxtl
 
 
 def digits():
@@ -32,13 +31,6 @@ def two_gaussians(n=1000, d=5):
 def standardized(load):
     x, y = load(return_X_y=True)
     return scale(x), y
-
-
-def draw_labels(y, per_class, seed):
-    rng, labeled = np.random.default_rng(seed), np.zeros(len(y), bool)
-    for label in np.unique(y):
-        labeled[rng.choice(np.flatnonzero(y == label), per_class, replace=False)] = True
-    return labeled
 
 
 def methods(x, y):
@@ -103,40 +95,6 @@ def propagation_error():
         )
 
 
-def graph_and_propagation(x, y, labeled):
-    graph = jaxtl.knn_graph(x)
-    return jaxtl.fit_label_propagation(graph, y, labeled, lam=0, num_classes=y.max() + 1)
-
-
-def usps_speed():
-    import graphlearning  # Only here, so that the tests can share this file without it.
-
-    x, y = usps()
-    labeled = draw_labels(y, 5, seed=0)
-
-    def peer():
-        distances, indices = NearestNeighbors(n_neighbors=11).fit(x).kneighbors(x)
-        weights = graphlearning.weightmatrix.knn(None, 10, knn_data=(indices, distances))
-        return graphlearning.ssl.laplace(weights).fit(np.flatnonzero(labeled), y[labeled])
-
-    ours = functools.partial(graph_and_propagation, x, y, labeled)
-    (warm, compiling), theirs = time_jaxtl(ours, repeats=7), time_peer(peer)
-    print(
-        f"USPS, graph and propagation: {warm:.2f} s, compile {compiling:.1f} s; scikit-learn and "
-        f"graphlearning {theirs:.2f} s ({theirs / warm:.1f}x); "
-        f"scores within {peers.relative_error(ours().scores, peer()):.0e}"
-    )
-
-
-def large():
-    x, y = two_gaussians(100_000, 20)
-    taken = seconds(lambda: graph_and_propagation(x, y, draw_labels(y, 5, seed=0)))
-    print(
-        f"100,000 x 20: {taken:.1f} s with compilation, peak memory {peak_memory_mib():.0f} MiB",
-        flush=True,
-    )
-
-
 def step_cost():
     """Differences two step limits, which removes the fixed cost of a solve."""
     for n in (12_500, 25_000, 50_000, 100_000):
@@ -148,7 +106,7 @@ def step_cost():
                 jaxtl.fit_label_propagation, lam=0, num_classes=2, max_steps=steps
             )
             run = functools.partial(jax.jit(fit), *data)
-            times.append(time_jaxtl(run, repeats=5)[0])
+            times.append(time_jaxtl(run)[0])
             assert run().info.num_steps == steps
         step = (times[1] - times[0]) / 200
         print(f"{10 * n:,} edges: {1e3 * step:.2f} ms a step, {1e8 * step / n:.1f} ns an edge")
@@ -156,10 +114,7 @@ def step_cost():
 
 if __name__ == "__main__":
     print(describe_machine())
-    with multiprocessing.get_context("spawn").Pool(1) as fresh:  # For its own peak memory.
-        fresh.apply(large)
     if cases.has_data():
-        usps_speed()
         usps_accuracy()
     step_cost()
     propagation_error()

@@ -1,13 +1,14 @@
-"""Independent float64 solutions, and the packages that jaxtl is measured against."""
+"""Independent float64 solutions, and the packages that jaxtl is measured against.
+
+Optional packages are imported where they are used, so that the timings run without them.
+"""
 
 import warnings
 
-import cvxopt
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
-from sklearn.linear_model import LogisticRegression
 
 
 def rbf(x, z, bandwidth):
@@ -24,6 +25,8 @@ def kmm_terms(x_source, x_target, kernel, ridge=1.0):
 
 def solve_kmm(matrix, kappa, max_weight=1000.0, slack=0.0, tol=1e-12):
     """The weights from cvxopt. The constraints are sparse, which is its fastest form."""
+    import cvxopt
+
     n = len(kappa)
     identity, ones = cvxopt.spmatrix(1.0, range(n), range(n)), cvxopt.matrix(1.0, (1, n))
     rows, limits, equality = [-identity, identity], [np.zeros(n), np.full(n, max_weight)], ()
@@ -74,6 +77,8 @@ def relative_error(actual, expected):
 
 def logistic_regression(x, y, *, ridge, weights=None, fit_intercept=True):
     """The fit from scikit-learn, solved tightly, with the ridge on jaxtl's scale."""
+    from sklearn.linear_model import LogisticRegression
+
     model = LogisticRegression(
         C=1 / (2 * len(x) * ridge),
         fit_intercept=fit_intercept,

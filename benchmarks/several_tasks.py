@@ -1,8 +1,7 @@
-"""Multi-task learning and supervised transfer: accuracy, speed beside scikit-learn, and memory."""
+"""Multi-task learning and supervised transfer: accuracy on the tables in ``JAXTL_DATA``."""
 
 import functools
 import itertools
-import multiprocessing
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import normalize, scale
 
 import jaxtl
-from benchmarks import cases, peers
-from benchmarks.timing import describe_machine, peak_memory_mib, time_jaxtl, time_peer
+from benchmarks import cases
+from benchmarks.timing import describe_machine
 
 SCHOOLS = 139
 
@@ -156,60 +155,6 @@ def amazon(equal_rows=False):
     return np.mean(scores, axis=0)
 
 
-def many_tasks(num_tasks, d=30):
-    rng = np.random.default_rng(0)
-    task = rng.permutation(np.repeat(np.arange(num_tasks), rng.integers(1, 100, num_tasks)))
-    x = rng.standard_normal((len(task), d), np.float32)
-    y = (
-        x @ rng.normal(size=d)
-        + x[:, 0] * rng.normal(size=num_tasks)[task]
-        + rng.normal(size=len(x))
-    )
-    fit = functools.partial(jaxtl.fit_multitask_shared, x, y, task, num_tasks=num_tasks, lam=0.1)
-    warm, compiling = time_jaxtl(fit, repeats=5)
-    print(
-        f"{num_tasks:,} tasks, {len(x):,} rows: {1e3 * warm:.0f} ms, compile {compiling:.1f} s, "
-        f"peak memory {peak_memory_mib():.0f} MiB",
-        flush=True,
-    )
-
-
-def school_speed():
-    *data, train = school(0)
-    x, y, task = (v[train] for v in data)
-    x, lams = np.column_stack([x, np.ones(len(x))]), np.logspace(-3, 2, 20)
-    fit = functools.partial(jaxtl.fit_multitask_shared, num_tasks=SCHOOLS, fit_intercept=False)
-    ours = functools.partial(jaxtl.sweep(fit, {"lam": lams}), x, y, task)
-    warm, compiling = time_jaxtl(ours)
-    print(f"School, 20 lams: {1e3 * warm:.0f} ms, compile {compiling:.1f} s")
-
-    design = sparse.hstack([x, peers.expanded_design(x, task, SCHOOLS)], "csr")
-    weights = peers.task_weights(task)
-
-    def per_task(w):
-        return w[: x.shape[1]] + w[x.shape[1] :].reshape(SCHOOLS, -1)
-
-    def path(tol):
-        ridges = (Ridge(2 * lam, fit_intercept=False, tol=tol) for lam in lams)
-        return [per_task(ridge.fit(design, y, weights).coef_) for ridge in ridges]
-
-    weighted, identity = design.T.multiply(weights), sparse.identity(design.shape[1])
-    exact = [
-        per_task(
-            sparse.linalg.spsolve((weighted @ design + 2 * lam * identity).tocsc(), weighted @ y)
-        )
-        for lam in lams
-    ]
-
-    def error(coefs):
-        return max(map(peers.relative_error, coefs, exact))
-
-    print(f"  coefficients within {error(ours().value.coef):.0e} of a direct float64 solve")
-    for tol in (1e-4, 1e-7):  # Its default, and what brings it within 0.1%.
-        theirs, missed = time_peer(functools.partial(path, tol), repeats=1), error(path(tol))
-        print(f"  Ridge, tol {tol}: {theirs:.1f} s ({theirs / warm:.0f}x), within {missed:.0e}")
-
-
 def accuracies():
     print("School, variance explained, shared and pooled:", school_variance().round(1), flush=True)
     landmine()
@@ -222,9 +167,4 @@ def accuracies():
 
 if __name__ == "__main__":
     print(describe_machine())
-    for count in (1000, 10_000):
-        with multiprocessing.get_context("spawn").Pool(1) as fresh:  # For its own peak memory.
-            fresh.apply(many_tasks, (count,))
-    if cases.has_data():
-        school_speed()
-        accuracies()
+    accuracies()

@@ -1,14 +1,28 @@
 """Timers, and a description of the machine."""
 
+import functools
+import importlib.metadata
 import os
 import platform
+import re
 import time
-from importlib.metadata import version
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from threadpoolctl import threadpool_limits
+
+PACKAGES = {"jax", "jaxlib", "numpy", "scikit-learn", "cvxopt", "densratio", "graphlearning", "skada"}
+    "jax",
+    "jaxlib",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "cvxopt",
+    "densratio",
+    "graphlearning",
+    "skada",
+]
 
 
 def seconds(fn):
@@ -17,32 +31,65 @@ def seconds(fn):
     return time.perf_counter() - start
 
 
-def time_jaxtl(fn, repeats=15):
-    """The median warm time, and what the first call took beyond it to compile."""
-    first = seconds(fn)
-    warm = np.median([seconds(fn) for _ in range(repeats)])
-    return warm, first - warm
+def median_seconds(fn, budget):
+    """Repeats until the budget of seconds is spent."""
+    times = [seconds(fn)]
+    while sum(times) < budget:
+        times.append(seconds(fn))
+    return float(np.median(times))
 
 
-def time_peer(fn, repeats=3):
+def time_jaxtl(fn):
+    """The median warm time, what the first call took beyond it to compile, and the result."""
+    results = []
+    first = seconds(lambda: results.append(fn()) or results)
+    warm = median_seconds(fn, budget=3)
+    return warm, first - warm, results[0]
+
+
+def time_peer(fn):
     """The median time with one BLAS thread or with all, whichever is faster."""
+    from threadpoolctl import threadpool_limits
+
     times = []
     for threads in (1, None):
         with threadpool_limits(threads):
-            fn()
-            times.append(np.median([seconds(fn) for _ in range(repeats)]))
+            times.append(median_seconds(fn, budget=2))
     return min(times)
 
 
+def ceilings():
+    """The best rates of a full-precision matrix product, and of reading memory."""
+    side = 2048 if jax.default_backend() == "cpu" else 8192
+    square, tall = jnp.ones((side, side)), jnp.ones((2**18, 1024))
+    product = jax.jit(functools.partial(jnp.matmul, precision="highest"))
+
+    def best(a, b):
+        return min(seconds(lambda: product(a, b)) for _ in range(6))
+
+    reading = min(best(tall, tall[0]), best(tall[:, 0], tall))
+    return {"flops": 2 * side**3 / best(square, square), "bytes_per_second": tall.nbytes / reading}
+
+
 def peak_memory_mib():
-    """The process's peak resident memory, as Linux reports it."""
-    status = Path("/proc/self/status")
-    if not status.exists():
-        return np.nan
-    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1024
+    """An accelerator's peak use, or else the whole process's, as Linux reports it."""
+    if stats := jax.devices()[0].memory_stats():
+        return stats["peak_bytes_in_use"] / 2**20
+    return int(linux_fact("self/status", "VmHWM", "0").split()[0]) / 1024
+
+
+def linux_fact(file, name, default):
+    path = Path("/proc", file)
+    found = path.exists() and re.search(rf"{name}\s*:\s*(.*)", path.read_text())
+    return found[1] if found else default
 
 
 def describe_machine():
-    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "scikit-learn", "cvxopt"))
-    device = jax.devices()[0].device_kind
-    return f"{device}, {os.cpu_count()} cores, Python {platform.python_version()}, {packages}"
+    versions = {d.name: d.version for d in importlib.metadata.distributions() if d.name in PACKAGES}
+    return {
+        "backend": jax.default_backend(),
+        "device": jax.devices()[0].device_kind,
+        "processor": linux_fact("cpuinfo", "model name", platform.processor()),
+        "cores": os.cpu_count(),
+        "versions": {"python": platform.python_version(), **dict(sorted(versions.items()))},
+    }

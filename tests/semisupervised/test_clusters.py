@@ -5,11 +5,12 @@ from sklearn.cluster import KMeans
 
 import jaxtl
 from benchmarks import few_labels
+from benchmarks.cases import draw_labels
 
 
 def test_reaches_a_fixed_point_as_tight_as_scikit_learns_and_votes():
     x, y = few_labels.digits()
-    labeled = few_labels.draw_labels(y, 30, seed=0)
+    labeled = draw_labels(y, 30, seed=0)
     model = jaxtl.fit_cluster_labels(x, y, labeled, num_classes=10, num_clusters=20)
     squared = cdist(x, model.centers, "sqeuclidean")
     members = squared.argmin(axis=1)

@@ -7,9 +7,10 @@ from sklearn.datasets import load_iris
 
 import jaxtl
 from benchmarks import few_labels
+from benchmarks.cases import draw_labels
 
 X, Y = few_labels.standardized(load_iris)
-LABELED = few_labels.draw_labels(Y, 3, seed=0)
+LABELED = draw_labels(Y, 3, seed=0)
 
 
 def fit(x=X, y=Y, labeled=LABELED, **settings):

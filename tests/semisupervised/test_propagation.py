@@ -8,6 +8,7 @@ from sklearn.semi_supervised import LabelPropagation
 
 import jaxtl
 from benchmarks import few_labels
+from benchmarks.cases import draw_labels
 from benchmarks.peers import laplacian, propagate, relative_error
 from jaxtl import Graph, fit_label_propagation, fit_poisson_learning
 from tests.helpers import assert_gradients, needs_data, random_adjacency
@@ -38,7 +39,7 @@ def poisson(a, ids, labeled, num_classes):
 @pytest.mark.parametrize("lam", [0, 1e-6, 0.3, 10])
 def test_digits_match_a_dense_solve(lam):
     x, y = few_labels.digits()
-    graph, labeled = jaxtl.knn_graph(x), few_labels.draw_labels(y, 5, seed=0)
+    graph, labeled = jaxtl.knn_graph(x), draw_labels(y, 5, seed=0)
     fit = fit_label_propagation(
         graph, np.where(labeled, y, np.nan), labeled, lam=lam, num_classes=10
     )
@@ -76,7 +77,7 @@ def test_a_long_chain_is_a_straight_line():
 
 def test_matches_scikit_learn_on_a_gaussian_graph():
     x, y = make_moons(80, noise=0.1, random_state=0)
-    labeled = few_labels.draw_labels(y, 3, seed=0)
+    labeled = draw_labels(y, 3, seed=0)
     peer = LabelPropagation(gamma=8, tol=1e-10, max_iter=10**5).fit(x, np.where(labeled, y, -1))
     graph = jaxtl.gaussian_graph(x, bandwidth=0.25)
     fit = fit_label_propagation(graph, y, labeled, lam=0, num_classes=2)

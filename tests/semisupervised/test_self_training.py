@@ -4,7 +4,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import SelfTrainingClassifier
 
 import jaxtl
-from benchmarks.few_labels import draw_labels
+from benchmarks.cases import draw_labels
 from tests.helpers import classification
 
 

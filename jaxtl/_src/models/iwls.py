@@ -7,7 +7,7 @@ from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled
 from jaxtl._src.models.linear import LinearRegressor, rescale
-from jaxtl._src.solvers.least_squares import least_squares
+from jaxtl._src.solvers.least_squares import least_squares, qr_if_needed
 
 COLLINEAR_FIX = "the features are nearly collinear, so raise ridge or enable float64"
 
@@ -49,8 +49,8 @@ def fit_iwls(
     outputs = tables.read_outputs("y", y, len(table.rows), table.mask, center=fit_intercept)
     weights = checks.optional_weights(weights, len(table.rows), table.mask)
     ridge = checks.setting("ridge", ridge)
-    model = iwls(
-        table.rows, outputs.rows, outputs.origin, weights, table.mask, ridge,
+    model = qr_if_needed(
+        iwls, table.rows, outputs.rows, outputs.origin, weights, table.mask, ridge,
         fit_intercept=fit_intercept,
     )  # fmt: skip
     warn_if_unconverged("fit_iwls", model.info, COLLINEAR_FIX)
@@ -68,6 +68,7 @@ def iwls(
     coupling: jax.Array | None = None,
     *,
     fit_intercept: bool = True,
+    with_qr: bool = True,
 ) -> LinearRegressor:
     """Fits ``y + y_origin`` on checked input. A coupling is in the units of ``rescale``."""
     shift, scale, penalty = rescale(x, mask, ridge, fit_intercept)
@@ -79,6 +80,7 @@ def iwls(
         scale,
         fit_intercept,
         coupling,
+        with_qr,
     )
     coef, level = coef.reshape(-1, *y.shape[1:]), level.reshape(y.shape[1:])
     return LinearRegressor._from_scaled(coef, level + y_origin, shift, scale, info)

@@ -6,7 +6,8 @@ large, a QR factorisation of the rows takes over, which also tells a singular de
 that is merely ill-conditioned.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,18 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxtl._src.core import rows
 from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import any_in_batch, divide_or_zero, epsilon, nan_unless, select
+from jaxtl._src.core.tracing import (
+    any_in_batch,
+    divide_or_zero,
+    epsilon,
+    is_eager,
+    nan_unless,
+    select,
+)
 from jaxtl._src.solvers.implicit import differentiable_root
 from jaxtl._src.solvers.linear import eigh, invert_factor, loop_on_cpu, scaled_cholesky, uses_lapack
+
+T = TypeVar("T")
 
 _LARGEST_ERROR = 0.02
 _RANK_CUTOFF = 16  # Rounding units, relative to the largest singular value.
@@ -44,6 +54,15 @@ def center(gram: jax.Array) -> Moments:
     return Moments(mean, gram[:-1, :-1] - jnp.outer(gram[-1, :-1], mean))
 
 
+def qr_if_needed(fit: Callable[..., T], *args: Any, **settings: Any) -> T:
+    """Calls a compiled fit that takes ``with_qr``. That part is most of its time to compile."""
+    if is_eager(args):
+        model: Any = fit(*args, **settings, with_qr=False)
+        if model.info.converged:
+            return model
+    return fit(*args, **settings, with_qr=True)
+
+
 def least_squares(
     x: jax.Array,
     y: jax.Array,
@@ -52,6 +71,7 @@ def least_squares(
     units: jax.Array,
     fit_intercept: bool,
     coupling: jax.Array | None = None,
+    with_qr: bool = True,
 ) -> tuple[jax.Array, jax.Array, Info]:
     """Minimises ``sum_i weights_i |y_i - x_i @ w - b|² + sum_j penalty_j |w_j|²``.
 
@@ -63,6 +83,7 @@ def least_squares(
         units: Shape ``(d,)``. Among equally good fits, ``w / units`` has the least norm.
         fit_intercept: Whether ``b`` is free or zero.
         coupling: A positive semi-definite ``(d, d)`` matrix, which adds ``w.T @ coupling @ w``.
+        with_qr: Without it, a fit that needs the QR factorisation is reported as not converged.
 
     Returns:
         ``w``, ``b``, and an ``Info`` whose residual estimates the relative error of ``w``.
@@ -79,19 +100,21 @@ def least_squares(
     fixed = jax.lax.stop_gradient((data, weights, coupling, penalty, units))
     valid = jnp.isfinite(gram).all() & jnp.isfinite(squares + penalty).all()
     retry = valid & ~(first.error <= epsilon() ** 0.5)
-    solution = jax.lax.cond(
-        any_in_batch(retry),
-        lambda: select(retry, _by_qr(*fixed, fit_intercept), first),
-        lambda: first,
-    )
+    solution = first
+    if with_qr:
+        solution = jax.lax.cond(
+            any_in_batch(retry),
+            lambda: select(retry, _by_qr(*fixed, fit_intercept), first),
+            lambda: first,
+        )
     coef = differentiable_root(
         lambda w: xx @ w + penalty[:, None] * w - xy,
         solution.coef,
         lambda _, b: solution.whitening.T @ (solution.whitening @ b),
     )
     coef, error = nan_unless(valid, (coef, solution.error))
-    num_steps = 1 + retry.astype(jnp.int32)
-    info = Info(converged=error <= _LARGEST_ERROR, num_steps=num_steps, residual=error)
+    converged = (error <= _LARGEST_ERROR) & (with_qr | ~retry)
+    info = Info(converged=converged, num_steps=1 + retry.astype(jnp.int32), residual=error)
     return coef, mean[d:] - mean[:d] @ coef, info
 
 

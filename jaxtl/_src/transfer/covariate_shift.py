@@ -1,6 +1,6 @@
 """Covariate-shift adaptation in one call."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxtl._src.models.logistic import logistic
 from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose, warn_if_low
 from jaxtl._src.ratios.tuned import tuned_ratio
+from jaxtl._src.solvers.least_squares import qr_if_needed
 from jaxtl._src.transfer.cross_validation import Folds, log_losses, squared_losses
 
 _TAUS = np.linspace(0, 1, 11)
@@ -129,10 +130,9 @@ def fit_covariate_shift(
         ratio = checks.weights("ratio", ratio, n, keep)
         if is_traced(target):  # Nothing else would carry a bad target to the model.
             ratio = nan_unless(jnp.isfinite(target).all(), ratio)
-    model, cv, settings, weights = _select_and_refit(
+    standard, cv, settings, weights = _select(
         source.rows,
         y,
-        y_origin,
         keep,
         ratio,
         strengths,
@@ -142,6 +142,11 @@ def fit_covariate_shift(
         num_classes=num_classes,
         num_folds=num_folds,
     )
+    best = standard, y, y_origin, weights, keep, settings["ridge"]
+    if num_classes is None:
+        model = qr_if_needed(_refit, *best)
+    else:
+        model = _refit(*best, num_classes=num_classes)
     fit = CovariateShiftFit(
         model=model._placed(source),
         settings=settings,
@@ -156,11 +161,16 @@ def fit_covariate_shift(
     return fit
 
 
+class _Standardized(NamedTuple):
+    rows: jax.Array
+    mean: jax.Array
+    scale: jax.Array
+
+
 @compiled
-def _select_and_refit(
+def _select(
     source: jax.Array,
     y: jax.Array,
-    y_origin: Any,
     mask: jax.Array | None,
     ratio: jax.Array,
     strengths: jax.Array,
@@ -170,7 +180,7 @@ def _select_and_refit(
     axis: str,
     num_classes: int | None,
     num_folds: int,
-) -> tuple[Linear, SweepResult, dict[str, jax.Array], jax.Array]:
+) -> tuple[_Standardized, SweepResult, dict[str, jax.Array], jax.Array]:
     mean, scale = scaling.mean_and_scale(source, mask)
     x = (source - mean) / scale
     shares = rows.row_shares(source, mask)
@@ -188,12 +198,24 @@ def _select_and_refit(
     valid = jnp.isfinite(strengths.sum() + ridges.sum())
     cv = SweepResult._from_grid(nan_unless(valid, losses), {axis: strengths, "ridge": ridges})
     settings, _ = cv.best()
+    return _Standardized(x, mean, scale), cv, settings, candidate(settings[axis])
 
-    weights, ridge = candidate(settings[axis]), settings["ridge"]
+
+@compiled
+def _refit(
+    x: _Standardized,
+    y: jax.Array,
+    y_origin: Any,
+    weights: jax.Array,
+    mask: jax.Array | None,
+    ridge: jax.Array,
+    *,
+    num_classes: int | None = None,
+    with_qr: bool = True,
+) -> Linear:
     model: Linear
     if num_classes is None:
-        model = iwls(x, y, y_origin, weights, mask, ridge)
+        model = iwls(x.rows, y, y_origin, weights, mask, ridge, with_qr=with_qr)
     else:
-        model = logistic(x, y, weights, mask, ridge, num_classes=num_classes)
-    model = model._from_scaled(model.coef, model._level, mean, scale, model.info)
-    return model, cv, settings, weights
+        model = logistic(x.rows, y, weights, mask, ridge, num_classes=num_classes)
+    return model._from_scaled(model.coef, model._level, x.mean, x.scale, model.info)
