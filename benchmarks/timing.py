@@ -12,17 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-PACKAGES = {"jax", "jaxlib", "numpy", "scikit-learn", "cvxopt", "densratio", "graphlearning", "skada"}
-    "jax",
-    "jaxlib",
-    "numpy",
-    "scipy",
-    "scikit-learn",
-    "cvxopt",
-    "densratio",
-    "graphlearning",
-    "skada",
-]
+PACKAGES = "jax", "jaxlib", "numpy", "scikit-learn", "cvxopt", "densratio", "graphlearning", "skada"
 
 
 def seconds(fn):

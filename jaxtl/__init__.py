@@ -1,8 +1,9 @@
 """Learning when the data you have is not the data you will meet."""
 
-from jaxtl import datasets
+from jaxtl import datasets, plot
 from jaxtl._src.core.density import kde_log_density
 from jaxtl._src.core.kernels import median_bandwidth, rbf_kernel, squared_mmd
+from jaxtl._src.core.saving import load, save
 from jaxtl._src.core.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
 from jaxtl._src.experiments.folds import kfold_masks
 from jaxtl._src.experiments.sweep import sweep
@@ -96,8 +97,10 @@ __all__ = [
     "knn_graph",
     "l2_penalty",
     "laplacian_penalty",
+    "load",
     "median_bandwidth",
     "multitask_risk",
+    "plot",
     "pooling_weights",
     "predict_from_neighbors",
     "ratio_from_logits",
@@ -105,6 +108,7 @@ __all__ = [
     "relative_weights",
     "reverse_gradient",
     "sample_batch",
+    "save",
     "shift_diagnostics",
     "squared_mmd",
     "stack_tasks",

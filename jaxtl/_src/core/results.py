@@ -13,6 +13,8 @@ from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled, is_traced
 from jaxtl._src.core.warning_types import ConvergenceWarning, warn
 
+TYPES: dict[str, type] = {}  # jaxtl's own results, by the names that saved files use.
+
 
 def static_field() -> Any:
     """A field that is part of the pytree's structure rather than a leaf."""
@@ -26,6 +28,8 @@ class Result:
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
         jax.tree_util.register_dataclass(cls)
+        if cls.__module__.startswith("jaxtl."):
+            TYPES[cls.__name__] = cls
 
     def __repr__(self) -> str:
         shown = [f"{k}={summary(v)}" for k, v in vars(self).items() if not k.startswith("_")]

@@ -60,7 +60,8 @@ def read_domains(
 ) -> tuple[Table, jax.Array]:
     """Checks both domains, and returns the source with the target's rows about the same origin."""
     source = read("x_source", x_source, mask)
-    return source, read_like("x_target", x_target, "x_source", source.origin, source.columns)
+    target = read_like("x_target", x_target, "x_source", source.origin, source.columns)
+    return source._replace(columns=source.columns or column_names(x_target)), target
 
 
 def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:

@@ -29,7 +29,21 @@ def precise(fn: Callable[P, T]) -> Callable[P, T]:
 
 def compiled(fn: Callable[P, T]) -> Callable[P, T]:
     """Jits ``fn`` at full precision. Its keyword-only arguments are static."""
-    return jax.jit(precise(fn), static_argnames=inspect.getfullargspec(fn).kwonlyargs)
+    static = inspect.getfullargspec(fn).kwonlyargs
+    jitted = jax.jit(precise(fn), static_argnames=static)
+    if jax.__version_info__[:2] != (0, 10):
+        return jitted
+    # This version's older CPU code generator compiles far sooner, and its code is as fast. Only
+    # an outermost jit may ask for it.
+    options = {"xla_cpu_use_fusion_emitters": False}
+    outermost = jax.jit(precise(fn), static_argnames=static, compiler_options=options)
+
+    @functools.wraps(fn)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        direct = is_eager(args, kwargs) and jax.default_backend() == "cpu"
+        return (outermost if direct else jitted)(*args, **kwargs)
+
+    return call
 
 
 def is_traced(*trees: Any) -> bool:
@@ -39,7 +53,7 @@ def is_traced(*trees: Any) -> bool:
 
 def is_eager(*trees: Any) -> bool:
     """Whether work on these values would run at once. Inside ``jit``, even constants' would not."""
-    return not is_traced(trees, jax.device_put(False))
+    return not is_traced(trees) and not is_traced(jax.device_put(False))
 
 
 def all_finite(*trees: Any) -> jax.Array:

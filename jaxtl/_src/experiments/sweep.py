@@ -1,6 +1,7 @@
 """Runs a function over a grid of settings as one compiled program."""
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -8,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core.tracing import is_eager, is_traced
+from jaxtl._src.core import progress as bars
+from jaxtl._src.core.tracing import compiled, is_eager, is_traced
 from jaxtl._src.core.warning_types import ConvergenceWarning, warn
 from jaxtl._src.experiments import sweep_inputs, sweep_memory
-from jaxtl._src.experiments.sweep_layout import Function, Layout, length
+from jaxtl._src.experiments.sweep_layout import Function, Layout, length, padded_indices, take
 from jaxtl._src.experiments.sweep_result import SweepResult, is_numeric_axis
 
 
@@ -21,6 +23,7 @@ def sweep(
     *,
     chunk: Mapping[str, int] | None = None,
     devices: Sequence[Any] | None = None,
+    progress: bool | None = None,
 ) -> Callable[..., SweepResult]:
     """Turns ``fn(*data, **settings)`` into one compiled program over every cell of a grid.
 
@@ -39,6 +42,9 @@ def sweep(
         devices: Such as ``jax.devices()``. They share out the first axis, whatever its length, and
             each gets a copy of the data. They may belong to several ``jax.distributed`` processes,
             which must all make the same call; each gets the whole result.
+        progress: Whether to show a bar, which counts off the first chunked axis. ``None`` shows
+            one if there is a ``chunk`` and the sweep takes over two seconds. With no ``chunk``,
+            ``True`` runs the first axis in ten parts. Under ``jit`` there is never a bar.
 
     Returns:
         A function from the data to a :class:`SweepResult`.
@@ -56,9 +62,10 @@ def sweep(
     hashable = fn if isinstance(fn, Hashable) else functools.partial(fn)
     chunks, devices = sweep_inputs.read_chunk(chunk, axes), sweep_inputs.read_devices(devices)
     program = _program(hashable, Layout(tuple(axes), chunks, devices))
+    progress = bars.check(progress)
 
     def run(*data: Any) -> SweepResult:
-        return program(sweep_inputs.read_data(data), axes)
+        return program(sweep_inputs.read_data(data), axes, progress)
 
     return run
 
@@ -71,10 +78,12 @@ class _Program:
         self._compiled = jax.jit(self._over_grid)
         self._checked: set[Hashable] = set()
 
-    def __call__(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
+    def __call__(
+        self, data: tuple[Any, ...], grid: dict[str, Any], progress: bool | None
+    ) -> SweepResult:
         try:
             self._check_ends(data, grid)
-            result = self._run(data, grid)
+            result = self._run(data, grid, progress)
         except TypeError as error:
             if name := self._static_axis(data, grid):
                 raise TypeError(
@@ -86,23 +95,41 @@ class _Program:
             self._report_failures(data, grid, result)
         return result
 
-    def _run(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
-        inputs = self._layout.scatter((data, grid))
-        if is_eager(inputs):
-            self._check_memory(*inputs)
-        return self._layout.gather(self._compiled(*inputs))
+    def _run(
+        self, data: tuple[Any, ...], grid: dict[str, Any], progress: bool | None
+    ) -> SweepResult:
+        if not is_eager(data, grid):
+            return self._compiled(data, grid)
+        layout, sizes = self._layout, [length(axis) for axis in grid.values()]
+        data = layout.scatter(data)
+        if progress is False or not (progress or any(layout.chunks)):
+            self._check_memory(data, grid := layout.scatter(grid))
+            return layout.gather(self._compiled(data, grid))
+
+        position, width = layout.parts(sizes)
+        name, size, values = self._names[position], sizes[position], []
+        parts = [grid | {name: take(grid[name], i)} for i in padded_indices(size, width)]
+        parts = layout.scatter(parts)
+        self._check_memory(data, parts[0], copies=2 * len(parts) - 1)
+        with bars.bar(math.prod(sizes), "cell", progress) as bar:
+            for start, part in zip(range(0, size, width), parts, strict=True):
+                values.append(
+                    jax.block_until_ready(layout.gather(self._compiled(data, part).value))
+                )
+                bar.update(min(width, size - start) * math.prod(sizes) // size)
+        return _join(values, grid, names=self._names, position=position)
 
     def _over_grid(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
         value = self._layout.map(self._fn, data, grid)
         return SweepResult._from_grid(value, {name: grid[name] for name in self._names})
 
-    def _check_memory(self, data: tuple[Any, ...], grid: dict[str, Any]) -> None:
+    def _check_memory(self, data: tuple[Any, ...], grid: dict[str, Any], copies: int = 1) -> None:
         def need_of(layout: Layout) -> sweep_memory.Need:
             program = self if layout == self._layout else _program(self._fn, layout)
-            return sweep_memory.measure(program._compiled.lower(data, grid))
+            return sweep_memory.measure(program._compiled.lower(data, grid), copies)
 
         leaves, structure = jax.tree.flatten((data, grid))
-        if (seen := (structure, *map(jax.typeof, leaves))) not in self._checked:
+        if (seen := (structure, copies, *map(jax.typeof, leaves))) not in self._checked:
             sweep_memory.require_room(self._layout, [length(grid[k]) for k in self._names], need_of)
             self._checked.add(seen)
 
@@ -157,6 +184,16 @@ class _Program:
 
 
 _program = functools.lru_cache(maxsize=64)(_Program)
+
+
+@compiled
+def _join(
+    values: list[Any], grid: dict[str, Any], *, names: tuple[str, ...], position: int
+) -> SweepResult:
+    """Joins the parts of one axis, less their padding."""
+    real = (slice(None),) * position + (slice(length(grid[names[position]])),)
+    value = jax.tree.map(lambda *parts: jnp.concatenate(parts, position)[real], *values)
+    return SweepResult._from_grid(value, {name: grid[name] for name in names})
 
 
 def _numeric_axes(grid: dict[str, Any]) -> dict[str, np.ndarray]:

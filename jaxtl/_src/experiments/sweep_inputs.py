@@ -1,6 +1,7 @@
 """Reads a sweep's grid, chunk sizes and data into pytrees of arrays."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.core import checks, tables, trees
+
+_MAX_CELLS = 10**8
 
 
 def read_grid(grid: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,6 +29,11 @@ def read_grid(grid: Mapping[str, Any]) -> dict[str, Any]:
             values = jnp.stack(values)
         axes[name] = trees.as_arrays(label, values)
         trees.leading_length(label, axes[name], ", and bind a fixed setting with functools.partial")
+    if (cells := math.prod(len(jax.tree.leaves(axis)[0]) for axis in axes.values())) > _MAX_CELLS:
+        raise ValueError(
+            f"grid has {cells:,} cells, and the limit is {_MAX_CELLS:,}; coarsen it, or draw "
+            "settings at random and pass them as one axis, a dict of arrays."
+        )
     return axes
 
 

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxtl._src.core.tracing import is_eager, is_traced
-
 Function = Callable[..., Any]
 
 _MESH_AXIS = "jaxtl_sweep"
+_CHUNKED_PARTS = 50
+_PLAIN_PARTS = 10  # Each part repeats the work that one call would share.
 
 
 class Layout(NamedTuple):
@@ -48,7 +48,7 @@ class Layout(NamedTuple):
 
     def scatter(self, tree: Any) -> Any:
         """Copies concrete input to each of this process's devices."""
-        if self.devices is None or not is_eager(tree):
+        if self.devices is None:
             return tree
         everywhere = self._replicated()
 
@@ -60,7 +60,7 @@ class Layout(NamedTuple):
 
     def gather(self, tree: Any) -> Any:
         """This process's own copy of the output, which it can use without the others."""
-        if self.devices is None or is_traced(tree):
+        if self.devices is None:
             return tree
         return jax.tree.map(lambda leaf: leaf.addressable_data(0), tree)
 
@@ -72,6 +72,14 @@ class Layout(NamedTuple):
     def share(self, position: int, size: int) -> int:
         """How many of an axis's values one device holds."""
         return math.ceil(size / len(self.devices)) if self.devices and not position else size
+
+    def parts(self, sizes: list[int]) -> tuple[int, int]:
+        """The axis that a progress bar counts off, and how many of its values one call runs."""
+        chunked = [i for i, chunk in enumerate(self.chunks) if chunk and chunk < sizes[i]]
+        position = chunked[0] if chunked else 0
+        unit = (self.chunks[position] or 1) * (1 if position else len(self.devices or [None]))
+        most = _CHUNKED_PARTS if chunked else _PLAIN_PARTS
+        return position, min(sizes[position], unit * math.ceil(sizes[position] / unit / most))
 
     def _replicated(self) -> NamedSharding:
         return NamedSharding(Mesh(np.array(self.devices), (_MESH_AXIS,)), PartitionSpec())

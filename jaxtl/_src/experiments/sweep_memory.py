@@ -21,15 +21,16 @@ class Need(NamedTuple):
     working: float
 
 
-def measure(lowered: jax.stages.Lowered) -> Need:
-    """Compiles a program and reads what it will allocate."""
+def measure(lowered: jax.stages.Lowered, copies: int) -> Need:
+    """Compiles a program and reads what it will allocate, if ``copies`` of its output are held."""
     try:
         sizes: Any = lowered.compile().memory_analysis()
     except jax.errors.JaxRuntimeError as error:  # An accelerator's compiler may refuse it first.
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         return Need(0, math.inf)
-    return Need(sizes.argument_size_in_bytes + sizes.output_size_in_bytes, sizes.temp_size_in_bytes)
+    kept = sizes.argument_size_in_bytes + copies * sizes.output_size_in_bytes
+    return Need(kept, sizes.temp_size_in_bytes)
 
 
 def capacity(devices: list[Any]) -> float:

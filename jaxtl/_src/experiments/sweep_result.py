@@ -11,6 +11,7 @@ import numpy as np
 from jaxtl._src.core import checks
 from jaxtl._src.core.results import Info, Result, over_batch, static_field, summary, tree_mean
 from jaxtl._src.core.tracing import is_traced, nan_unless
+from jaxtl._src.experiments import sweep_table
 
 
 class SweepResult(Result):
@@ -99,17 +100,13 @@ class SweepResult(Result):
         """
         if self._batch_rank:
             raise ValueError("This result is batched; pick one member with jax.tree.map first.")
-        labels = [
-            np.asarray(axis) if is_numeric_axis(axis) else np.arange(size)
-            for axis, size in zip(self._axes, self._shape, strict=True)
-        ]
-        columns = _columns(self.value)
-        columns = {f"value.{k}" if k in self._names else k: v for k, v in columns.items()}
-        return [
-            {name: _plain(axis[i]) for name, axis, i in zip(self._names, labels, cell, strict=True)}
-            | {name: _plain(leaf[cell]) for name, leaf in columns.items()}
-            for cell in np.ndindex(self._shape)
-        ]
+        return sweep_table.records(self._labels(), self.value, np.ndindex(self._shape))
+
+    def _repr_html_(self) -> str | None:
+        """What a notebook shows. ``None`` makes it use the repr."""
+        if self._batch_rank or is_traced(self):
+            return None
+        return sweep_table.as_html(self._labels(), self.value)
 
     def __repr__(self) -> str:
         sizes = zip(self._names, self._shape[self._batch_rank :], strict=True)
@@ -124,6 +121,13 @@ class SweepResult(Result):
         """The batch axes, then the grid's."""
         rank, shapes = self._batch_rank, [jax.tree.leaves(axis)[0].shape for axis in self._axes]
         return (*shapes[0][:rank], *(shape[rank] for shape in shapes)) if shapes else ()
+
+    def _labels(self) -> dict[str, np.ndarray]:
+        """For each axis, its values if they are numbers, and otherwise their positions."""
+        return {
+            name: np.asarray(axis) if is_numeric_axis(axis) else np.arange(size)
+            for (name, axis), size in zip(self.grid.items(), self._shape, strict=False)
+        }
 
     def _position(self, name: str) -> int:
         if name not in self._names:
@@ -199,21 +203,3 @@ def _lowest(
     lowest = jnp.min(jax.lax.stop_gradient(ranking), where=usable, initial=jnp.inf)
     cell = jnp.unravel_index(jnp.argmax(usable & (ranking == lowest)), ranking.shape)
     return nan_unless(usable.any(), (tuple(map(_take, axes, cell)), _take(value, cell)))
-
-
-def _columns(tree: Any) -> dict[str, Any]:
-    """Names each leaf by its path, leaving out the private fields of results."""
-    columns = {}
-    for path, leaf in jax.tree.leaves_with_path(tree):
-        if not any(getattr(step, "name", "").startswith("_") for step in path):
-            is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-            name = jax.tree_util.keystr(path, simple=True, separator=".") or "value"
-            columns[name] = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
-    return columns
-
-
-def _plain(entry: Any) -> Any:
-    """A scalar as a Python number, by its shortest decimal: a float32 0.1 reads 0.1."""
-    if entry.ndim:
-        return entry
-    return float(str(entry)) if entry.dtype.kind == "f" else entry.item()

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxtl._src.core import checks
+from jaxtl._src.core import progress as bars
 from jaxtl._src.core.results import Info, Result
-from jaxtl._src.core.tracing import all_finite, any_in_batch, is_traced, select
+from jaxtl._src.core.tracing import all_finite, any_in_batch, is_eager, is_traced, select
 from jaxtl._src.core.warning_types import ConvergenceWarning, warn
 from jaxtl._src.models import parameters
 from jaxtl._src.models.objective import Captured, Objective, capture
@@ -43,6 +45,7 @@ def train(
     key: jax.Array | None = None,
     trainable: Any = None,
     opt_state: optax.OptState | None = None,
+    progress: bool | None = None,
 ) -> Training:
     """Minimises ``objective(params, key)`` with an optax optimiser, in one compiled loop.
 
@@ -63,6 +66,8 @@ def train(
         opt_state: An earlier result's, to resume. With the same key, an optimiser that counts its
             steps, as Adam does, goes on as if it had not stopped. One that does not, such as plain
             SGD, needs a new key, or it draws the same batches again.
+        progress: Whether to show a bar. ``None`` shows one if the run is large and takes over two
+            seconds. The steps are the same either way. Under ``jit`` there is never a bar.
 
     Returns:
         A result with ``params``, ``opt_state``, ``losses`` and ``info``.
@@ -83,10 +88,12 @@ def train(
     trained = parameters.trained_part(params, trainable)
     loss, constants = capture(objective, parameters.completion(params), trained, key)
     loop, start = _loop(loss, optimizer, num_steps), _Start(trained, opt_state, constants, key)
+    progress = bars.check(progress)
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # For optax.
-        result = loop.run(start)
-        if is_traced(result) or not result.info.converged:
-            result = loop.recover(start, result)
+        if not is_eager(start):
+            result = loop.recover(start, loop.run(start))
+        elif not (result := loop.run_with_bar(start, progress)).info.converged:
+            result = loop.run_carefully(start)
     if not is_traced(result) and not result.info.converged:
         warn(
             f"train met a loss or parameter that is not finite, and returns the parameters after "
@@ -101,6 +108,7 @@ class _Start(NamedTuple):
     opt_state: optax.OptState | None
     constants: list[jax.Array]
     key: jax.Array
+    taken: Any = None  # Steps before this one; by default, the optimiser's count.
 
 
 class _Point(NamedTuple):
@@ -122,6 +130,28 @@ class _Loop:
         self._loss, self._num_steps = loss, num_steps
         self._optimizer = optax.with_extra_args_support(optimizer)
         self.run, self.recover = jax.jit(self._run), jax.jit(self._recover)
+        self.run_carefully, self._prepared = jax.jit(self._run_carefully), jax.jit(self._prepare)
+        self._part = functools.partial(_loop, loss, optimizer)
+
+    def run_with_bar(self, start: _Start, progress: bool | None) -> Training:
+        """``run`` in parts, between which a bar moves. It stops after a part that fails."""
+        size = sum(leaf.size for leaf in jax.tree.leaves((start.params, start.constants)))
+        lengths = bars.split_steps(self._num_steps, size, progress)
+        if len(lengths) == 1 and not progress:
+            return self.run(start)
+        start, losses = self._prepared(start), []
+        with bars.bar(self._num_steps, "step", progress) as bar:
+            for length in lengths:
+                part = self._part(length).run(start)
+                if not part.info.converged:
+                    return part
+                losses.append(np.asarray(part.losses))
+                taken = np.asarray(start.taken) + np.int32(length)
+                start = start._replace(params=part.params, opt_state=part.opt_state, taken=taken)
+                bar.set_postfix(loss=float(losses[-1].mean()), refresh=False)
+                bar.update(length)
+        info = part.info._replace(num_steps=jnp.int32(self._num_steps))
+        return part._replace(losses=jnp.asarray(np.concatenate(losses)), info=info)
 
     def _run(self, start: _Start) -> Training:
         first, loss_at = self._begin(start)
@@ -156,19 +186,24 @@ class _Loop:
         info = Info(converged=jnp.array(False), num_steps=last.step, residual=unknown)
         return Training(params=last.params, opt_state=last.opt_state, losses=losses, info=info)
 
-    def _begin(self, start: _Start) -> tuple[_Point, Callable[[jax.Array], Any]]:
-        """The first point, and a function from a step's index to that step's loss function."""
+    def _prepare(self, start: _Start) -> _Start:
+        """Fills in the optimiser's state and the steps taken."""
         state = self._optimizer.init(start.params)
         if start.opt_state is not None:
             _check_state(start.opt_state, state)
             state = start.opt_state
-        taken = _steps_taken(state)
+        taken = _steps_taken(state) if start.taken is None else start.taken
+        return start._replace(opt_state=state, taken=taken)
+
+    def _begin(self, start: _Start) -> tuple[_Point, Callable[[jax.Array], Any]]:
+        """The first point, and a function from a step's index to that step's loss function."""
+        start = self._prepare(start)
 
         def loss_at(index: jax.Array) -> Callable[[Any], jax.Array]:
-            key = jax.random.fold_in(start.key, taken + index)
+            key = jax.random.fold_in(start.key, start.taken + index)
             return lambda params: self._loss(start.constants, key, params)
 
-        return _Point(start.params, state, jnp.int32(0)), loss_at
+        return _Point(start.params, start.opt_state, jnp.int32(0)), loss_at
 
     def _step(self, loss_at: Callable[[jax.Array], Any], point: _Point) -> tuple[_Point, jax.Array]:
         loss = loss_at(point.step)

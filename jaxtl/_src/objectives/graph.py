@@ -89,6 +89,12 @@ class Graph(Result):
         """The symmetric adjacency matrix, shape ``(n, n)``."""
         return _to_dense(self)
 
+    def _edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """On the host: the ends of each edge, shape ``(edges, 2)``, and its weight."""
+        weights, *ends = np.broadcast_arrays(self._weights, *self._ends())
+        real = (weights > 0) & (ends[0] < ends[1])
+        return np.column_stack([end[real] for end in ends]), weights[real]
+
     def _degrees(self) -> jax.Array:
         """The total weight at each node, shape ``(n, 1)``."""
         return self._adjacency(jnp.ones((self.num_nodes, 1)))
@@ -126,6 +132,10 @@ class Graph(Result):
     def _off_diagonal(self) -> jax.Array:
         """The adjacency matrix without self edges."""
 
+    @abc.abstractmethod
+    def _ends(self) -> tuple[Any, Any]:
+        """The two nodes of each entry of ``_weights``, as arrays that broadcast to its shape."""
+
     def _mean(self, axis: int) -> Self:
         raise TypeError("Graphs cannot be averaged; return to_dense() from the swept function.")
 
@@ -153,6 +163,9 @@ class SparseGraph(Graph):
         empty = jnp.zeros((self.num_nodes, self.num_nodes))
         return empty.at[self._owners, self._neighbors].add(self._weights)
 
+    def _ends(self) -> tuple[Any, Any]:
+        return self._owners, self._neighbors
+
 
 class DenseGraph(Graph):
     """``_weights`` is the adjacency matrix, less its diagonal."""
@@ -166,6 +179,9 @@ class DenseGraph(Graph):
 
     def _off_diagonal(self) -> jax.Array:
         return self._weights
+
+    def _ends(self) -> tuple[Any, Any]:
+        return np.arange(self.num_nodes)[:, None], np.arange(self.num_nodes)
 
 
 def check_graph(graph: Any, name: str | None = None, num_rows: int = 0) -> Graph:

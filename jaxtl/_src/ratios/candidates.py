@@ -1,6 +1,7 @@
 """The classifiers of target against source that the default ratio chooses among."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple, Self, TypeVar
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.core import kernels, rows, scaling
+from jaxtl._src.core.results import Result
 from jaxtl._src.models.kernel_features import KernelFeatures, kernel_features
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.losses import bernoulli_nll
@@ -21,34 +23,44 @@ _CENTERS = 64
 _CENTERS_PER_FEATURE = 24
 _BANDWIDTH_ROWS = 256
 _BLOCK_ROWS = 4096
+_MOST_COLUMNS = 3
 
 
-class Basis(NamedTuple):
-    """Three kinds of feature on standardised rows: linear, quadratic and kernel."""
+class Basis(Result):
+    """Four kinds of feature on standardised rows.
+
+    They are linear, quadratic, kernel features of whole rows, and kernel features of the few
+    columns that differ most between the domains.
+    """
 
     mean: jax.Array
     scale: jax.Array
-    kernel: KernelFeatures
+    kernels: KernelFeatures  # A batch of those two.
 
     @classmethod
-    def create(cls, x: jax.Array, mask: jax.Array | None, key: jax.Array) -> Self:
-        """The basis for the stacked rows of both domains."""
+    def create(cls, x: jax.Array, num_source: int, mask: jax.Array | None, key: jax.Array) -> Self:
+        """The basis for the stacked rows, source first."""
         mean, scale = scaling.mean_and_scale(x, mask)
         z = (x - mean) / scale
-        bandwidth = kernels.median_distance(z, mask, size=_BANDWIDTH_ROWS) / 2
+        whole = kernels.median_distance(z, mask, size=_BANDWIDTH_ROWS) / 2
+        chosen = _shifted_columns(jax.lax.stop_gradient(z), *domain_labels(x, num_source, mask))
+        # About half the median distance between normal rows with that many columns.
+        narrow = jnp.where(chosen, jnp.sqrt(jnp.sum(chosen, dtype=float) / 2 - 0.27), jnp.inf)
         centers = min(_CENTERS, _CENTERS_PER_FEATURE * x.shape[1])
-        return cls(mean, scale, kernel_features(z, mask, bandwidth, key, num_features=centers))
+        fit = jax.vmap(lambda width: kernel_features(z, mask, width, key, num_features=centers))
+        return cls(mean=mean, scale=scale, kernels=fit(jnp.stack([whole + 0 * mean, narrow])))
 
     def features(self, x: jax.Array, kind: jax.Array) -> jax.Array:
         """One kind of feature, padded so that one compiled solver fits all."""
-        width = max(2 * x.shape[1] + 1, len(self.kernel._centers))
-        kinds = (lambda z: z), _quadratic, self.kernel._features
+        kernel = jax.tree.map(lambda leaf: leaf[jnp.maximum(kind - 2, 0)], self.kernels)
+        width = max(2 * x.shape[1] + 1, len(kernel._centers))
+        kinds = (lambda z: z), _quadratic, kernel._features
 
         def padded(fn: Callable[[jax.Array], jax.Array], z: jax.Array) -> jax.Array:
             return jnp.pad(f := fn(z), ((0, 0), (0, width - f.shape[1])))
 
         branches = [functools.partial(padded, fn) for fn in kinds]
-        return jax.lax.switch(kind, branches, (x - self.mean) / self.scale)
+        return jax.lax.switch(jnp.minimum(kind, 2), branches, (x - self.mean) / self.scale)
 
     def logits(self, x: jax.Array, kind: jax.Array, coef: jax.Array) -> jax.Array:
         """``features @ coef``, a block of rows at a time."""
@@ -60,6 +72,31 @@ def _quadratic(z: jax.Array) -> jax.Array:
     squares = (z**2 - 1) / 2**0.5
     # With the sum, a change of spread that all features share costs one coefficient rather than d.
     return jnp.column_stack([z, squares, squares.sum(axis=1)])
+
+
+def _shifted_columns(z: jax.Array, is_target: jax.Array, keep: jax.Array) -> jax.Array:
+    """Marks up to three columns whose distribution, alone or in a pair, differs between domains.
+
+    The evidence is a z-score for the gap in the mean of a wave in one column, or of a product of
+    two. Leave-one-out cannot see that the columns were picked on the same rows, so a score must
+    pass what chance would reach among so many, about once in a hundred times.
+    """
+    n, m, d = keep @ (1 - is_target), keep @ is_target, z.shape[1]
+    frequencies, phases = jnp.array([[1, 1, 2, 2, 3, 3], [0, math.pi / 2] * 3])
+
+    def sums(z: jax.Array, is_target: jax.Array, keep: jax.Array) -> jax.Array:
+        signed, shares = keep * (is_target / m - (1 - is_target) / n), keep / (n + m)
+        waves = jnp.sin(z[:, :, None] * frequencies + phases)
+        t = jnp.tanh(z)
+        terms = (signed, waves, t), (shares, waves, t), (shares, waves**2, t**2)
+        return jnp.stack([jnp.hstack([jnp.tensordot(w, a, 1), b.T * w @ b]) for w, a, b in terms])
+
+    blocks = (rows.split_rows(v, _BLOCK_ROWS) for v in (z, is_target, keep))
+    gap, mean, square = rows.sum_blocks(sums, *blocks)
+    scores = jnp.max(gap**2 / (jnp.maximum(square - mean**2, 1e-4) * (1 / n + 1 / m)), axis=1)
+    chance = 2 * math.log(20 * (6 * d + d**2 / 2))
+    best, columns = jax.lax.top_k(scores, min(d, _MOST_COLUMNS))
+    return jnp.zeros(d, bool).at[columns].set(best > chance)
 
 
 class AllRows(NamedTuple):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.core import checks, kernels, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Result
+from jaxtl._src.core.results import Result, static_field
 from jaxtl._src.core.tracing import compiled, is_traced, nan_unless
 from jaxtl._src.core.warning_types import OverlapWarning, warn
 from jaxtl._src.objectives.weights import effective_size
@@ -33,6 +33,7 @@ class ShiftDiagnostics(Result):
     imbalance_before: jax.Array
     imbalance_after: jax.Array
     overlap: jax.Array
+    _columns: tables.Columns = static_field()
 
 
 def shift_diagnostics(
@@ -61,7 +62,7 @@ def shift_diagnostics(
     weights = checks.weights("weights", weights, len(source.rows), source.mask)
     result = diagnose(source.rows, target, weights, source.mask)
     warn_if_low(result.overlap)
-    return result
+    return result._replace(_columns=source.columns)
 
 
 def warn_if_disjoint(source: tables.Table, target: jax.Array) -> None:
@@ -93,6 +94,7 @@ def diagnose(
         imbalance_before=jnp.abs(source_mean - target_mean) / scale,
         imbalance_after=jnp.abs(source_mean - target_mean + weighted_shift) / scale,
         overlap=_overlap(source, target, mask),
+        _columns=None,
     )
     return nan_unless(~jnp.isnan(result.imbalance_after).any(), result)
 

@@ -17,8 +17,8 @@ from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.ratios.logistic import domain_problem
 from jaxtl._src.solvers import newton
 
-# Penalties against the summed loss, strongest first, for linear, quadratic and kernel features.
-_STRENGTHS = np.outer([1, 1, 1e-2], np.logspace(3, -2, 11))
+# Penalties against the summed loss, strongest first, for each kind of feature.
+_STRENGTHS = np.outer([1, 1, 1e-2, 1e-2], np.logspace(3, -2, 11))
 _TUNING_ROWS = 10_000  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
 _UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parameter.
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
@@ -57,10 +57,11 @@ def fit_ratio(
     """Estimates the density ratio, target over source, with nothing to tune.
 
     The candidates are uniform weights, and logistic classifiers of target against source on
-    linear, quadratic and kernel features, each along a path of ridges. The one with the lowest
-    leave-one-out log loss wins, but a richer kind must win by a nat. The features' units and
-    offsets do not matter, and time and memory are linear in the rows. Gradients pass through the
-    chosen candidate, not through the choice.
+    linear features, quadratic ones, kernel features of whole rows and kernel features of the few
+    columns that shifted most, each along a path of ridges. The one with the lowest leave-one-out
+    log loss wins, but a richer kind must win by a nat. The features' units and offsets do not
+    matter, and time and memory are linear in the rows. Gradients pass through the chosen
+    candidate, not through the choice.
 
     Args:
         x_source: Shape ``(n_source, d)``.
@@ -98,7 +99,7 @@ def tuned_ratio(
     """Fits checked input."""
     n, d = source.shape
     x, pooled_mask = rows.pool(source, target, mask)
-    basis = Basis.create(x, pooled_mask, key)
+    basis = Basis.create(x, n, pooled_mask, key)
     few, real = _tuning_rows(source, mask)
     sample, sample_mask = rows.pool(few, _tuning_rows(target, None)[0], real)
 

@@ -153,7 +153,7 @@ def fit_covariate_shift(
         source_ratio=jnp.array(ratio),
         weights=weights,
         cv=cv,
-        diagnostics=diagnose(source.rows, target, weights, keep),
+        diagnostics=diagnose(source.rows, target, weights, keep)._replace(_columns=source.columns),
         info=model.info._replace(converged=model.info.converged & ratio_converged),
     )
     warn_if_low(fit.diagnostics.overlap)

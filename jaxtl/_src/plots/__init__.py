@@ -1,0 +1,1 @@
+"""What ``jaxtl.plot`` draws."""

@@ -1,0 +1,41 @@
+"""What every plot needs. matplotlib is imported at the first plot, not with jaxtl."""
+
+import importlib
+from typing import Any, TypeAlias
+
+Axes: TypeAlias = Any
+
+
+def matplotlib(module: str) -> Any:
+    """Imports one of its modules."""
+    try:
+        return importlib.import_module(f"matplotlib.{module}")
+    except ImportError as error:
+        raise ImportError(
+            "jaxtl.plot needs matplotlib; install the extra jaxtl[plot], as with "
+            "pip install '.[plot]' in the clone."
+        ) from error
+
+
+def axes(ax: Axes | None, height: float = 4) -> Axes:
+    """The given axes, or those of a new figure."""
+    if ax is not None:
+        return ax
+    return matplotlib("pyplot").subplots(figsize=(6, height), layout="constrained")[1]
+
+
+def expect(value: Any, kind: type, source: str) -> Any:
+    """Requires a result of one type."""
+    if not isinstance(value, kind):
+        raise TypeError(f"result is a {type(value).__name__}; pass what {source} returns.")
+    return value
+
+
+def single(name: str, array: Any, ndim: int) -> Any:
+    """Refuses an array that has batch axes."""
+    if array.ndim > ndim:
+        raise ValueError(
+            f"{name} is batched, with shape {array.shape}; pick one member, with a sweep's sel or "
+            "with jax.tree.map."
+        )
+    return array

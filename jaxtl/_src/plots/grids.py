@@ -1,0 +1,115 @@
+"""Plots of losses: over a sweep's grid, and over training steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxtl._src.experiments.sweep_result import SweepResult
+from jaxtl._src.models.training import Training
+from jaxtl._src.plots import canvas
+from jaxtl._src.plots.canvas import Axes
+
+_MOST_CURVES = 6
+_MOST_TICKS = 9
+_MOST_LEGEND = 10
+_STAR = {"marker": "*", "s": 220, "color": "tab:red", "edgecolors": "white", "zorder": 3}
+
+
+def sweep(
+    result: Any,
+    ax: Axes | None = None,
+    *,
+    score: Callable[[Any], Any] | None = None,
+    maximize: bool = False,
+    kind: str | None = None,
+    label: str = "score",
+) -> Axes:
+    """Draws a sweep of one or two axes, with a star at its best cell.
+
+    Cells that are NaN or did not converge are left blank.
+
+    Args:
+        result: A ``SweepResult``, or a result of ``fit_covariate_shift``. Reduce further axes
+            first, with ``mean`` or ``sel``.
+        ax: Where to draw.
+        score: As for ``SweepResult.best``.
+        maximize: Whether a higher score is better.
+        kind: ``"curves"``, along the longer axis, or ``"heatmap"``. ``None`` is curves unless there
+            would be more than six.
+        label: What the score is.
+    """
+    if hasattr(result, "cv"):
+        result, label = result.cv, "validation loss" if label == "score" else label
+    canvas.expect(result, SweepResult, "a sweep or fit_covariate_shift")
+    names = list(result.grid)
+    if len(names) not in (1, 2):
+        raise ValueError(f"result has axes {names}; reduce it to one or two, with mean or sel.")
+    if kind not in (None, "curves", "heatmap") or (kind == "heatmap" and len(names) == 1):
+        raise ValueError(f"kind is {kind!r}; pass 'curves', or 'heatmap' for two axes.")
+    scores = np.where(result._converged(), result._scores(score), np.nan)
+    canvas.single("result", scores, len(names))
+    result.best(score, maximize=maximize)  # It raises if no cell is usable.
+    best = np.unravel_index((np.nanargmax if maximize else np.nanargmin)(scores), scores.shape)
+    ax, ticks = canvas.axes(ax), list(result._labels().values())
+    if kind == "heatmap" or (
+        kind is None and scores.ndim == 2 and min(scores.shape) > _MOST_CURVES
+    ):
+        _heat_map(ax, scores, names, ticks, label, maximize)
+        ax.scatter(*best[::-1], **_STAR)
+    else:
+        along = int(np.argmax(scores.shape))
+        _curves(ax, scores, names, ticks, along)
+        ax.scatter(ticks[along][best[along]], scores[best], **_STAR)
+        ax.set_ylabel(label)
+    chosen = (f"{name} = {t[i]:.3g}" for name, t, i in zip(names, ticks, best, strict=True))
+    ax.set_title(f"best: {scores[best]:.4g} at {', '.join(chosen)}")
+    return ax
+
+
+def _curves(ax: Axes, scores: Any, names: list[str], ticks: list[Any], along: int) -> None:
+    order = np.argsort(ticks[along])
+    x = ticks[along][order]
+    lines = ax.plot(x, np.moveaxis(scores, along, 0)[order], marker=".")
+    if scores.ndim == 2:
+        ax.legend(lines, [f"{value:.3g}" for value in ticks[1 - along]], title=names[1 - along])
+    ax.set_xlabel(names[along])
+    positive = x[x > 0]
+    if len(positive) > 2 and x[0] >= 0 and np.median(positive) < positive[-1] / 4:
+        ax.set_xscale("log") if x[0] > 0 else ax.set_xscale("symlog", linthresh=positive[0])
+
+
+def _heat_map(
+    ax: Axes, scores: Any, names: list[str], ticks: list[Any], label: str, maximize: bool
+) -> None:
+    # The worst quarter share a colour, or a few dreadful cells would flatten the rest.
+    low, high = np.quantile(scores[np.isfinite(scores)], [0.25, 1] if maximize else [0, 0.75])
+    colors = {"vmin": low, "vmax": high, "cmap": "viridis" if maximize else "viridis_r"}
+    image = ax.imshow(scores, origin="lower", aspect="auto", **colors)
+    ax.figure.colorbar(image, ax=ax, label=label, extend="min" if maximize else "max")
+    for axis, name, values in zip((ax.yaxis, ax.xaxis), names, ticks, strict=True):
+        shown = np.arange(len(values))[:: -(-len(values) // _MOST_TICKS)]
+        axis.set_ticks(shown, [f"{value:.3g}" for value in values[shown]])
+        axis.set_label_text(name)
+
+
+def training(result: Any, ax: Axes | None = None) -> Axes:
+    """Draws the loss at each step, on a log scale if it is always positive.
+
+    Args:
+        result: From ``train``, batched or not, or a sweep whose function returns that.
+        ax: Where to draw.
+    """
+    names = []
+    if isinstance(result, SweepResult):
+        grid = result._labels()
+        cells = (zip(grid.items(), cell, strict=True) for cell in np.ndindex(result._shape))
+        names = [", ".join(f"{name} = {t[i]:.3g}" for (name, t), i in cell) for cell in cells]
+        result = result.value
+    losses = np.asarray(canvas.expect(result, Training, "train").losses, float)
+    ax = canvas.axes(ax)
+    lines = ax.plot(losses.reshape(-1, losses.shape[-1]).T, linewidth=1)
+    if len(lines) == len(names) <= _MOST_LEGEND:
+        ax.legend(lines, names)
+    ax.set(xlabel="step", ylabel="loss", yscale="linear" if (losses <= 0).any() else "log")
+    return ax
