@@ -33,7 +33,7 @@ def measure(name, scale, ceilings):
         "memory": traffic / ceilings["bytes_per_second"] / warm,
     }
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
-        exact = np.asarray(work.numbers(work.run()))
+        exact = np.asarray(work.numbers((work.tight or work.run)()))
     peers = work.peers if scale == 1 else {}  # Most would take hours on the large size.
     return {
         "shape": work.shape,

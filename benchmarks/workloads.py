@@ -31,6 +31,7 @@ class Work(NamedTuple):
         cost: From its result, the operations and the bytes that the algorithm's main step needs.
         peers: Functions that prepare a ``Rival``.
         truth: The true ratio, if the numbers estimate it.
+        tight: What to run in float64, if ``run`` has a loose tolerance.
     """
 
     shape: str
@@ -39,6 +40,7 @@ class Work(NamedTuple):
     cost: Callable
     peers: dict = {}  # noqa: RUF012
     truth: np.ndarray | None = None
+    tight: Callable | None = None
 
 
 def gaussians(n, d):
@@ -127,10 +129,11 @@ def logistic_ratio(scale):
     source, _, target, _ = gaussians(n := 100_000 * scale, 50)
     return Work(
         f"{n:,} + {n:,} x 50",
-        partial(jaxtl.fit_logistic_ratio, source, target),
+        partial(jaxtl.fit_logistic_ratio, source, target, tol=1e-3),  # As near as the peer gets.
         weights,
         lambda fit: (0, 2 * source.nbytes * int(fit.info.num_steps)),
         {"LogisticRegression": partial(rivals.logistic_ratio, source, target)},
+        tight=partial(jaxtl.fit_logistic_ratio, source, target),
     )
 
 

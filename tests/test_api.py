@@ -96,7 +96,7 @@ CASES = {
     "fit_tca": lambda x, z, s: jaxtl.fit_tca(x, z, num_components=2, ridge=s, kernel_features=9),
     "sweep": lambda w, s: jaxtl.sweep(jaxtl.flattened_weights, {"tau": s * jnp.ones(2)})(w).value,
 }
-NO_REAL_INPUT = {"encode_labels", "kfold_masks"}
+NO_REAL_INPUT = {"encode_labels", "kfold_masks", "save", "load"}
 # These promise other things of bad values or of gradients, and their own tests transform them.
 TESTED_APART = {"train", "sample_batch", "reverse_gradient"}
 ARGS = *domains(shift=0.7), np.random.default_rng(0).lognormal(size=120), np.float64(0.4)

@@ -43,3 +43,29 @@ def test_gradients_match_differences_of_scikit_learn(x64, rtol):
             rtol,
             step=1e-4,
         )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rare", [False, True], ids=["by subsample", "by the fallback"])
+def test_many_rows_reach_the_same_minimum(rare):
+    source, target = domains(30_000, 5000, d=4)
+    if rare:  # A column that the subsample hardly sees.
+        source[:, 3], target[:, 3] = np.arange(30_000) < 9, np.arange(5000) < 1
+    x, units = np.vstack([source, target]), np.array([1e-3, 1, 1e4, 1])
+    z = (x - x.mean(axis=0)) / x.std(axis=0)
+    model = logistic_regression(z, np.arange(len(x)) >= 30_000, ridge=1e-6)
+    padded, mask = with_junk_rows(source * units)
+    fit = jaxtl.fit_logistic_ratio(padded, target * units, ridge=1e-6, mask=mask)
+    expected = 6 * np.exp(model.decision_function(z[:30_000]))
+    np.testing.assert_allclose(fit.weights[mask], expected, rtol=2e-3)
+
+
+@pytest.mark.slow
+def test_many_rows_have_gradients():
+    source, target = domains(20_000, 20_000, d=1)
+
+    def slope(shift):
+        return jaxtl.fit_logistic_ratio(source, jnp.asarray(target) + shift).coef[0]
+
+    expected = (slope(0.05) - slope(-0.05)) / 0.1
+    assert jax.jit(jax.grad(slope))(0.0) == pytest.approx(expected, rel=1e-2)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.core import rows
-from jaxtl._src.core.tracing import sqrt_or_zero
+from jaxtl._src.core.tracing import divide_or_zero, sqrt_or_zero
 
 
 def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
@@ -29,12 +29,29 @@ def mean_and_deviation(
     """
     shift, scale = bounds(x, mask)
     shares = rows.row_shares(x, mask) if weights is None else weights / weights.sum()
-    z = (x - shift) / scale
-    mean = shares @ z
-    return shift + scale * mean, scale * sqrt_or_zero(shares @ (z - mean) ** 2)
+    mean = shares @ x
+    # Rounding must not move a constant column's mean, and only such a column has a shift.
+    mean = jnp.where(shift == 0, mean, shift + (mean - jax.lax.stop_gradient(mean)))
+    # A product would store the squares. jaxlib 0.10 gets this sum right, as a selection follows it.
+    return mean, scale * sqrt_or_zero(jnp.sum(shares[:, None] * ((x - mean) / scale) ** 2, axis=0))
 
 
 def mean_and_scale(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """What standardises ``x``. A constant column has scale one."""
     mean, deviation = mean_and_deviation(x, mask)
     return mean, jnp.where(deviation == 0, 1, deviation)
+
+
+def pooled_mean_and_scale(
+    source: jax.Array, target: jax.Array, mask: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """What standardises the rows of both domains, without stacking them."""
+    (a, a_spread), (b, b_spread) = (
+        mean_and_deviation(source, mask),
+        mean_and_deviation(target, None),
+    )
+    share = len(target) / (rows.row_count(source, mask) + len(target))
+    parts = jnp.stack([a_spread, b_spread, b - a])
+    unit = jax.lax.stop_gradient(jnp.abs(parts).max(axis=0))  # Their squares might overflow.
+    variance = jnp.stack([1 - share, share, share * (1 - share)]) @ divide_or_zero(parts, unit) ** 2
+    return a + share * (b - a), jnp.where(unit == 0, 1, unit * sqrt_or_zero(variance))

@@ -4,6 +4,7 @@ float32 cannot hold a column such as 1e6 + N(0, 1). A table is therefore held as
 rows less that origin, and a concrete table has the origin subtracted before it is narrowed.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +20,8 @@ from jaxtl._src.core.warning_types import warn
 Columns: TypeAlias = tuple[str, ...] | None
 
 _ORIGIN_SAMPLE = 31
+_ALIGNMENT = 64
+_ROWS_AT_ONCE = 240
 _COARSEST_ROUNDING = 1e-3  # As a share of a column's standard deviation.
 
 
@@ -186,7 +189,18 @@ def _subtract(name: str, array: Any, origin: Any, mask: jax.Array | None) -> jax
     if is_traced(origin):
         near = _host_origin(array, mask)
         return _subtract(name, array, near, mask) + (near - origin)[None]
-    narrowed = np.empty(array.shape, jnp.result_type(float))
+    narrowed = _aligned_empty(array.shape)
     with np.errstate(over="ignore"):  # Subtracts at the input's precision, with no wide copy.
-        np.subtract(array, np.asarray(origin), out=narrowed, casting="unsafe")
+        # NumPy is slow to broadcast a short row, so it is given several at once.
+        group = math.gcd(len(array), _ROWS_AT_ONCE) if array.flags.c_contiguous else 1
+        wide, out = (v.reshape(-1, group * v.shape[1]) for v in (array, narrowed))
+        np.subtract(wide, np.tile(np.asarray(origin), group), out=out, casting="unsafe")
     return checks.finite(name, narrowed, mask)
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """Floats that JAX can use on a CPU where they lie, with no copy at each call."""
+    dtype = np.dtype(jnp.result_type(float))
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)

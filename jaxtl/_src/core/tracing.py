@@ -33,7 +33,7 @@ def compiled(fn: Callable[P, T]) -> Callable[P, T]:
     jitted = jax.jit(precise(fn), static_argnames=static)
     if jax.__version_info__[:2] != (0, 10):
         return jitted
-    # This version's older CPU code generator compiles far sooner, and its code is as fast. Only
+    # This version's older CPU code generator compiles a third sooner, to code about as fast. Only
     # an outermost jit may ask for it.
     options = {"xla_cpu_use_fusion_emitters": False}
     outermost = jax.jit(precise(fn), static_argnames=static, compiler_options=options)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.core import checks, rows
 from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.tracing import compiled, nan_unless
+from jaxtl._src.core.tracing import compiled, epsilon, nan_unless
 
 _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 
@@ -104,7 +104,21 @@ def one_hot_rows(ids: jax.Array, num_classes: int) -> jax.Array:
 
 def bernoulli_nll(logits: jax.Array, y: jax.Array) -> jax.Array:
     """The loss of each logit, accurate relative to its own size."""
-    return jax.nn.softplus((1 - 2 * y) * logits)
+    return _softplus((1 - 2 * y) * logits)
+
+
+@jax.custom_jvp
+def _softplus(x: jax.Array) -> jax.Array:
+    """``log(1 + exp(x))`` by the series of artanh: on a CPU, ``log1p`` can be far slower."""
+    small = jnp.exp(-jnp.abs(x))
+    s = small / (2 + small)  # At most 1/3, so each term gains a factor of nine.
+    series = jnp.zeros_like(s)
+    for k in reversed(range(math.ceil(math.log(epsilon(), 1 / 9)))):
+        series = series * s**2 + 2 / (2 * k + 1)
+    return jnp.maximum(x, 0) + s * series
+
+
+_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
 def categorical_nll(logits: jax.Array, ids: jax.Array) -> jax.Array:

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, rows, scaling, tables
+from jaxtl._src.core import checks, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Result, static_field
-from jaxtl._src.core.tracing import compiled, is_traced, nan_unless
+from jaxtl._src.core.tracing import compiled, epsilon, is_traced, nan_unless
 from jaxtl._src.core.warning_types import OverlapWarning, warn
 from jaxtl._src.objectives.weights import effective_size
 
@@ -93,7 +93,7 @@ def diagnose(
         max_weight=weights.max(),
         imbalance_before=jnp.abs(source_mean - target_mean) / scale,
         imbalance_after=jnp.abs(source_mean - target_mean + weighted_shift) / scale,
-        overlap=_overlap(source, target, mask),
+        overlap=_overlap(source, target, mask, scale),
         _columns=None,
     )
     return nan_unless(~jnp.isnan(result.imbalance_after).any(), result)
@@ -112,14 +112,16 @@ def _means_and_pooled_scale(
 
 
 @compiled
-def _overlap(source: jax.Array, target: jax.Array, mask: jax.Array | None) -> jax.Array:
-    source, target = jax.lax.stop_gradient((source, target))
-    *_, scale = _means_and_pooled_scale(source, target, mask)
+def _overlap(
+    source: jax.Array, target: jax.Array, mask: jax.Array | None, scale: jax.Array | None = None
+) -> jax.Array:
     source, real = rows.sample_rows(source, mask, _SOURCE_ROWS)
     target, _ = rows.sample_rows(target, None, _TARGET_ROWS)
-    queries = jnp.concatenate([source, target]) / scale
-    others = real & ~jnp.eye(len(queries), len(source), dtype=bool)
-    squared = kernels.squared_distances(queries, queries[: len(source)])
-    nearest = jnp.sqrt(jnp.min(squared, axis=1, where=others, initial=jnp.inf))
-    reach = jnp.nanquantile(jnp.where(real, nearest[: len(source)], jnp.nan), 0.99)
-    return jnp.mean(nearest[len(source) :] <= reach + 1e-4, dtype=float)
+    scale = _means_and_pooled_scale(source, target, real)[2] if scale is None else scale
+    queries, n = jax.lax.stop_gradient(jnp.concatenate([source, target]) / scale), len(source)
+    # A product is far faster than differences. The comparison allows for its rounding error.
+    norms, others = jnp.vecdot(queries, queries), real & ~jnp.eye(len(queries), n, dtype=bool)
+    partial = norms[:n] - 2 * queries @ queries[:n].T
+    nearest = norms + jnp.min(partial, axis=1, where=others, initial=jnp.inf)
+    reach = jnp.nanquantile(jnp.where(real, jnp.sqrt(jnp.maximum(nearest[:n], 0)), jnp.nan), 0.99)
+    return jnp.mean(nearest[n:] <= reach**2 + 16 * epsilon() * (norms[n:] + 1), dtype=float)

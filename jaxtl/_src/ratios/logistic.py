@@ -5,13 +5,20 @@ import jax.numpy as jnp
 
 from jaxtl._src.core import checks, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import warn_if_unconverged
-from jaxtl._src.core.tracing import compiled
+from jaxtl._src.core.results import Info, warn_if_unconverged
+from jaxtl._src.core.tracing import any_in_batch, compiled, nan_unless, select
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX
 from jaxtl._src.models.logistic_problem import MAX_STEPS, LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
+from jaxtl._src.solvers import newton
+from jaxtl._src.solvers.fixed_point import Pair, iterate
+from jaxtl._src.solvers.linear import whitening
+
+_SAMPLE_ROWS_PER_FEATURE = 100  # Of each domain. Each step then cuts the error about sevenfold.
+_SUBSAMPLE_STEPS = 15
+_ROUGH_TOL = 0.3
 
 
 class LogisticRatio(Linear):
@@ -97,17 +104,82 @@ def _logistic_ratio(
     target: jax.Array,
     mask: jax.Array | None,
     ridge: jax.Array | None,
-    tol: jax.Array | None,
+    tol: jax.Array,
     *,
     max_steps: int,
 ) -> LogisticRatio:
-    x, pooled_mask = rows.pool(source, target, mask)
-    mean, scale = scaling.mean_and_scale(x, pooled_mask)
-    problem = domain_problem((x - mean) / scale, len(source), pooled_mask)
-    strength = 0.5 if ridge is None else ridge * problem.weights.sum()
-    problem = problem._replace(penalty=strength * problem.penalty)
-    (params,), info = problem.solve(tol=tol, max_steps=max_steps)
-    log_size_ratio = problem.start[0, -1]  # The constant model's logit: log(n_target / n_source).
+    mean, scale = scaling.pooled_mean_and_scale(source, target, mask)
+    n, m = rows.row_count(source, mask), len(target)
+    strength = 0.5 if ridge is None else ridge * (n + m)
+
+    def problem(source: jax.Array, target: jax.Array, mask: jax.Array | None) -> LogisticProblem:
+        x, pooled_mask = rows.pool(source, target, mask)
+        unit = domain_problem((x - mean) / scale, len(source), pooled_mask)
+        return unit._replace(penalty=strength * unit.penalty)
+
+    def by_newton() -> tuple[jax.Array, Info]:
+        return jax.lax.stop_gradient(problem(source, target, mask)).solve(None, tol, max_steps)
+
+    size = _SAMPLE_ROWS_PER_FEATURE * max(source.shape[1], 32)
+    if len(source) + m < 8 * size:
+        params, info = by_newton()
+    else:
+        few, real = rows.sample_rows(source, mask, size)
+        sample = problem(few, rows.sample_rows(target, None, size)[0], real)
+        fixed = jax.lax.stop_gradient((sample, source, target, mask, mean, scale, tol))
+        quick = _by_subsample(*fixed, max_steps)
+        solved = quick[1].converged
+        params, info = jax.lax.cond(
+            any_in_batch(~solved), lambda: select(solved, quick, by_newton()), lambda: quick
+        )
+    params = newton.differentiable_minimum(problem(source, target, mask), params)
+    (params,), log_size_ratio = nan_unless(~jnp.isnan(info.residual), params), jnp.log(m / n)
     line = Linear._from_scaled(params[:-1], params[-1] - log_size_ratio, mean, scale, info)
-    weights = jnp.where(rows.row_mask(source, mask), finite_exp(line._affine(source)), 0)
+    weights = jnp.where(
+        rows.row_mask(source, mask), finite_exp(source @ line.coef + line._level), 0
+    )
     return LogisticRatio(weights=weights, **vars(line))
+
+
+def _by_subsample(
+    sample: LogisticProblem,
+    source: jax.Array,
+    target: jax.Array,
+    mask: jax.Array | None,
+    mean: jax.Array,
+    scale: jax.Array,
+    tol: jax.Array,
+    max_steps: int,
+) -> tuple[jax.Array, Info]:
+    """Newton steps with the gradient of all the rows, but the start and Hessian of a subsample.
+
+    A step then reads the rows twice and copies none. It may fail to converge, as when a column is
+    too rare for the subsample, but the point where it does converge is the exact minimum.
+    """
+    n, m, is_target = rows.row_count(source, mask), len(target), sample.ids
+    sizes = jnp.where(is_target > 0, m / is_target.sum(), n / (sample.weights @ (1 - is_target)))
+    start = sample.start.at[0, -1].set(jnp.log(m / n))
+    sample = sample._replace(weights=sample.weights * sizes)
+    start, rough = newton.minimize(sample, start, _ROUGH_TOL, max_steps, direction=newton.direct)
+    hessian = sample.derivatives(start)[2]
+    root = whitening(hessian)
+
+    def step(state: Pair) -> tuple[Pair, jax.Array]:
+        params, last_change = state
+        slopes = params[:-1] / scale
+        level = params[-1] - mean @ slopes
+        up = jnp.where(rows.row_mask(source, mask), jax.nn.sigmoid(source @ slopes + level), 0)
+        down = jax.nn.sigmoid(-(target @ slopes + level))
+        total = up.sum() - down.sum()
+        # On a CPU, these sums use every core, and a product with one vector does not.
+        pull = jnp.sum(up[:, None] * source, axis=0) - jnp.sum(down[:, None] * target, axis=0)
+        gradient = jnp.append((pull - total * mean) / scale, total)
+        whitened = root @ (gradient + 2 * sample.penalty * params)
+        change = jnp.sqrt(whitened @ whitened / hessian[-1, -1])  # In the logits.
+        rate = jnp.fmin(change / last_change, 0.9)
+        return (params - whitened @ root, change), change * rate / (1 - rate)  # What is left to go.
+
+    (params, _), info = iterate(
+        step, (start[0], jnp.zeros(())), tol, min(max_steps, _SUBSAMPLE_STEPS)
+    )
+    return params[None], info._replace(converged=info.converged & rough.converged)

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxtl._src.core.tracing import divide_or_zero, epsilon, precise
 from jaxtl._src.solvers.implicit import differentiable_root
@@ -70,6 +70,13 @@ def _whitening_jvp(
     identity = jnp.eye(len(w))
     whitened = w @ (change * (1 + rounding_jitter(w) * identity)) @ w.T
     return w, -(whitened * (jnp.tri(len(w), dtype=float) - identity / 2)) @ w
+
+
+@uses_lapack
+def solve_definite(matrix: jax.Array, b: jax.Array) -> jax.Array:
+    """Applies the inverse that :func:`whitening` stands for to one vector, without forming it."""
+    lower, scale = scaled_cholesky(matrix, jnp.diag(matrix), rounding_jitter(matrix))
+    return cho_solve((lower, True), b / scale) / scale
 
 
 def solve_blocks(roots: jax.Array, v: jax.Array) -> jax.Array:

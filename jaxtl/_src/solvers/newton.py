@@ -11,7 +11,7 @@ from jaxtl._src.core.results import Info
 from jaxtl._src.core.tracing import epsilon, nan_unless, precise
 from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_gradient
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import whitening
+from jaxtl._src.solvers.linear import solve_definite
 
 _STEP_TOL = 0.05
 _QUADRATIC_STEP_TOL = 1e-3
@@ -136,10 +136,12 @@ def _minimum_jvp(primals: tuple[Any, jax.Array], tangents: Any) -> tuple[jax.Arr
 
 
 def direct(problem: Any, params: jax.Array) -> Direction:
-    """Factors the Hessian that ``problem.derivatives`` gives. It suits well-scaled problems."""
+    """Factors the Hessian that ``problem.derivatives`` gives for a single row of parameters.
+
+    It is quicker than conjugate gradient, to compile too, but needs well-scaled features.
+    """
     value, gradient, hessian = problem.derivatives(params)
-    root = whitening(hessian)
-    return Direction(value, gradient, -(gradient @ root.T) @ root)
+    return Direction(value, gradient, -solve_definite(hessian, gradient[0])[None])
 
 
 def conjugate(problem: Convex, params: jax.Array, *, tol: float = _STEP_TOL) -> Direction:
