@@ -5,7 +5,7 @@ import pytest
 
 import jaxtl
 from benchmarks.peers import logistic_regression, relative_error
-from tests.helpers import assert_gradients, domains
+from tests.helpers import assert_gradients, domains, with_junk_rows
 
 
 def peer_weights(x_source, x_target, ridge):

@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import kernels, rows, scaling, tables
+from jaxtl._src.core import kernels, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled
 
@@ -41,6 +41,7 @@ def log_density(
 ) -> jax.Array:
     """The log density at checked rows. A mask on the samples needs a given bandwidth."""
     m, d = samples.shape
+    limits.pairs("The density estimate", len(x), m, "estimate it from a subsample")
     count = rows.row_count(samples, mask)
     width = _scott_bandwidth(samples) if bandwidth is None else bandwidth
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core import checks, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled, nan_unless, precise
 
@@ -34,6 +34,7 @@ def rbf_kernel(x: ArrayLike, z: ArrayLike, *, bandwidth: ArrayLike | None) -> ja
     """
     table = tables.read("x", x)
     other = tables.read_like("z", z, "x", table.origin, table.columns)
+    limits.entries("The kernel", (len(table.rows), len(other)), "use fit_kernel_features")
     return rbf(table.rows, other, choose_bandwidth(bandwidth, table, other))
 
 
@@ -75,6 +76,8 @@ def squared_mmd(
         0.7869
     """
     source, target = tables.read_domains(x_source, x_target)
+    size, fix = len(source.rows) + len(target), "pass a subsample, or compare fit_kernel_features"
+    limits.pairs("squared_mmd", size, size, fix)
     weights = checks.optional_weights(weights, len(source.rows), None, allow_all_zero=True)
     return _squared_mmd(source.rows, target, choose_bandwidth(bandwidth, source, target), weights)
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, tables, trees
+from jaxtl._src.core import checks, limits, tables, trees
 
 _MAX_CELLS = 10**8
 
@@ -29,11 +29,9 @@ def read_grid(grid: Mapping[str, Any]) -> dict[str, Any]:
             values = jnp.stack(values)
         axes[name] = trees.as_arrays(label, values)
         trees.leading_length(label, axes[name], ", and bind a fixed setting with functools.partial")
-    if (cells := math.prod(len(jax.tree.leaves(axis)[0]) for axis in axes.values())) > _MAX_CELLS:
-        raise ValueError(
-            f"grid has {cells:,} cells, and the limit is {_MAX_CELLS:,}; coarsen it, or draw "
-            "settings at random and pass them as one axis, a dict of arrays."
-        )
+    cells = math.prod(len(jax.tree.leaves(axis)[0]) for axis in axes.values())
+    fix = "coarsen it, or draw settings at random and pass them as one axis, a dict of arrays"
+    limits.at_most("grid", cells, "cells", _MAX_CELLS, fix)
     return axes
 
 

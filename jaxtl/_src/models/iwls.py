@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core import checks, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled
@@ -46,6 +46,7 @@ def fit_iwls(
     """
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     table = tables.read("x", x, mask, center=fit_intercept)
+    limits.features("x", len(table.origin))
     outputs = tables.read_outputs("y", y, len(table.rows), table.mask, center=fit_intercept)
     weights = checks.optional_weights(weights, len(table.rows), table.mask)
     ridge = checks.setting("ridge", ridge)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, rows, tables
+from jaxtl._src.core import checks, kernels, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, nan_unless
@@ -60,12 +60,14 @@ def fit_kernel_features(
         True
     """
     table = tables.read("x", x)
+    num_features = min(checks.count("num_features", num_features), len(table.rows))
+    limits.centers("num_features", num_features, num_features)
     result = kernel_features(
         table.rows,
         None,
         kernels.choose_bandwidth(bandwidth, table),
         checks.key(key),
-        num_features=checks.count("num_features", num_features),
+        num_features=num_features,
     )
     warn_if_unconverged("fit_kernel_features", result.info, "rescale x or enable float64")
     return result._placed(table)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core import checks, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled
@@ -54,6 +54,7 @@ def fit_logistic(
     num_classes = checks.count("num_classes", num_classes, 2)
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     table = tables.read("x", x, mask, center=fit_intercept)
+    limits.features("x", len(table.origin), num_classes)
     model = logistic(
         table.rows,
         checks.labels("y", y, len(table.rows), num_classes, table.mask),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core import checks, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled
@@ -64,6 +64,9 @@ def fit_multitask_graph(
         2.0
     """
     graph = check_similarity(similarity)
+    limits.at_most(
+        "similarity", graph.num_nodes, "tasks", limits.MAX_SIDE, "use fit_multitask_shared"
+    )
     table, data, static = read(
         x, y, task, graph.num_nodes, num_classes, weights, mask, fit_intercept
     )
@@ -158,6 +161,12 @@ def read(
     center = checks.flag("fit_intercept", fit_intercept)
     table = tables.read(names[0], x, mask, center=center)
     n, keep = len(table.rows), table.mask
+    if (d := len(table.origin)) <= n + 1:
+        limits.features(names[0], d, num_tasks)
+    else:  # The fit then factors a matrix of the rows.
+        limits.at_most(
+            names[0], n, "rows and more features", limits.MAX_SIDE, "reduce the features"
+        )
     y_origin: jax.Array | float = 0.0
     if num_classes is None:
         y, y_origin, *_ = tables.read_outputs(names[1], y, n, keep, center=center)

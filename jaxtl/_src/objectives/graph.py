@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, rows
+from jaxtl._src.core import checks, limits, rows
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Result, over_batch, static_field
 from jaxtl._src.core.tracing import compiled, is_traced, nan_unless
@@ -87,6 +87,8 @@ class Graph(Result):
 
     def to_dense(self) -> jax.Array:
         """The symmetric adjacency matrix, shape ``(n, n)``."""
+        fix = "pass the Graph itself, which every function takes"
+        limits.entries("The adjacency matrix", (self.num_nodes, self.num_nodes), fix)
         return _to_dense(self)
 
     def _edges(self) -> tuple[np.ndarray, np.ndarray]:

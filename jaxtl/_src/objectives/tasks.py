@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core import checks, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
 
@@ -131,6 +131,8 @@ def easy_adapt_features(
     own, num_tasks = tables.read("x", x, center=False).rows, checks.count("num_tasks", num_tasks)
     first = own if shared is None else tables.read("shared", shared, center=False).rows
     checks.same_rows("shared", first, len(own))
+    shape = len(own), first.shape[1] + num_tasks * own.shape[1]
+    limits.entries("The result", shape, "use fit_multitask_shared, which does not build it")
     return _easy_adapt(first, own, task_ids(task, len(own), num_tasks), num_tasks=num_tasks)
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core import checks, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled
 
@@ -17,8 +17,11 @@ def choose_centers(
 ) -> jax.Array:
     """Draws a number of target rows, or checks given centres, about the source's origin."""
     if checks.numeric("centers", centers).ndim:
-        return tables.read_like("centers", centers, "x_source", source.origin, source.columns)
-    return _draw(target, key, count=checks.count("centers", centers))
+        chosen = tables.read_like("centers", centers, "x_source", source.origin, source.columns)
+    else:
+        chosen = _draw(target, key, count=checks.count("centers", centers))
+    limits.centers("centers", len(chosen), len(source.rows) + len(target))
+    return chosen
 
 
 @compiled

@@ -5,14 +5,13 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import density, kernels, rows, scaling, tables
+from jaxtl._src.core import density, kernels, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, nan_unless
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 
-_MAX_PAIRS = 10**11  # Several minutes on a CPU.
 _NEIGHBORS = 10
 
 
@@ -70,11 +69,7 @@ def fit_kde_ratio(
     """
     source, target = tables.read_domains(x_source, x_target, mask)
     n, m = len(source.rows), len(target)
-    if n * (n + m) > _MAX_PAIRS:
-        raise ValueError(
-            f"x_source and x_target have {n:,} and {m:,} rows, but fit_kde_ratio compares at most "
-            f"{_MAX_PAIRS:.0e} pairs; use fit_ratio, which is linear in the rows."
-        )
+    limits.pairs("fit_kde_ratio", n, n + m, "use fit_ratio, which is linear in the rows")
     width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, source)
     result = _kde_ratio(source.rows, target, source.mask, width)
     warn_if_disjoint(source, target)

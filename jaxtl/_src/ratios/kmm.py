@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, rows, tables
+from jaxtl._src.core import checks, kernels, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, Result, warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, epsilon, is_traced, nan_unless
@@ -78,12 +78,12 @@ def fit_kmm(
         [0.67, 0.67, 0.67, 2.0]
     """
     source, target = tables.read_domains(x_source, x_target, mask)
-    if rank is None and len(source.rows) > _MAX_SOURCE_ROWS:
-        raise ValueError(
-            f"x_source has {len(source.rows):,} rows, but a dense kernel matrix is limited to "
-            f"{_MAX_SOURCE_ROWS:,}; pass rank=128, or use fit_ratio. Both are linear in the rows."
-        )
     rank, key = None if rank is None else checks.count("rank", rank), checks.key(key)
+    if rank is None:
+        fix = "pass rank=128, or use fit_ratio. Both are linear in the rows"
+        limits.at_most("x_source", len(source.rows), "rows", _MAX_SOURCE_ROWS, fix)
+    else:
+        limits.centers("rank", min(rank, len(source.rows) + len(target)), len(source.rows))
     ridge, slack = checks.setting("ridge", ridge), checks.setting("slack", slack)
     cap = checks.setting("max_weight", max_weight, positive=True)
     fix = "it must be at least 1, or the mean weight could not be 1"

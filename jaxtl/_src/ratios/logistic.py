@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core import checks, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, warn_if_unconverged
 from jaxtl._src.core.tracing import any_in_batch, compiled, nan_unless, select
@@ -74,6 +74,7 @@ def fit_logistic_ratio(
         (1.0, -0.5)
     """
     source, target = tables.read_domains(x_source, x_target, mask)
+    limits.features("x_source", len(source.origin))
     result = _logistic_ratio(
         source.rows,
         target,

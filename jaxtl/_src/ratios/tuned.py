@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core import checks, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, default_tolerance, nan_unless
@@ -20,6 +20,7 @@ from jaxtl._src.solvers import newton
 # Penalties against the summed loss, strongest first, for each kind of feature.
 _STRENGTHS = np.outer([1, 1, 1e-2, 1e-2], np.logspace(3, -2, 11))
 _TUNING_ROWS = 10_000  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
+_MAX_FEATURES = 5000
 _UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parameter.
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
 
@@ -98,6 +99,8 @@ def tuned_ratio(
 ) -> TunedRatio:
     """Fits checked input."""
     n, d = source.shape
+    fix = "reduce them first, or use fit_logistic_ratio or fit_kmm"
+    limits.at_most("x_source", d, "features", _MAX_FEATURES, fix)
     x, pooled_mask = rows.pool(source, target, mask)
     basis = Basis.create(x, n, pooled_mask, key)
     few, real = _tuning_rows(source, mask)

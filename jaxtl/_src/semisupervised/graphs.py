@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, tables
+from jaxtl._src.core import checks, kernels, limits, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.neighbors import Neighbors, nearest
 from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
@@ -50,11 +50,8 @@ def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:
         0.6065
     """
     table = tables.read("x", x)
-    if len(table.rows) > _MAX_DENSE_ROWS:
-        raise ValueError(
-            f"x has {len(table.rows):,} rows, and gaussian_graph holds a weight for every pair of "
-            f"at most {_MAX_DENSE_ROWS:,}; use knn_graph."
-        )
+    fix = "use knn_graph, which does not hold a weight for every pair"
+    limits.at_most("x", len(table.rows), "rows", _MAX_DENSE_ROWS, fix)
     return _gaussian_graph(table.rows, kernels.choose_bandwidth(bandwidth, table))
 
 

@@ -65,9 +65,10 @@ class _System(NamedTuple):
         b = jnp.column_stack([jnp.where(self.reached, b / size, 0), probe_b])
 
         def matvec(g: jax.Array) -> jax.Array:
-            return jnp.where(self.anchored, g, 0) + self.scale * self.graph._laplacian(
-                self.scale * g
-            )
+            # The selection keeps the product out of a fused multiply-add, which would round it at
+            # one end of an edge only: an error that a large lam magnifies.
+            f = jnp.where(self.anchored, self.scale * g, g)
+            return jnp.where(self.anchored, g, 0) + self.scale * self.graph._laplacian(f)
 
         def error(g: jax.Array, correction: jax.Array) -> jax.Array:
             missed = jnp.where(self.reached, probe + self.scale * g[:, -1:] - 1, 0)

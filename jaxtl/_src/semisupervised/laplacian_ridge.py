@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core import checks, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled
@@ -50,6 +50,7 @@ def fit_laplacian_ridge(
         0.5
     """
     table = tables.read("x", x)
+    limits.features("x", len(table.origin))
     check_graph(graph, "x", len(table.rows))
     known = checks.labeled(labeled, len(table.rows))
     settings = checks.setting("lam", lam), checks.optional_setting("ridge", ridge)

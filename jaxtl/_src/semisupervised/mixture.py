@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core import checks, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
@@ -141,6 +141,7 @@ def fit_gaussian_mixture(
     """
     num_classes = checks.count("num_classes", num_classes, 2)
     table = tables.read("x", x)
+    limits.features("x", len(table.origin), num_classes)
     known = checks.labeled(labeled, len(table.rows))
     model = _fit(
         table.rows,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows, tables
+from jaxtl._src.core import checks, limits, rows, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, nan_unless
@@ -69,6 +69,7 @@ def fit_self_training(
     """
     num_classes = checks.count("num_classes", num_classes, 2)
     table = tables.read("x", x)
+    limits.features("x", len(table.origin), num_classes)
     known = checks.labeled(labeled, len(table.rows))
     model = _self_train(
         table.rows,

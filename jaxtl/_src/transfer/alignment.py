@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, rows, scaling, tables
+from jaxtl._src.core import checks, kernels, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, Result, RowFunction, warn_if_unconverged
 from jaxtl._src.core.tracing import all_finite, compiled, divide_or_zero, nan_unless, sqrt_or_zero
@@ -85,6 +85,7 @@ def fit_subspace_alignment(
             "rows in x_target": len(target.rows),
         },
     )
+    _limit_directions(max(len(source.rows), len(target.rows)), len(source.origin))
     result = _subspace_alignment(source.rows, target.rows, count=count)
     return result._checked("fit_subspace_alignment", source, target)
 
@@ -113,6 +114,7 @@ def fit_coral(
         16.0
     """
     source, target = tables.read_apart(x_source, x_target)
+    limits.features("x_source", len(source.origin))
     tables.warn_if_narrowing_loses(
         "x_target", checks.numeric("x_target", x_target), "subtract an offset first"
     )
@@ -161,11 +163,12 @@ def fit_tca(
         [[-1.0], [1.0]]
     """
     source, target = tables.read_domains(x_source, x_target)
-    limits = {"features": len(source.origin), "rows in all": len(source.rows) + len(target)}
-    features = None
+    n, d = len(source.rows) + len(target), len(source.origin)
+    sizes, features = {"features": d, "rows in all": n}, None
     if kernel_features is not None:
         size = checks.count("kernel_features", kernel_features)
-        limits = {"kernel_features": size, "rows in all": limits["rows in all"]}
+        limits.centers("kernel_features", min(size, n), n)
+        sizes = {"kernel_features": size, "rows in all": n}
         features = nystrom.kernel_features(
             jnp.concatenate([source.rows, target]),
             None,
@@ -175,23 +178,28 @@ def fit_tca(
         )
     elif bandwidth is not None:
         raise ValueError("bandwidth needs kernel_features; pass both, or neither.")
-    count, ridge = (
-        _check_components(num_components, limits),
-        checks.optional_setting("ridge", ridge),
+    else:
+        _limit_directions(n, d)
+    count = _check_components(num_components, sizes)
+    result = _tca(
+        source.rows, target, features, checks.optional_setting("ridge", ridge), count=count
     )
-    return _tca(source.rows, target, features, ridge, count=count)._checked(
-        "fit_tca", source, source
-    )
+    return result._checked("fit_tca", source, source)
 
 
-def _check_components(value: int, limits: dict[str, int]) -> int:
-    count, tightest = checks.count("num_components", value), min(limits, key=limits.__getitem__)
-    if count > limits[tightest]:
+def _check_components(value: int, sizes: dict[str, int]) -> int:
+    count, tightest = checks.count("num_components", value), min(sizes, key=sizes.__getitem__)
+    if count > sizes[tightest]:
         raise ValueError(
-            f"num_components is {count} but there are only {limits[tightest]} {tightest}; "
-            f"pass at most {limits[tightest]}."
+            f"num_components is {count} but there are only {sizes[tightest]} {tightest}; "
+            f"pass at most {sizes[tightest]}."
         )
     return count
+
+
+def _limit_directions(num_rows: int, width: int) -> None:
+    """Principal directions come from a matrix of the rows or of the features, whichever is less."""
+    limits.features("x_source", min(num_rows, width))
 
 
 @compiled

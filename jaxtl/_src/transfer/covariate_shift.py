@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core import checks, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import Info, Result, warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, is_traced, nan_unless
@@ -121,6 +121,7 @@ def fit_covariate_shift(
         num_folds, n if keep is None or is_traced(keep) else int(keep.sum())
     )
     key = checks.key(key)
+    limits.features("x_source", len(source.origin), num_folds * (num_classes or len(strengths) + 1))
 
     ratio_converged: Any = True
     if ratio is None:

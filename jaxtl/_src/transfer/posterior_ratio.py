@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, rows, scaling, tables
+from jaxtl._src.core import checks, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.results import warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, is_traced
@@ -86,6 +86,7 @@ def fit_posterior_ratio(
     """
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     table = tables.read("x", x, mask, center=fit_intercept)
+    limits.features("x", len(table.origin))
     n, d = table.rows.shape
     log_probs = _read_log_probs(source_log_probs, n, table.mask)
     strength = checks.setting("l1", l1)
