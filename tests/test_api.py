@@ -13,6 +13,7 @@ import pytest
 
 import jaxtl
 from benchmarks.peers import relative_error
+from tests import catalog
 from tests.helpers import assert_gradients, domains
 
 pytestmark = pytest.mark.slow
@@ -100,7 +101,6 @@ NO_REAL_INPUT = {"encode_labels", "kfold_masks", "save", "load"}
 # These promise other things of bad values or of gradients, and their own tests transform them.
 TESTED_APART = {"train", "sample_batch", "reverse_gradient"}
 ARGS = *domains(shift=0.7), np.random.default_rng(0).lognormal(size=120), np.float64(0.4)
-FIELDS = "weights", "imbalance_after", "scores"
 LABELED = np.arange(120) % 4 == 0
 every_case = pytest.mark.parametrize("name", CASES)
 
@@ -122,21 +122,8 @@ def similarity(w):
 
 
 def output(result, z):
-    """The numbers that a user would take from a result."""
-    if isinstance(result, jaxtl.Graph):
-        return result.to_dense()
-    if hasattr(result, "transform_source"):
-        return result.transform_source(z) * result.transform_target(z)
-    if hasattr(result, "predict"):
-        names = inspect.signature(result.predict).parameters
-        if len(names) == 2:
-            other = ids(z) % 2 if "task" in names else z
-            return getattr(result, "predict_proba", result.predict)(z, other)
-    for name in ("centers", "predict_proba", "predict", "transform", "ratio", *FIELDS):
-        if hasattr(result, name):
-            value = getattr(result, name)
-            return value(z) if callable(value) else value
-    return result
+    """Class ids have no gradient, so clusters are judged by their centres."""
+    return result.centers if hasattr(result, "cluster_labels") else catalog.output(result, z)
 
 
 def used_arguments(name):
@@ -152,10 +139,7 @@ def numbers(name):
 
 
 def test_every_public_function_has_a_case():
-    functions = {
-        name for name in jaxtl.__all__ if name.islower() and callable(getattr(jaxtl, name))
-    }
-    assert functions == {name.split()[0] for name in CASES} | NO_REAL_INPUT | TESTED_APART
+    assert {name.split()[0] for name in CASES} | NO_REAL_INPUT | TESTED_APART == catalog.FUNCTIONS
     assert {name for name in vars(jaxtl) if not name.startswith("_")} == set(jaxtl.__all__)
 
 

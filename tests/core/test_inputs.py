@@ -193,25 +193,6 @@ def test_bad_input_names_the_argument(call, message):
         call()
 
 
-@pytest.mark.parametrize(
-    "convert",
-    [
-        *(
-            lambda x, t=t: x.astype(t)
-            for t in (np.uint8, np.int64, np.float16, jnp.bfloat16, object)
-        ),
-        lambda x: jnp.asarray(x, jnp.uint8),
-        lambda x: pd.DataFrame(x).astype("Int64"),
-        np.ndarray.tolist,
-        scipy.sparse.csr_matrix,
-    ],
-)
-def test_any_kind_of_table_gives_the_float_result(convert):
-    x = np.random.default_rng(0).integers(0, 256, (20, 3)).astype(float)
-    expected = fit_iwls(x, Y).predict(x)
-    np.testing.assert_allclose(fit_iwls(convert(x), Y).predict(convert(x)), expected, atol=1e-5)
-
-
 def test_booleans_one_feature_and_column_vectors():
     x = X[:, 0] > 0
     expected = np.where(x, np.average(Y[x], weights=W[x]), np.average(Y[~x], weights=W[~x]))

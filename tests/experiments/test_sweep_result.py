@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -77,3 +79,13 @@ def test_a_ratio_cannot_be_averaged_by_its_parameters():
     result = jaxtl.sweep(jaxtl.fit_logistic_ratio, {"ridge": [0.1, 1.0]})([0.0, 1.0], [1.0, 2.0])
     with pytest.raises(TypeError, match="cannot be averaged"):
         result.mean("ridge")
+
+
+def test_a_notebook_shows_a_short_escaped_table():
+    result = jaxtl.sweep(lambda *, a: {"<b>": a / 2, "row": jnp.ones(3)}, {"a": np.arange(500.0)})()
+    header, *rows = re.findall("<tr>(.*?)</tr>", result._repr_html_())
+    assert header == "<th>a</th><th>&lt;b&gt;</th><th>row</th>" and len(rows) == 21
+    assert rows[-1] == "<td>499</td><td>249.5</td><td>float32[3]</td>"
+    assert (
+        repr(result.isel(a=0)).startswith("SweepResult(axes={}") and result.isel(a=0)._repr_html_()
+    )

@@ -39,3 +39,11 @@ def test_one_separating_feature_among_many_is_no_overlap(noise):
         report = jaxtl.shift_diagnostics(x_source, x_target, np.ones(120))
     assert report.overlap == 0
     assert np.isfinite(report.imbalance_before).all()
+
+
+def test_repeated_rows_keep_the_overlap_but_unseen_categories_have_none():
+    x_source, x_target = domains(n=40)
+    once = jaxtl.shift_diagnostics(x_source, x_target, np.ones(40)).overlap
+    thrice = jaxtl.shift_diagnostics(np.tile(x_source, (3, 1)), x_target, np.ones(120)).overlap
+    assert thrice == pytest.approx(float(once), abs=0.05) and once > 0.9
+    assert jaxtl.shift_diagnostics(np.arange(120) % 2, [1, 2], np.ones(120)).overlap == 0.5

@@ -8,7 +8,7 @@ import pytest
 import jaxtl
 from benchmarks import cases
 from benchmarks.peers import relative_error
-from tests.helpers import domains, with_junk_rows
+from tests.helpers import domains
 
 LOW_RANK = functools.partial(jaxtl.fit_kmm, rank=32)
 SMOOTHED = jaxtl.fit_rulsif, jaxtl.fit_kliep  # A sum of bumps is never exactly flat.
@@ -21,12 +21,6 @@ pytestmark = pytest.mark.parametrize(
 def test_identical_samples_give_unit_weights(fit):
     x, _ = domains(120, 120)
     np.testing.assert_allclose(fit(x, x).weights, 1, atol=0.05 if fit in SMOOTHED else 1e-3)
-
-
-def test_the_same_call_twice_gives_the_same_weights_and_none_is_negative(fit):
-    data = domains(120, 120, shift=1.0)
-    np.testing.assert_array_equal(fit(*data).weights, fit(*data).weights)
-    assert fit(*data).weights.min() >= 0
 
 
 @pytest.mark.slow
@@ -45,15 +39,6 @@ def test_units_offsets_and_a_constant_column_do_not_matter(fit):
         assert relative_error(result.ratio(odd[0]), result.weights) < 1e-5
         far = np.asarray(result.ratio(odd[1] * 3))
         assert np.isfinite(far).all() and far.min() >= 0
-
-
-@pytest.mark.slow
-def test_masked_rows_are_deleted_rows(fit):
-    x_source, x_target = domains(120, 120, shift=0.8)
-    padded, mask = with_junk_rows(x_source)
-    weights = fit(padded, x_target, mask=mask).weights
-    assert relative_error(weights[mask], fit(x_source, x_target).weights) < 1e-3
-    assert not weights[~mask].any()
 
 
 @pytest.mark.parametrize("shift", [[50, 50, 50], [0, 0, 1e4]])

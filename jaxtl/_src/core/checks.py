@@ -6,7 +6,7 @@ traced value becomes NaN, which the compiled code carries to its output.
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -37,10 +37,13 @@ def numeric(name: str, value: Any, fix: str = "encode it as numbers") -> Any:
         value = value.toarray()
     try:
         array = np.asarray(value)
+        if array.dtype.kind == "O" and hasattr(value, "isna"):  # pandas has its own missing value.
+            array = np.where(value.isna(), np.nan, array)
         if array.dtype.kind in "OV":
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        text = [c for c in getattr(value, "columns", ()) if np.asarray(value[c]).dtype.kind in "OM"]
+        kinds = {c: np.asarray(value[c]).dtype.kind for c in getattr(value, "columns", ())}
+        text = [column for column, kind in kinds.items() if kind in "OMm"]
         where = f" in columns {text}" if text else ""
         raise ValueError(f"{name} is not numeric{where} ({error}); {fix}.") from None
     if array.dtype.kind not in "biuf":
@@ -54,6 +57,7 @@ def require(
     ok: Callable[[Any], Any],
     fix: str,
     mask: jax.Array | None = None,
+    columns: Sequence[str] | None = None,
 ) -> Any:
     """Requires ``ok(array)`` of every entry outside the masked rows, which become zero."""
     keep = None if mask is None else mask.reshape(-1, *[1] * (array.ndim - 1))
@@ -68,6 +72,7 @@ def require(
     if not np.all(good):
         index = tuple(np.argwhere(~np.asarray(good))[0])
         place = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+        place += f" ({columns[index[1]]!r})" if columns else ""
         found = f"has {array[index]:g} at {place}" if index else f"is {array:g}"
         raise ValueError(f"{name} {found}; {fix}.")
     return array
@@ -84,10 +89,12 @@ def is_finite(array: Any) -> Any:
     return jnp.isfinite(array) if is_traced(array) else np.isfinite(array)
 
 
-def finite(name: str, array: Any, mask: jax.Array | None = None) -> jax.Array:
+def finite(
+    name: str, array: Any, mask: jax.Array | None = None, columns: Sequence[str] | None = None
+) -> jax.Array:
     """Requires finite entries outside the masked rows."""
-    fix = "every value must be finite, so drop, fill or mask that row"
-    return require(name, narrow(array), is_finite, fix, mask)
+    fix = "every value must be finite, so fill it or drop that row"
+    return require(name, narrow(array), is_finite, fix, mask, columns)
 
 
 def same_rows(name: str, array: Any, num_rows: int) -> None:

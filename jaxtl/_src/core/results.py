@@ -14,6 +14,7 @@ from jaxtl._src.core.tracing import compiled, is_traced
 from jaxtl._src.core.warning_types import ConvergenceWarning, warn
 
 TYPES: dict[str, type] = {}  # jaxtl's own results, by the names that saved files use.
+_SHOWN_ITEMS = 6
 
 
 def static_field() -> Any:
@@ -59,12 +60,14 @@ def tree_mean(tree: Any, axis: int) -> Any:
 
 def summary(value: Any) -> str:
     """A few characters that stand for a field in a repr."""
-    if isinstance(value, dict):
+    if isinstance(value, dict) and len(value) <= _SHOWN_ITEMS:
         return "{" + ", ".join(f"{k!r}: {summary(v)}" for k, v in value.items()) + "}"
+    if type(value) is tuple and len(value) <= _SHOWN_ITEMS:
+        return f"({', '.join(map(summary, value))})"
     if isinstance(value, Result) and not isinstance(value, Info):
         return type(value).__name__
     if not isinstance(value, jax.Array | np.ndarray):
-        return repr(value) if isinstance(value, Info) else type(value).__name__
+        return repr(value) if isinstance(value, Info | int | float) else type(value).__name__
     if value.ndim or is_traced(value) or jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         return f"{value.dtype}{list(value.shape)}"
     return f"{value.item():.3g}" if value.dtype.kind == "f" else str(value.item())

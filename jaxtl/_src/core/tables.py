@@ -6,6 +6,7 @@ rows less that origin, and a concrete table has the origin subtracted before it 
 
 import math
 from collections.abc import Iterable
+from itertools import permutations, zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -21,6 +22,7 @@ Columns: TypeAlias = tuple[str, ...] | None
 
 _ORIGIN_SAMPLE = 31
 _ALIGNMENT = 64
+_NAMED = 10  # Columns in one error.
 _ROWS_AT_ONCE = 240
 _COARSEST_ROUNDING = 1e-3  # As a share of a column's standard deviation.
 
@@ -45,7 +47,8 @@ def read(name: str, x: ArrayLike, mask: ArrayLike | None = None, *, center: bool
         origin = _device_origin(checks.narrow(array), keep)
     else:
         origin = _host_origin(array, keep)
-    return Table(_subtract(name, array, origin, keep), origin, keep, column_names(x))
+    columns = column_names(x)
+    return Table(_subtract(name, array, origin, keep, columns), origin, keep, columns)
 
 
 def read_like(
@@ -53,9 +56,9 @@ def read_like(
 ) -> jax.Array:
     """Checks a table that must have the columns of ``other``, and subtracts its origin."""
     array = _matrix(name, x)
-    _same_width(name, array, other, len(origin))
     same_columns(name, column_names(x), other, columns)
-    return _subtract(name, array, origin, None)
+    _same_width(name, array, other, len(origin))
+    return _subtract(name, array, origin, None, column_names(x))
 
 
 def read_domains(
@@ -70,8 +73,8 @@ def read_domains(
 def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:
     """Checks both domains, each about its own origin, however far apart they are."""
     source, target = read("x_source", x_source), read("x_target", x_target)
-    _same_width("x_target", target.rows, "x_source", len(source.origin))
     same_columns("x_target", target.columns, "x_source", source.columns)
+    _same_width("x_target", target.rows, "x_source", len(source.origin))
     return source, target
 
 
@@ -95,8 +98,8 @@ def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
     width = _matrix(first, arrays[first]).shape[1]
     named = next((name for name, x in parts.items() if column_names(x)), first)
     for name, array in filled.items():
-        _same_width(name, array, first, width)
         same_columns(name, column_names(parts[name]), named, column_names(parts[named]))
+        _same_width(name, array, first, width)
     sizes = [len(array) for array in arrays.values()]
     if is_traced(filled):
         return jnp.concatenate([checks.narrow(array) for array in filled.values()]), sizes
@@ -116,11 +119,16 @@ def with_columns(array: Any, tables: Iterable[Any]) -> Any:
 
 def same_columns(name: str, columns: Columns, other: str, expected: Columns) -> None:
     """Requires equal column names, where both tables have them."""
-    if columns and expected and columns != expected:
-        raise ValueError(
-            f"{name} has columns {list(columns)} but {other} has {list(expected)}; "
-            "pass the same columns in the same order."
-        )
+    if not columns or not expected or columns == expected:
+        return
+    extra, absent = ([c for c in a if c not in b] for a, b in permutations([columns, expected]))
+    if not extra and not absent:
+        moved = [i for i, (a, b) in enumerate(zip_longest(columns, expected)) if a != b]
+        extra, absent = (list(names[moved[0] : moved[-1] + 1]) for names in (columns, expected))
+    problem = f"has columns {extra[:_NAMED]} where {other} has {absent[:_NAMED]}"
+    if not extra or not absent:
+        problem = f"and {other} do not both have columns {(extra or absent)[:_NAMED]}"
+    raise ValueError(f"{name} {problem}; pass the same columns in the same order.")
 
 
 def warn_if_narrowing_loses(name: str, array: Any, fix: str, mask: Any = None) -> None:
@@ -142,7 +150,9 @@ def warn_if_narrowing_loses(name: str, array: Any, fix: str, mask: Any = None) -
 
 def _same_width(name: str, array: Any, other: str, width: int) -> None:
     if array.shape[1] != width:
-        hint = " A 1-D array is one feature; one row has shape (1, d)." * (array.shape[1] == 1)
+        hint = " A 1-D array is one feature; one row has shape (1, d), as x[i : i + 1]." * (
+            array.shape[1] == 1
+        )
         raise ValueError(
             f"{name} has {array.shape[1]} features but {other} has {width}; "
             f"pass the same columns to both.{hint}"
@@ -183,19 +193,21 @@ def _device_origin(array: jax.Array, mask: jax.Array | None) -> jax.Array:
     return jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0)[real.sum() // 2]
 
 
-def _subtract(name: str, array: Any, origin: Any, mask: jax.Array | None) -> jax.Array:
+def _subtract(
+    name: str, array: Any, origin: Any, mask: jax.Array | None, columns: Columns
+) -> jax.Array:
     if is_traced(array):
         return checks.finite(name, checks.narrow(array) - origin[None], mask)
     if is_traced(origin):
         near = _host_origin(array, mask)
-        return _subtract(name, array, near, mask) + (near - origin)[None]
+        return _subtract(name, array, near, mask, columns) + (near - origin)[None]
     narrowed = _aligned_empty(array.shape)
     with np.errstate(over="ignore"):  # Subtracts at the input's precision, with no wide copy.
         # NumPy is slow to broadcast a short row, so it is given several at once.
         group = math.gcd(len(array), _ROWS_AT_ONCE) if array.flags.c_contiguous else 1
         wide, out = (v.reshape(-1, group * v.shape[1]) for v in (array, narrowed))
         np.subtract(wide, np.tile(np.asarray(origin), group), out=out, casting="unsafe")
-    return checks.finite(name, narrowed, mask)
+    return checks.finite(name, narrowed, mask, columns)
 
 
 def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:

@@ -8,13 +8,17 @@ from jaxtl._src.core import checks
 from jaxtl._src.core.tracing import is_traced
 
 
-def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+def encode_labels(
+    y: Any, *, labeled: checks.ArrayLike | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Converts strings, ±1 or numbers with gaps to ids ``0..C-1``. It runs on the host.
 
     Encode all labels in one call, so that each class has the same id everywhere.
 
     Args:
         y: One label for each row.
+        labeled: Booleans. Where it is False, ``y`` may be missing and the id is -1, which a fit
+            ignores if it is given the same flags, and otherwise refuses.
 
     Returns:
         The ids, and the sorted classes, so that ``classes[ids]`` is ``y``.
@@ -23,15 +27,21 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
         >>> ids, classes = jaxtl.encode_labels(["dog", "cat", "dog"])
         >>> ids.tolist(), classes.tolist()
         ([1, 0, 1], ['cat', 'dog'])
+        >>> jaxtl.encode_labels(["dog", None, "cat"], labeled=[True, False, True])[0].tolist()
+        [1, -1, 0]
     """
     if is_traced(y):
         raise TypeError("y is traced; call encode_labels once, outside jit, vmap and sweep.")
     # As objects, because NumPy would turn a NaN among strings into the class "nan".
-    for row, label in enumerate(checks.vector("y", np.asarray(y, dtype=object))):
+    labels = checks.vector("y", np.asarray(y, dtype=object))
+    known = np.arange(len(labels))
+    known = known if labeled is None else known[checks.labeled(labeled, len(labels))]
+    for row, label in zip(known, labels[known], strict=True):
         if label is None or str(label == label) != "True" or label in (np.inf, -np.inf):
-            raise ValueError(f"y has {label} at row {row}; drop the rows that have no label.")
+            raise ValueError(f"y has {label} at row {row}; drop such rows, or pass labeled.")
+    ids = np.full(len(labels), -1, np.int32)
     try:
-        classes, ids = np.unique(np.asarray(y).reshape(-1), return_inverse=True)
+        classes, ids[known] = np.unique(np.asarray(y).reshape(-1)[known], return_inverse=True)
     except TypeError as error:
         raise TypeError(f"y mixes kinds of label ({error}); convert them to one kind.") from None
-    return ids.astype(np.int32), classes
+    return ids, classes

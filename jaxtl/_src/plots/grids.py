@@ -71,6 +71,9 @@ def _curves(ax: Axes, scores: Any, names: list[str], ticks: list[Any], along: in
     order = np.argsort(ticks[along])
     x = ticks[along][order]
     lines = ax.plot(x, np.moveaxis(scores, along, 0)[order], marker=".")
+    if len(lines) > _MOST_LEGEND:  # The usual colours would repeat.
+        for line, share in zip(lines, np.linspace(0, 1, len(lines)), strict=True):
+            line.set_color(canvas.matplotlib("cm").viridis(share))
     if scores.ndim == 2:
         ax.legend(lines, [f"{value:.3g}" for value in ticks[1 - along]], title=names[1 - along])
     ax.set_xlabel(names[along])
@@ -91,6 +94,7 @@ def _heat_map(
         shown = np.arange(len(values))[:: -(-len(values) // _MOST_TICKS)]
         axis.set_ticks(shown, [f"{value:.3g}" for value in values[shown]])
         axis.set_label_text(name)
+    ax.tick_params("x", labelrotation=45)
 
 
 def training(result: Any, ax: Axes | None = None) -> Axes:

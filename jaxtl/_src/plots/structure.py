@@ -93,8 +93,10 @@ def similarity(result: Any, ax: Axes | None = None, *, names: Sequence[Any] | No
         )
     ax = canvas.axes(ax, 5)
     ax.figure.colorbar(ax.imshow(matrix, **colors), ax=ax, label=label)
-    ax.locator_params(integer=True)
-    if names is not None:
+    if names is None:
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(integer=True))
+    else:
         ax.set_xticks(range(len(matrix)), names, rotation=90)
         ax.set_yticks(range(len(matrix)), names)
     ax.set(xlabel="task", ylabel="task")

@@ -13,6 +13,7 @@ from jaxtl._src.objectives.weights import effective_size
 _SOURCE_ROWS = 1024
 _TARGET_ROWS = 512
 _LOW_OVERLAP = 0.25
+_MOST_COPIES = 10  # A row that recurs more often is a discrete value, with no surroundings.
 
 
 class ShiftDiagnostics(Result):
@@ -25,7 +26,8 @@ class ShiftDiagnostics(Result):
             standard deviations: ``sqrt((var_source + var_target) / 2)``.
         imbalance_after: The same gap from the weighted source mean.
         overlap: The share of target rows whose nearest source row is within the 99th percentile of
-            the source's own nearest-neighbour distances, on a standardised subsample.
+            the source's own nearest-neighbour distances, on a standardised subsample. A row's
+            copies are not its neighbours, unless it occurs more than ten times.
     """
 
     effective_sample_size: jax.Array
@@ -118,10 +120,18 @@ def _overlap(
     source, real = rows.sample_rows(source, mask, _SOURCE_ROWS)
     target, _ = rows.sample_rows(target, None, _TARGET_ROWS)
     scale = _means_and_pooled_scale(source, target, real)[2] if scale is None else scale
-    queries, n = jax.lax.stop_gradient(jnp.concatenate([source, target]) / scale), len(source)
-    # A product is far faster than differences. The comparison allows for its rounding error.
-    norms, others = jnp.vecdot(queries, queries), real & ~jnp.eye(len(queries), n, dtype=bool)
-    partial = norms[:n] - 2 * queries @ queries[:n].T
-    nearest = norms + jnp.min(partial, axis=1, where=others, initial=jnp.inf)
-    reach = jnp.nanquantile(jnp.where(real, jnp.sqrt(jnp.maximum(nearest[:n], 0)), jnp.nan), 0.99)
-    return jnp.mean(nearest[n:] <= reach**2 + 16 * epsilon() * (norms[n:] + 1), dtype=float)
+    source, target = jax.lax.stop_gradient((source / scale, target / scale))
+
+    def squared_distances(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """To each source row, by a product, which is far faster than differences; and its error."""
+        norms = jnp.vecdot(x, x)[:, None]
+        squares = norms + jnp.where(real, jnp.vecdot(source, source), jnp.inf) - 2 * x @ source.T
+        return squares, 16 * epsilon() * (norms + 1)
+
+    squares, rounding = squared_distances(source)
+    copies = squares <= rounding
+    nearest = jnp.min(squares, axis=1, where=~copies, initial=jnp.inf)
+    nearest = jnp.where((copies.sum(axis=1) > _MOST_COPIES) | jnp.isinf(nearest), 0, nearest)
+    reach = jnp.nanquantile(jnp.where(real, jnp.sqrt(nearest), jnp.nan), 0.99)
+    squares, rounding = squared_distances(target)
+    return jnp.mean(squares.min(axis=1) <= reach**2 + rounding[:, 0], dtype=float)

@@ -63,6 +63,7 @@ def fit_easy_adapt(
         if domain not in task:
             raise ValueError(f"{name} is empty; pass at least one row.")
     names = "x_source, followed by x_target,", "y_source, followed by y_target,"
+    x = tables.with_columns(x, xs.values())
     table, data, static = fits.read(x, y, task, 2, num_classes, weights, mask, fit_intercept, names)
     table = table._replace(columns=tables.column_names(x_source) or tables.column_names(x_target))
     if x_unlabeled is not None:
