@@ -89,3 +89,11 @@ def test_a_notebook_shows_a_short_escaped_table():
     assert (
         repr(result.isel(a=0)).startswith("SweepResult(axes={}") and result.isel(a=0)._repr_html_()
     )
+
+
+def test_a_loss_beside_its_info_gets_readable_columns():
+    def fit(*, ridge):
+        return ridge, jaxtl.fit_iwls([0, 1], [0, 1], ridge=ridge).info
+
+    (record,) = jaxtl.sweep(fit, {"ridge": [1.0]})().to_records()
+    assert list(record) == ["ridge", "value", "info.converged", "info.num_steps", "info.residual"]

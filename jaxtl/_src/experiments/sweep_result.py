@@ -96,7 +96,7 @@ class SweepResult(Result):
         """One dict for each cell, for ``pandas.DataFrame``. It runs on the host.
 
         An axis of numbers gives its value, and any other axis its position. Each leaf of ``value``
-        is named by its path; a bare array is ``"value"``.
+        is named by its path; a bare array is ``"value"``, also in a pair ``(loss, info)``.
         """
         if self._batch_rank:
             raise ValueError("This result is batched; pick one member with jax.tree.map first.")

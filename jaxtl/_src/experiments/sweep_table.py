@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core.results import summary
+from jaxtl._src.core.results import Info, summary
 
 _SHOWN_ROWS = 20
 
@@ -54,6 +54,8 @@ def _text(entry: Any) -> str:
 
 def _columns(tree: Any) -> dict[str, Any]:
     """Names each leaf by its path, leaving out the private fields of results."""
+    if type(tree) is tuple and len(tree) == 2 and isinstance(tree[1], Info):
+        return _columns(tree[0]) | _columns({"info": tree[1]})
     columns = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
         if not any(getattr(step, "name", "").startswith("_") for step in path):

@@ -98,7 +98,7 @@ def _heat_map(
 
 
 def training(result: Any, ax: Axes | None = None) -> Axes:
-    """Draws the loss at each step, on a log scale if it is always positive.
+    """Draws the loss at each step, on a log scale if it is positive and spans a factor of ten.
 
     Args:
         result: From ``train``, batched or not, or a sweep whose function returns that.
@@ -115,5 +115,7 @@ def training(result: Any, ax: Axes | None = None) -> Axes:
     lines = ax.plot(losses.reshape(-1, losses.shape[-1]).T, linewidth=1)
     if len(lines) == len(names) <= _MOST_LEGEND:
         ax.legend(lines, names)
-    ax.set(xlabel="step", ylabel="loss", yscale="linear" if (losses <= 0).any() else "log")
+    finite = losses[np.isfinite(losses)]
+    wide = 0 < 10 * finite.min(initial=np.inf) < finite.max(initial=0)
+    ax.set(xlabel="step", ylabel="loss", yscale="log" if wide else "linear")
     return ax

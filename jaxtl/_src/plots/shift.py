@@ -55,5 +55,5 @@ def balance(result: Any, ax: Axes | None = None) -> Axes:
     ax.set_xlim(left=0)
     ax.set_xlabel("gap between the means, in standard deviations")
     ax.set_ylabel("feature" + f" ({len(shown)} of {len(before)})" * (len(shown) < len(before)))
-    ax.legend()
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax

@@ -14,6 +14,7 @@ from jaxtl._src.plots.canvas import Axes
 from jaxtl._src.semisupervised.propagation import NodeLabels, NodeScores
 
 _MOST_EDGES = 50_000
+_BESIDE = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
 
 
 def graph(
@@ -62,7 +63,7 @@ def graph(
         given = points[checks.labeled(labeled, len(points))]
         ax.scatter(*given.T, s=90, facecolors="none", edgecolors="black", label="labelled")
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize="small")
+        ax.legend(fontsize="small", **_BESIDE if isinstance(result, NodeLabels) else {})
     across, up = tables.column_names(x) or ("feature 0", "feature 1")
     ax.set(xlabel=across, ylabel=up)
     return ax
