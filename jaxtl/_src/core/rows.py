@@ -90,9 +90,9 @@ def sample_rows(
     edges = steps * (count // runs) + steps * (count % runs) // runs
     if key is None:  # Multiples of the golden ratio cannot fall in step with periodic data.
         offsets = jnp.asarray(steps[1:] * 0.6180339887498949 % 1)
-    else:
-        offsets = jax.random.uniform(key, (len(steps) - 1,))
-    ranks = edges[:-1] + (offsets * jnp.diff(edges).astype(float)).astype(jnp.int32)
+    else:  # In float32, so that a key picks the same rows once float64 is enabled.
+        offsets = jax.random.uniform(key, (len(steps) - 1,), jnp.float32)
+    ranks = edges[:-1] + (offsets * jnp.diff(edges).astype(offsets.dtype)).astype(jnp.int32)
     return x[ranks if mask is None else kept_rows(mask, ranks)], jnp.asarray(steps[:-1]) < count
 
 
