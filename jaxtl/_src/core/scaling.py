@@ -32,8 +32,12 @@ def mean_and_deviation(
     mean = shares @ x
     # Rounding must not move a constant column's mean, and only such a column has a shift.
     mean = jnp.where(shift == 0, mean, shift + (mean - jax.lax.stop_gradient(mean)))
-    # A product would store the squares. jaxlib 0.10 gets this sum right, as a selection follows it.
-    return mean, scale * sqrt_or_zero(jnp.sum(shares[:, None] * ((x - mean) / scale) ** 2, axis=0))
+    squares = ((x - mean) / scale) ** 2
+    # A product would store the squares, and XLA would store equal shares once for every column.
+    # jaxlib 0.10 gets these sums right, as a selection follows them.
+    equal = mask is None and weights is None
+    variance = squares.mean(axis=0) if equal else jnp.sum(shares[:, None] * squares, axis=0)
+    return mean, scale * sqrt_or_zero(variance)
 
 
 def mean_and_scale(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
