@@ -15,9 +15,8 @@ from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import fixed_point
 from jaxtl._src.solvers.linear import whitening
 
-_FIRST_SHRINKAGE = (
-    3  # Covariances from a few labels are noise, and can start EM toward a poor peak.
-)
+# Covariances from a few labels are noise, and can start EM toward a poor peak.
+_FIRST_SHRINKAGE = 3
 
 
 class _Gaussians(NamedTuple):
@@ -49,8 +48,8 @@ class _Gaussians(NamedTuple):
         """``log p(z, class)`` of shape ``(C, n)``; very low for a class with no labelled row."""
 
         def log_density(mean: jax.Array, root: jax.Array) -> jax.Array:
-            white = root @ (z - mean).T
-            return jnp.log(jnp.diag(root)).sum() - jnp.einsum("dn,dn->n", white, white) / 2
+            white = (z - mean) @ root.T
+            return jnp.log(jnp.diag(root)).sum() - jnp.vecdot(white, white) / 2
 
         absent = self.priors[:, None] == 0
         values = jax.lax.map(lambda p: log_density(*p), (self.means, self.roots))
