@@ -145,13 +145,14 @@ def estimator(fit, n, cost, **peers):
 
 
 def kmm(scale):
-    n = 2000 * scale
-    return estimator(
-        partial(jaxtl.fit_kmm, bandwidth=4.5),
+    n, fit = 2000 * scale, partial(jaxtl.fit_kmm, bandwidth=4.5)
+    work = estimator(
+        fit,
         n,
         lambda fit: (0, 4 * n**2 * int(fit.info.num_steps)),
         cvxopt=partial(rivals.cvxopt_kmm, bandwidth=4.5),
     )
+    return work._replace(run=partial(work.run, tol=1e-3), tight=work.run)  # Nearer than the peer.
 
 
 def low_rank_kmm(scale):
