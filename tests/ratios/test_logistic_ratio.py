@@ -61,11 +61,22 @@ def test_many_rows_reach_the_same_minimum(rare):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("count", [10, 30, 100])
+def test_rows_of_a_rare_category_get_exact_weights(count):
+    source, target = domains(60_000, 60_000, d=4)
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        source[:, 3], target[:, 3] = (rng.permutation(60_000) < k for k in (count, count // 2))
+        weights = jaxtl.fit_logistic_ratio(source, target).weights
+        np.testing.assert_allclose(weights, peer_weights(source, target, 0.5 / 120_000), rtol=1e-3)
+
+
+@pytest.mark.slow
 def test_many_rows_have_gradients():
     source, target = domains(20_000, 20_000, d=1)
 
     def slope(shift):
         return jaxtl.fit_logistic_ratio(source, jnp.asarray(target) + shift).coef[0]
 
-    expected = (slope(0.05) - slope(-0.05)) / 0.1
+    expected = float(slope(0.05) - slope(-0.05)) / 0.1
     assert jax.jit(jax.grad(slope))(0.0) == pytest.approx(expected, rel=1e-2)

@@ -19,6 +19,7 @@ from jaxtl._src.solvers.linear import whitening
 _SAMPLE_ROWS_PER_FEATURE = 100  # Of each domain. Each step then cuts the error about sevenfold.
 _SUBSAMPLE_STEPS = 15
 _ROUGH_TOL = 0.3
+_MAX_LEVERAGE = 0.1  # So that ten sampled rows or more measure the curvature in each direction.
 
 
 class LogisticRatio(Linear):
@@ -154,8 +155,9 @@ def _by_subsample(
 ) -> tuple[jax.Array, Info]:
     """Newton steps with the gradient of all the rows, but the start and Hessian of a subsample.
 
-    A step then reads the rows twice and copies none. It may fail to converge, as when a column is
-    too rare for the subsample, but the point where it does converge is the exact minimum.
+    A step then reads the rows twice and copies none. Where the subsample misses a rare column, the
+    steps diverge. Where it holds a few of its rows, they may be so short as to seem converged, so
+    a row of high leverage counts as a failure too.
     """
     n, m, is_target = rows.row_count(source, mask), len(target), sample.ids
     sizes = jnp.where(is_target > 0, m / is_target.sum(), n / (sample.weights @ (1 - is_target)))
@@ -164,6 +166,9 @@ def _by_subsample(
     start, rough = newton.minimize(sample, start, _ROUGH_TOL, max_steps, direction=newton.direct)
     hessian = sample.derivatives(start)[2]
     root = whitening(hessian)
+    leverage = sample.curvatures(start)[0] * jnp.sum((sample.design @ root.T) ** 2, axis=1)
+    trusted = rough.converged & (leverage.max() <= _MAX_LEVERAGE)
+    slowest = jnp.sqrt(leverage.max())  # The Hessian's relative error in its worst direction.
 
     def step(state: Pair) -> tuple[Pair, jax.Array]:
         params, last_change = state
@@ -177,10 +182,10 @@ def _by_subsample(
         gradient = jnp.append((pull - total * mean) / scale, total)
         whitened = root @ (gradient + 2 * sample.penalty * params)
         change = jnp.sqrt(whitened @ whitened / hessian[-1, -1])  # In the logits.
-        rate = jnp.fmin(change / last_change, 0.9)
+        rate = jnp.fmin(jnp.maximum(change / last_change, slowest), 0.9)
         return (params - whitened @ root, change), change * rate / (1 - rate)  # What is left to go.
 
     (params, _), info = iterate(
         step, (start[0], jnp.zeros(())), tol, min(max_steps, _SUBSAMPLE_STEPS)
     )
-    return params[None], info._replace(converged=info.converged & rough.converged)
+    return params[None], info._replace(converged=info.converged & trusted)
