@@ -1,0 +1,20 @@
+"""The share of the main benchmark's warm time that goes to reading and checking its input."""
+
+from benchmarks.timing import describe_machine, time_jaxtl
+from benchmarks.workloads import regression_grid
+from jaxtl._src.core import checks, tables
+
+
+def read(x, y, target, *, ratio, taus, ridges):
+    """What ``fit_covariate_shift`` does before it computes, centring and narrowing included."""
+    source, target = tables.read_domains(x, target, None)
+    y = tables.read_outputs("y_source", y, len(x), None)[0]
+    grid = checks.setting_grid("taus", taus, 1), checks.setting_grid("ridges", ridges)
+    return source.rows, target, y, grid, checks.weights("ratio", ratio, len(x), None)
+
+
+if __name__ == "__main__":
+    print(describe_machine())
+    run = regression_grid(1).run
+    whole, part = time_jaxtl(run)[0], time_jaxtl(lambda: read(*run.args, **run.keywords))[0]
+    print(f"{1e3 * part:.1f} ms of {1e3 * whole:.0f} ms, which adds {part / (whole - part):.1%}")
