@@ -17,9 +17,10 @@ def test_rbf_matches_scipy_despite_an_offset(d, per_feature):
     np.testing.assert_allclose(kernel, rbf(x, z, bandwidth), atol=1e-6)
 
 
-def test_a_narrow_kernel_on_a_long_range():
-    x = np.arange(0, 30_000, 100.0)
-    kernel = jaxtl.rbf_kernel(x, x + 1, bandwidth=1.0)
+@pytest.mark.parametrize("d", [1, 4, 25])
+def test_a_narrow_kernel_on_a_long_range(d):
+    x = np.arange(0, 30_000, 100.0)[:, None] * np.arange(1, d + 1)
+    kernel = jaxtl.rbf_kernel(x, x + 1, bandwidth=d**0.5)
     np.testing.assert_allclose(kernel, np.exp(-0.5) * np.eye(300), atol=1e-6)
 
 

@@ -118,8 +118,12 @@ def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
             total += (a[:, None] - b) ** 2
         return total, None
 
-    groups = rows.split_rows(x.T, _FUSED_FEATURES), rows.split_rows(z.T, _FUSED_FEATURES)
-    return jax.lax.scan(add, jnp.zeros((len(x), len(z))), groups)[0]
+    left, right = (rows.split_rows(v.T, _FUSED_FEATURES) for v in (x, z))
+    if len(right) == 1 and len(x) >= _FUSED_FEATURES:
+        # XLA would fuse the transpose into the pass, whose strided reads then double its time.
+        # A product with the identity is exact, and makes it store the columns first.
+        right = jnp.matmul(jnp.eye(right.shape[1]), right, precision="highest")
+    return jax.lax.scan(add, jnp.zeros((len(x), len(z))), (left, right))[0]
 
 
 @squared_distances.defjvp

@@ -80,14 +80,14 @@ def _dense(
     kernel: kernels.Kernel, source: jax.Array, target: jax.Array, mask: jax.Array | None
 ) -> Dense:
     matrix = kernel(source, source)
+    shares, target_shares = rows.row_shares(source, mask), rows.row_shares(target, None)
     # The solver multiplies the gap by the row count, so each mean is summed about a rough one.
-    level = jax.lax.stop_gradient(rows.row_shares(source, mask) @ matrix)
-
-    def mean(z: jax.Array, mask: jax.Array | None) -> jax.Array:
-        shares = rows.row_shares(z, mask)
-        return kernels.kernel_sum(lambda a, b: kernel(a, b) - level, source, z, shares)
-
-    return Dense(matrix, mean(source, mask) - mean(target, None))
+    rough = shares @ matrix
+    stored, level = jax.lax.stop_gradient((matrix, rough))
+    own = kernels.kernel_sum(lambda i, _: stored[i] - level, source, jnp.arange(len(rough)), shares)
+    goal = kernels.kernel_sum(lambda a, b: kernel(a, b) - level, source, target, target_shares)
+    # The last term is zero. It carries the gradient of the source's mean.
+    return Dense(matrix, own - goal + (rough - level))
 
 
 def _low_rank(
