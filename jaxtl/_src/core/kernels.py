@@ -105,6 +105,7 @@ def check_bandwidth(bandwidth: ArrayLike, x: tables.Table, *, allow_inf: bool = 
 
 
 @jax.custom_jvp
+@precise
 def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
     """Squared distances, summed from differences.
 
@@ -122,7 +123,7 @@ def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
     if len(right) == 1 and len(x) >= _FUSED_FEATURES:
         # XLA would fuse the transpose into the pass, whose strided reads then double its time.
         # A product with the identity is exact, and makes it store the columns first.
-        right = jnp.matmul(jnp.eye(right.shape[1]), right, precision="highest")
+        right = jnp.eye(right.shape[1]) @ right
     return jax.lax.scan(add, jnp.zeros((len(x), len(z))), (left, right))[0]
 
 
