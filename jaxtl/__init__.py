@@ -3,7 +3,7 @@
 from jaxtl import datasets, plot
 from jaxtl._src.core.density import kde_log_density
 from jaxtl._src.core.kernels import median_bandwidth, rbf_kernel, squared_mmd
-from jaxtl._src.core.saving import load, save
+from jaxtl._src.core.results import Info, Result
 from jaxtl._src.core.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
 from jaxtl._src.experiments.folds import kfold_masks
 from jaxtl._src.experiments.sweep import sweep
@@ -44,6 +44,7 @@ from jaxtl._src.ratios.kmm import fit_kmm
 from jaxtl._src.ratios.logistic import fit_logistic_ratio
 from jaxtl._src.ratios.rulsif import fit_rulsif
 from jaxtl._src.ratios.tuned import fit_ratio
+from jaxtl._src.saving.files import load, save
 from jaxtl._src.semisupervised.clusters import fit_cluster_labels
 from jaxtl._src.semisupervised.graphs import gaussian_graph, knn_graph, predict_from_neighbors
 from jaxtl._src.semisupervised.laplacian_ridge import fit_laplacian_ridge
@@ -58,7 +59,9 @@ from jaxtl._src.transfer.posterior_ratio import fit_posterior_ratio
 __all__ = [
     "ConvergenceWarning",
     "Graph",
+    "Info",
     "OverlapWarning",
+    "Result",
     "SweepResult",
     "UnreachedWarning",
     "agreement_penalty",

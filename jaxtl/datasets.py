@@ -15,7 +15,7 @@ from jaxtl._src.core.checks import ArrayLike
 __all__ = ["ShiftData", "impose_selection_bias", "make_cubic", "make_gaussian_shift", "make_sinc"]
 
 
-class ShiftData(results.Result):
+class ShiftData(results.Result, tag="jaxtl/shift-data"):
     """Rows from two domains that share ``y`` given ``x``.
 
     Attributes:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,9 @@ from jaxtl._src.core.checks import ArrayLike
 from jaxtl._src.core.tracing import compiled, is_traced
 from jaxtl._src.core.warning_types import ConvergenceWarning, warn
 
-TYPES: dict[str, type] = {}  # jaxtl's own results, by the names that saved files use.
+OWN_TAGS = "jaxtl/"
+# For each tag, the class that each module last gave it: a notebook may define one many times.
+TYPES: dict[str, dict[str, type]] = {}
 _SHOWN_ITEMS = 6
 
 
@@ -24,13 +26,35 @@ def static_field() -> Any:
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(static_field,))
 class Result:
-    """Makes each subclass a frozen dataclass and a pytree, with a short repr."""
+    """The base of every result. Subclass it, with annotated fields, for a method of your own.
 
-    def __init_subclass__(cls) -> None:
+    The subclass is a frozen dataclass, built by keyword, and a pytree with a short repr.
+    ``SweepResult.best`` skips it where an :class:`Info` inside it did not converge, and
+    :func:`save` stores it. A field declared as ``dataclasses.field(metadata={"static": True})``
+    is part of the pytree's structure rather than a leaf.
+
+    A saved file knows the class by its tag. That is its name, unless you fix one that survives
+    renaming, as in ``class Mean(jaxtl.Result, tag="lab/mean")``.
+
+    Example:
+        >>> class Mean(jaxtl.Result):
+        ...     value: jax.Array
+        >>> jax.vmap(lambda x: Mean(value=x.mean()))(jnp.ones((3, 5)))
+        Mean(value=float32[3])
+    """
+
+    _tag: ClassVar[str | None] = None
+
+    def __init_subclass__(cls, tag: str | None = None) -> None:
         dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
         jax.tree_util.register_dataclass(cls)
-        if cls.__module__.startswith("jaxtl."):
-            TYPES[cls.__name__] = cls
+        if not cls.__module__.startswith("jaxtl."):
+            tag = cls.__name__ if tag is None else tag
+            if not isinstance(tag, str) or not tag or tag.startswith(OWN_TAGS):
+                raise ValueError(f"tag is {tag!r}; pass text that does not begin {OWN_TAGS!r}.")
+        cls._tag = tag
+        if tag:
+            TYPES.setdefault(tag, {})[cls.__module__] = cls
 
     def __repr__(self) -> str:
         shown = [f"{k}={summary(v)}" for k, v in vars(self).items() if not k.startswith("_")]
@@ -73,7 +97,7 @@ def summary(value: Any) -> str:
     return f"{value.item():.3g}" if value.dtype.kind == "f" else str(value.item())
 
 
-class Info(Result):
+class Info(Result, tag="jaxtl/info"):
     """How a solver ended.
 
     Attributes:

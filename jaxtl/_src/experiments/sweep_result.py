@@ -14,7 +14,7 @@ from jaxtl._src.core.tracing import is_traced, nan_unless
 from jaxtl._src.experiments import sweep_table
 
 
-class SweepResult(Result):
+class SweepResult(Result, tag="jaxtl/sweep"):
     """Values over a grid with named axes, as :func:`sweep` returns them.
 
     A result that was itself batched by ``vmap`` keeps its batch axes in front of the grid's.

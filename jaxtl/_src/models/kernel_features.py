@@ -10,7 +10,7 @@ from jaxtl._src.core.tracing import compiled, nan_unless
 from jaxtl._src.solvers.linear import whitening
 
 
-class KernelFeatures(RowFunction):
+class KernelFeatures(RowFunction, tag="jaxtl/kernel-features"):
     """A feature map whose inner products approximate the RBF kernel.
 
     Attributes:

@@ -65,7 +65,7 @@ def _level_at(model: Linear, point: jax.Array) -> jax.Array:
     return over_batch(lambda m, p: m._affine(p - m.origin), point.ndim - 1)(model, point)
 
 
-class LinearRegressor(Linear):
+class LinearRegressor(Linear, tag="jaxtl/linear-regressor"):
     """A regression model: ``coef`` has shape ``(d,)`` or ``(d, k)``, as ``y`` had."""
 
     def predict(self, x: ArrayLike) -> jax.Array:
@@ -73,7 +73,7 @@ class LinearRegressor(Linear):
         return self._evaluate(Linear._affine, x)
 
 
-class LinearClassifier(Linear, Classifier):
+class LinearClassifier(Linear, Classifier, tag="jaxtl/linear-classifier"):
     """A classifier: ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero."""
 
     def _logits(self, rows: jax.Array) -> jax.Array:

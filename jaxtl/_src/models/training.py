@@ -18,7 +18,7 @@ from jaxtl._src.models import parameters
 from jaxtl._src.models.objective import Captured, Objective, capture
 
 
-class Training(Result):
+class Training(Result, tag="jaxtl/training"):
     """What :func:`train` returns.
 
     Attributes:

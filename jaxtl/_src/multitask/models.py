@@ -31,7 +31,7 @@ def _own_task(model: TaskModels, x: jax.Array, task: jax.Array) -> jax.Array:
     return rows.map_blocks(block, rows.block_rows(model.coef[0].size), x, task)
 
 
-class TaskRegressor(TaskModels):
+class TaskRegressor(TaskModels, tag="jaxtl/task-regressor"):
     """Regression models: ``coef`` has shape ``(M, d)`` or ``(M, d, k)``, as ``y`` had."""
 
     def predict(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
@@ -39,7 +39,7 @@ class TaskRegressor(TaskModels):
         return self._outputs(x, task)
 
 
-class TaskClassifier(TaskModels):
+class TaskClassifier(TaskModels, tag="jaxtl/task-classifier"):
     """Classifiers: ``coef`` has shape ``(M, d, C)``. With two classes, class 0's column is zero."""
 
     def logits(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
@@ -55,13 +55,13 @@ class TaskClassifier(TaskModels):
         return likeliest(self.logits(x, task))
 
 
-class SharedRegressor(TaskRegressor):
+class SharedRegressor(TaskRegressor, tag="jaxtl/shared-regressor"):
     """Adds ``shared``, the part of ``coef`` that all tasks have in common."""
 
     shared: jax.Array
 
 
-class SharedClassifier(TaskClassifier):
+class SharedClassifier(TaskClassifier, tag="jaxtl/shared-classifier"):
     """Adds ``shared``, the part of ``coef`` that all tasks have in common."""
 
     shared: jax.Array

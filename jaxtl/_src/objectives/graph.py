@@ -142,7 +142,7 @@ class Graph(Result):
         raise TypeError("Graphs cannot be averaged; return to_dense() from the swept function.")
 
 
-class SparseGraph(Graph):
+class SparseGraph(Graph, tag="jaxtl/sparse-graph"):
     """Each node's edges, in chunks of one width: gathering is far faster than scattering.
 
     ``_weights`` and ``_neighbors`` have a column for each chunk, and ``_owners`` is its node.
@@ -169,7 +169,7 @@ class SparseGraph(Graph):
         return self._owners, self._neighbors
 
 
-class DenseGraph(Graph):
+class DenseGraph(Graph, tag="jaxtl/dense-graph"):
     """``_weights`` is the adjacency matrix, less its diagonal."""
 
     def _over_edges(self, term: EdgeTerm, f: jax.Array, least: bool = False) -> jax.Array:

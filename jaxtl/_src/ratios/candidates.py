@@ -26,7 +26,7 @@ _BLOCK_ROWS = 4096
 _MOST_COLUMNS = 3
 
 
-class Basis(Result):
+class Basis(Result, tag="jaxtl/ratio-basis"):
     """Four kinds of feature on standardised rows.
 
     They are linear, quadratic, kernel features of whole rows, and kernel features of the few

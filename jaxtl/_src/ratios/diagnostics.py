@@ -16,7 +16,7 @@ _LOW_OVERLAP = 0.25
 _MOST_COPIES = 10  # A row that recurs more often is a discrete value, with no surroundings.
 
 
-class ShiftDiagnostics(Result):
+class ShiftDiagnostics(Result, tag="jaxtl/shift-diagnostics"):
     """A summary of a shift and of its correction.
 
     Attributes:

@@ -15,7 +15,7 @@ from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 _NEIGHBORS = 10
 
 
-class DensityQuotient(RowFunction):
+class DensityQuotient(RowFunction, tag="jaxtl/density-quotient"):
     """The ratio from :func:`fit_kde_ratio`. Unlike other results, it holds both samples.
 
     Attributes:

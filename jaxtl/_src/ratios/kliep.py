@@ -20,7 +20,7 @@ _TUNING_ROWS = 5000  # Of the target; each of the 45 trial fits passes over them
 _TUNING_TOL = 1e-3
 
 
-class LikelihoodRatio(RowFunction):
+class LikelihoodRatio(RowFunction, tag="jaxtl/likelihood-ratio"):
     """The ratio from :func:`fit_kliep`.
 
     Attributes:

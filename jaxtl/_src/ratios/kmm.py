@@ -16,7 +16,7 @@ _MAX_SOURCE_ROWS = 25_000  # A 2.5 GB kernel matrix in float32.
 _MAX_NEWTON_STEPS = 300
 
 
-class KernelMeanMatch(Result):
+class KernelMeanMatch(Result, tag="jaxtl/kernel-mean-match"):
     """Weights from :func:`fit_kmm`. The method gives no ratio at new rows.
 
     Attributes:

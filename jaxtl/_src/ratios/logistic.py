@@ -22,7 +22,7 @@ _ROUGH_TOL = 0.3
 _MAX_LEVERAGE = 0.1  # So that ten sampled rows or more measure the curvature in each direction.
 
 
-class LogisticRatio(Linear):
+class LogisticRatio(Linear, tag="jaxtl/logistic-ratio"):
     """A ratio whose logarithm is ``x @ coef + intercept``.
 
     Attributes:

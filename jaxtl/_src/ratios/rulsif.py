@@ -20,7 +20,7 @@ _RIDGES = np.logspace(1, -4, 11)
 _MAX_STEPS = 10
 
 
-class LeastSquaresRatio(RowFunction):
+class LeastSquaresRatio(RowFunction, tag="jaxtl/least-squares-ratio"):
     """The relative ratio from :func:`fit_rulsif`.
 
     Attributes:

@@ -25,7 +25,7 @@ _UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parame
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
 
 
-class TunedRatio(RowFunction):
+class TunedRatio(RowFunction, tag="jaxtl/tuned-ratio"):
     """The ratio that :func:`fit_ratio` chose.
 
     Attributes:

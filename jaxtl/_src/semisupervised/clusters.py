@@ -14,7 +14,7 @@ from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import fixed_point
 
 
-class ClusterClassifier(RowFunction):
+class ClusterClassifier(RowFunction, tag="jaxtl/cluster-classifier"):
     """Gives each row the class of its nearest centre.
 
     Attributes:

@@ -1,14 +1,14 @@
 """A Gaussian for each class, fitted to labelled and unlabelled rows by EM."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.core import checks, limits, rows, scaling, tables
 from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, warn_if_unconverged
+from jaxtl._src.core.results import Info, Result, warn_if_unconverged
 from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
 from jaxtl._src.models.classifier import ABSENT_LOGIT, Classifier
 from jaxtl._src.objectives.losses import one_hot
@@ -19,7 +19,7 @@ from jaxtl._src.solvers.linear import whitening
 _FIRST_SHRINKAGE = 3
 
 
-class _Gaussians(NamedTuple):
+class _Gaussians(Result, tag="jaxtl/gaussians"):
     """The classes' parameters, on standardised features."""
 
     priors: jax.Array
@@ -41,8 +41,8 @@ class _Gaussians(NamedTuple):
             covariance = (rows.gram(z - mean, w) + ridge) / (total + shrinkage)
             return total, mean, covariance, whitening(covariance)
 
-        totals, *others = jax.lax.map(one_class, weights)
-        return cls(totals / totals.sum(), *others)
+        totals, means, covariances, roots = jax.lax.map(one_class, weights)
+        return cls(priors=totals / totals.sum(), means=means, covariances=covariances, roots=roots)
 
     def log_joint(self, z: jax.Array) -> jax.Array:
         """``log p(z, class)`` of shape ``(C, n)``; very low for a class with no labelled row."""
@@ -63,7 +63,7 @@ class _Gaussians(NamedTuple):
         return (jnp.sum(self.roots**2) - diagonals.size) / 2 - jnp.log(diagonals).sum()
 
 
-class GaussianMixture(Classifier):
+class GaussianMixture(Classifier, tag="jaxtl/gaussian-mixture"):
     """A classifier with one Gaussian for each class.
 
     Attributes:

@@ -17,7 +17,7 @@ from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.semisupervised import laplace_system
 
 
-class NodeScores(Result):
+class NodeScores(Result, tag="jaxtl/node-scores"):
     """A value at each node of a graph.
 
     Attributes:
@@ -34,7 +34,7 @@ class NodeScores(Result):
         return super()._mean(axis)._replace(reached=self.reached.all(axis))
 
 
-class NodeLabels(NodeScores):
+class NodeLabels(NodeScores, tag="jaxtl/node-labels"):
     """Class scores at each node of a graph."""
 
     @property

@@ -15,7 +15,7 @@ from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.solvers import fixed_point, newton
 
 
-class SelfTrainedClassifier(LinearClassifier):
+class SelfTrainedClassifier(LinearClassifier, tag="jaxtl/self-trained-classifier"):
     """A classifier, and the labels that it ended up training on.
 
     Attributes:

@@ -11,7 +11,7 @@ from jaxtl._src.models import kernel_features as nystrom
 from jaxtl._src.solvers.spectral import principal_directions, square_roots
 
 
-class _Map(RowFunction):
+class _Map(RowFunction, tag="jaxtl/feature-map"):
     """``(features(x) - mean) @ matrix + level``, where the features may be ``x`` itself."""
 
     features: nystrom.KernelFeatures | None
@@ -24,7 +24,7 @@ class _Map(RowFunction):
         return (features - self.mean) @ self.matrix + self.level
 
 
-class Alignment(Result):
+class Alignment(Result, tag="jaxtl/alignment"):
     """A map for each domain into a common space. Fit on the one, and predict on the other.
 
     Attributes:

@@ -1,6 +1,7 @@
 """Covariate-shift adaptation in one call."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import logistic
 from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose, warn_if_low
-from jaxtl._src.ratios.tuned import tuned_ratio
+from jaxtl._src.ratios.tuned import TunedRatio, tuned_ratio
 from jaxtl._src.solvers.least_squares import qr_if_needed
 from jaxtl._src.transfer.cross_validation import Folds, log_losses, squared_losses
 
@@ -28,7 +29,7 @@ _CLASSIFIER_TAUS = np.linspace(0, 1, 5)
 _CLASSIFIER_RIDGES = np.logspace(-5, 0, 11)
 
 
-class CovariateShiftFit(Result):
+class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
     """What :func:`fit_covariate_shift` found.
 
     Attributes:
@@ -48,10 +49,32 @@ class CovariateShiftFit(Result):
     cv: SweepResult
     diagnostics: ShiftDiagnostics
     info: Info
+    _estimate: TunedRatio | None
 
     def predict(self, x: ArrayLike) -> jax.Array:
         """The model's predictions: values for regression, class ids for classification."""
         return self.model.predict(x)
+
+    @property
+    def predict_proba(self) -> Callable[[ArrayLike], jax.Array]:
+        """``predict_proba(x)`` gives class probabilities, shape ``(n, C)``. Regression has none."""
+        if not hasattr(self.model, "predict_proba"):
+            raise AttributeError(
+                "A regression has no predict_proba; pass num_classes to fit_covariate_shift."
+            )
+        return self.model.predict_proba
+
+    def ratio(self, x: ArrayLike) -> jax.Array:
+        """The estimated density ratio at new rows, on the scale of ``source_ratio``."""
+        if self._estimate is None:
+            raise ValueError(
+                "This fit has the ratio at its source rows only, because it was given ratio=, "
+                "averaged, or saved in format 1; read source_ratio, or call fit_ratio."
+            )
+        return self._estimate.ratio(x)
+
+    def _mean(self, axis: int) -> Self:
+        return Result._mean(self._replace(_estimate=None), axis)  # Its parameters have no mean.
 
 
 def fit_covariate_shift(
@@ -92,8 +115,8 @@ def fit_covariate_shift(
         key: Draws the folds and the ratio's kernel centres. ``None`` is a fixed seed.
 
     Returns:
-        ``predict(x)``, ``model``, ``settings``, ``source_ratio``, ``weights``, ``cv``,
-        ``diagnostics`` and ``info``.
+        ``predict(x)``, for classes ``predict_proba(x)``, ``ratio(x)``, ``model``, ``settings``,
+        ``source_ratio``, ``weights``, ``cv``, ``diagnostics`` and ``info``.
 
     Example:
         >>> data = jaxtl.datasets.make_sinc()
@@ -124,6 +147,7 @@ def fit_covariate_shift(
     limits.features("x_source", len(source.origin), num_folds * (num_classes or len(strengths) + 1))
 
     ratio_converged: Any = True
+    estimate = None
     if ratio is None:
         estimate = tuned_ratio(source.rows, target, keep, key)
         ratio, ratio_converged = estimate.weights, estimate.info.converged
@@ -156,6 +180,7 @@ def fit_covariate_shift(
         cv=cv,
         diagnostics=diagnose(source.rows, target, weights, keep)._replace(_columns=source.columns),
         info=model.info._replace(converged=model.info.converged & ratio_converged),
+        _estimate=estimate and estimate._placed(source),
     )
     warn_if_low(fit.diagnostics.overlap)
     warn_if_unconverged("fit_covariate_shift", fit.info, "pass larger ridges, or enable float64")

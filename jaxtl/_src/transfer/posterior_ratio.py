@@ -15,7 +15,7 @@ from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.transfer import posterior_problem
 
 
-class PosteriorRatio(Linear):
+class PosteriorRatio(Linear, tag="jaxtl/posterior-ratio"):
     """A linear correction to a source classifier's log probabilities.
 
     ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero.

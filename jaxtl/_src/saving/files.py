@@ -1,0 +1,90 @@
+"""Saves results as one ``.npz`` of arrays with a JSON manifest, and reads them without pickle.
+
+The array ``manifest`` holds ``{"format": "jaxtl", "version": number, "root": node}``.
+"""
+
+import json
+import os
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxtl._src.saving.migrations import VERSION, migrate
+from jaxtl._src.saving.nodes import UnknownResultError, decode, encode
+
+_FORMAT = "jaxtl"
+
+
+def save(path: str | os.PathLike[str], result: Any) -> None:
+    """Writes a result to one file, at exactly ``path``. If that fails, any old file stays whole.
+
+    Args:
+        path: By convention it ends in ``.npz``.
+        result: Any :class:`Result`, batched or not, or dicts, lists and tuples of them and arrays.
+            A Flax or Equinox model inside it is refused: those have their own formats.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jaxtl.save(f"{folder}/line.npz", jaxtl.fit_iwls([0.0, 1.0], [1.0, 3.0]))
+        ...     round(jaxtl.load(f"{folder}/line.npz").predict([2.0]).item(), 3)
+        5.0
+    """
+    target = _check_path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"path is {str(path)!r}, but its folder does not exist; create it.")
+    arrays: dict[str, Any] = {}
+    manifest = {"format": _FORMAT, "version": VERSION, "root": encode(result, arrays, "result")}
+    arrays["manifest"] = np.bytes_(json.dumps(manifest))
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            np.savez(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Reads what :func:`save` wrote, in this or any earlier version of jaxtl.
+
+    Args:
+        path: The file. Reading it runs no code from it, and imports nothing, so define
+            any :class:`Result` of your own first.
+    """
+    with _check_path(path).open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                arrays = dict(archive)
+            manifest = json.loads(arrays["manifest"].item())
+            if manifest["format"] != _FORMAT:
+                raise KeyError(_FORMAT)
+            if manifest["version"] <= VERSION:
+                return decode(migrate(manifest["root"], manifest["version"]), arrays)
+        except UnknownResultError as error:
+            raise ValueError(f"{path} holds {error}.") from None
+        except OverflowError as error:
+            raise ValueError(
+                f"{path} holds {error} arrays, which would lose digits; first call "
+                "jax.config.update('jax_enable_x64', True)."
+            ) from None
+        except (zipfile.BadZipFile, EOFError, LookupError, OSError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"{path} is truncated, damaged or not a jaxtl file ({error!r}); pass a whole file "
+                "that jaxtl.save wrote."
+            ) from error
+    raise ValueError(
+        f"{path} has format version {manifest['version']}, which is newer than this jaxtl's "
+        f"{VERSION}; upgrade jaxtl."
+    )
+
+
+def _check_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path is a {type(path).__name__}; pass a file name, before any result.")
+    return Path(path)

@@ -1,0 +1,110 @@
+"""A small result of every type, alone and batched, and all that a user can read from one.
+
+``python -m tests.saving.specimens FOLDER`` writes a file for each. Run it once for each new format
+version, into ``kept/version-N``, and never rewrite what it wrote.
+"""
+
+import inspect
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+
+import jaxtl
+
+_RNG = np.random.default_rng(0)
+X, Z = _RNG.normal(size=(30, 2)) + 50, 0.6 * _RNG.normal(size=(24, 2)) + 50.7
+Y = X[:, 0] - X[:, 1] + _RNG.normal(size=30) / 3
+IDS, TASK, LABELED = Y.argsort().argsort() // 10, np.arange(30) % 2, np.arange(30) % 3 != 1
+LOG_PROBS, PAIR, C = np.sin(np.arange(90.0)).reshape(30, 3) - 2, 1 - np.eye(2), {"num_classes": 3}
+ADAM = optax.adam(0.1)
+ARGUMENTS = {"x": Z[:5], "task": TASK[:5], "source_log_probs": LOG_PROBS[:5]}
+
+
+def objective(params, key):
+    return jnp.sum((params["w"] - jax.random.normal(key, (2,))) ** 2)
+
+
+def first_row(x):
+    return jnp.asarray(x.to_numpy() if isinstance(x, pd.DataFrame) else x)[0]
+
+
+# fmt: off
+MAKERS = {
+    "info": lambda x: jaxtl.fit_iwls(x, Y).info,
+    "iwls": lambda x: jaxtl.fit_iwls(x, Y),
+    "logistic": lambda x: jaxtl.fit_logistic(x, IDS, **C),
+    "kernel-features": lambda x: jaxtl.fit_kernel_features(x, num_features=4),
+    "ratio": lambda x: jaxtl.fit_ratio(x, Z),
+    "logistic-ratio": lambda x: jaxtl.fit_logistic_ratio(x, Z),
+    "kmm": lambda x: jaxtl.fit_kmm(x, Z),
+    "rulsif": lambda x: jaxtl.fit_rulsif(x, Z, centers=5, bandwidth=1.0, ridge=0.1),
+    "kliep": lambda x: jaxtl.fit_kliep(x, Z, centers=5, bandwidth=1.0),
+    "kde-ratio": lambda x: jaxtl.fit_kde_ratio(x, Z, mask=LABELED),
+    "diagnostics": lambda x: jaxtl.shift_diagnostics(x, Z, 1.0 + TASK),
+    "shift-regressor": lambda x: jaxtl.fit_covariate_shift(x, Y, Z),
+    "shift-classifier": lambda x: jaxtl.fit_covariate_shift(
+        x, IDS, Z, ratio=1.0 + TASK, alphas=[0.0, 1.0], ridges=[0.1, 1.0], **C),
+    "sparse-graph": lambda x: jaxtl.knn_graph(x, k=3),
+    "dense-graph": lambda x: jaxtl.gaussian_graph(x, bandwidth=1.0),
+    "node-scores": lambda x: jaxtl.fit_label_propagation(jaxtl.knn_graph(x), Y, LABELED, lam=0.1),
+    "node-labels": lambda x: jaxtl.fit_poisson_learning(jaxtl.knn_graph(x), IDS, LABELED, **C),
+    "self-training": lambda x: jaxtl.fit_self_training(x, IDS, LABELED, threshold=0.6, **C),
+    "clusters": lambda x: jaxtl.fit_cluster_labels(x, IDS, LABELED, num_clusters=4, **C),
+    "mixture": lambda x: jaxtl.fit_gaussian_mixture(x, IDS, LABELED, **C),
+    "task-regressor": lambda x: jaxtl.fit_multitask_graph(x, Y, TASK, PAIR, lam=0.1),
+    "task-classifier": lambda x: jaxtl.fit_multitask_graph(
+        x, IDS, TASK, PAIR, lam=0.1, ridge=0.1, **C),
+    "shared-regressor": lambda x: jaxtl.fit_multitask_shared(x, Y, TASK, num_tasks=2, lam=0.1),
+    "shared-classifier": lambda x: jaxtl.fit_multitask_shared(
+        x, IDS, TASK, num_tasks=2, lam=0.1, **C),
+    "posterior-ratio": lambda x: jaxtl.fit_posterior_ratio(x, IDS, LOG_PROBS),
+    "coral": lambda x: jaxtl.fit_coral(x, Z),
+    "kernel-tca": lambda x: jaxtl.fit_tca(x, Z, num_components=2, kernel_features=4),
+    "shift-data": lambda x: jaxtl.datasets.make_gaussian_shift(
+        num_source=3, num_target=2, shift=first_row(x)[0] / 50),
+    "training": lambda x: jaxtl.train(
+        objective, {"w": first_row(x)}, optimizer=ADAM, num_steps=3),
+    "sweep": lambda x: jaxtl.sweep(
+        lambda x, *, ridge, key: jaxtl.fit_iwls(x, Y + jax.random.normal(key), ridge=ridge),
+        {"ridge": [0.0, 1.0], "key": jax.random.split(jax.random.key(0))})(x),
+}
+# fmt: on
+
+
+def observe(node, path="result"):
+    """Every public field, property and function of rows, as arrays under their paths."""
+    if isinstance(node, dict | tuple):
+        items = node.items() if isinstance(node, dict) else enumerate(node)
+        return {k: v for key, item in items for k, v in observe(item, f"{path}.{key}").items()}
+    if inspect.ismethod(node):
+        names = list(inspect.signature(node).parameters)
+        if names[:1] != ["x"] and node.__name__ != "to_dense":
+            return {}
+        try:
+            return {path: np.asarray(node(**{name: ARGUMENTS[name] for name in names}))}
+        except ValueError:  # A fit that was given its ratio has none at new rows.
+            return {}
+    if type(node).__module__.startswith("jaxtl."):
+        names = [name for name in dir(node) if not name.startswith("_") and hasattr(node, name)]
+        return observe({name: getattr(node, name) for name in names}, path)
+    if isinstance(node, jax.Array) and jnp.issubdtype(node.dtype, jax.dtypes.prng_key):
+        node = jax.random.key_data(node)
+    return {} if callable(node) else {path: np.asarray(node)}
+
+
+def write(folder):
+    folder.mkdir(parents=True)
+    for name, make in MAKERS.items():
+        alone = make(pd.DataFrame(X, columns=["a", "b"]))
+        batch = jax.vmap(make)(np.stack([X, X[::-1] - 0.2]))
+        results = {"alone": alone, "batch": batch}
+        jaxtl.save(folder / f"{name}.npz", {"results": results, "seen": observe(results)})
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
