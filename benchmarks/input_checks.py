@@ -2,13 +2,14 @@
 
 from benchmarks.timing import describe_machine, time_jaxtl
 from benchmarks.workloads import regression_grid
-from jaxtl._src.core import checks, tables
+from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.targets import read_targets
 
 
 def read(x, y, target, *, ratio, taus, ridges):
     """What ``fit_covariate_shift`` does before it computes, centring and narrowing included."""
     source, target = tables.read_domains(x, target, None)
-    y = tables.read_outputs("y_source", y, len(x), None)[0]
+    y = read_targets("y_source", y, len(x), None)
     grid = checks.setting_grid("taus", taus, 1), checks.setting_grid("ridges", ridges)
     return source.rows, target, y, grid, checks.weights("ratio", ratio, len(x), None)
 

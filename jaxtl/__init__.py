@@ -1,34 +1,31 @@
 """Learning when the data you have is not the data you will meet."""
 
-from jaxtl import datasets, plot
-from jaxtl._src.core.density import kde_log_density
-from jaxtl._src.core.kernels import median_bandwidth, rbf_kernel, squared_mmd
-from jaxtl._src.core.results import Info, Result
-from jaxtl._src.core.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
+from jaxtl import datasets, plot, types
+from jaxtl._src.adaptation.covariate_shift import fit_covariate_shift
+from jaxtl._src.alignment.coral import fit_coral
+from jaxtl._src.alignment.subspace import fit_subspace_alignment
+from jaxtl._src.alignment.tca import fit_tca
+from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
 from jaxtl._src.experiments.folds import kfold_masks
 from jaxtl._src.experiments.sweep import sweep
 from jaxtl._src.experiments.sweep_result import SweepResult
-from jaxtl._src.models.batches import sample_batch
+from jaxtl._src.geometry.density import kde_log_density
+from jaxtl._src.geometry.graph import Graph
+from jaxtl._src.geometry.kernels import median_bandwidth, rbf_kernel, squared_mmd
+from jaxtl._src.inputs.labels import encode_labels
 from jaxtl._src.models.iwls import fit_iwls
 from jaxtl._src.models.kernel_features import fit_kernel_features
 from jaxtl._src.models.logistic import fit_logistic
-from jaxtl._src.models.training import train
 from jaxtl._src.multitask.fits import fit_multitask_graph, fit_multitask_shared
+from jaxtl._src.multitask.tasks import multitask_risk, pooling_weights, stack_tasks
 from jaxtl._src.objectives.adversarial import reverse_gradient
-from jaxtl._src.objectives.graph import Graph
-from jaxtl._src.objectives.labels import encode_labels
 from jaxtl._src.objectives.losses import weighted_nll, weighted_risk
 from jaxtl._src.objectives.penalties import (
     agreement_penalty,
     l2_penalty,
     laplacian_penalty,
     task_graph_penalty,
-)
-from jaxtl._src.objectives.tasks import (
-    easy_adapt_features,
-    multitask_risk,
-    pooling_weights,
-    stack_tasks,
 )
 from jaxtl._src.objectives.weights import (
     density_weights,
@@ -51,9 +48,9 @@ from jaxtl._src.semisupervised.laplacian_ridge import fit_laplacian_ridge
 from jaxtl._src.semisupervised.mixture import fit_gaussian_mixture
 from jaxtl._src.semisupervised.propagation import fit_label_propagation, fit_poisson_learning
 from jaxtl._src.semisupervised.self_training import fit_self_training
-from jaxtl._src.transfer.alignment import fit_coral, fit_subspace_alignment, fit_tca
-from jaxtl._src.transfer.covariate_shift import fit_covariate_shift
-from jaxtl._src.transfer.easy_adapt import fit_easy_adapt
+from jaxtl._src.training.batches import sample_batch
+from jaxtl._src.training.loop import train
+from jaxtl._src.transfer.easy_adapt import easy_adapt_features, fit_easy_adapt
 from jaxtl._src.transfer.posterior_ratio import fit_posterior_ratio
 
 __all__ = [
@@ -118,6 +115,7 @@ __all__ = [
     "sweep",
     "task_graph_penalty",
     "train",
+    "types",
     "weighted_nll",
     "weighted_risk",
 ]

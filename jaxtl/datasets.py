@@ -3,14 +3,18 @@
 The generators are pure functions of a key, so ``vmap`` and ``sweep`` can run them over many trials.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, results, tables, tracing
-from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.base import results, tracing
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.checks import ArrayLike
 
 __all__ = ["ShiftData", "impose_selection_bias", "make_cubic", "make_gaussian_shift", "make_sinc"]
 
@@ -171,7 +175,7 @@ def _parabola(u: jax.Array) -> jax.Array:
     return u + u**2 / 2
 
 
-@tracing.compiled
+@compiled
 def _draw(
     key: jax.Array,
     source: tuple[float, float],

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import jaxtl
-from jaxtl._src.core.results import OWN_TAGS, TYPES
+from jaxtl._src.base.results import OWN_TAGS, TYPES
 from jaxtl._src.saving.migrations import VERSION
 from tests import catalog
 from tests.saving import specimens

@@ -1,1 +1,1 @@
-"""Sweeps and folds. Nothing here knows an estimator."""
+"""Sweeps, folds and progress bars. Nothing here knows an estimator."""

@@ -1,10 +1,13 @@
 """Cross-validation folds."""
 
+from typing import NamedTuple, Self
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks
-from jaxtl._src.core.tracing import compiled
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.inputs import checks
 
 
 def kfold_masks(key: jax.Array | None, num_samples: int, *, num_folds: int) -> jax.Array:
@@ -27,7 +30,7 @@ def kfold_masks(key: jax.Array | None, num_samples: int, *, num_folds: int) -> j
     """
     num_samples = checks.count("num_samples", num_samples)
     num_folds = check_num_folds(num_folds, num_samples)
-    return fold_masks(checks.key(key), num_samples=num_samples, num_folds=num_folds)
+    return _masks(checks.key(key), num_samples=num_samples, num_folds=num_folds)
 
 
 def check_num_folds(num_folds: int, num_rows: int) -> int:
@@ -40,15 +43,37 @@ def check_num_folds(num_folds: int, num_rows: int) -> int:
     return num_folds
 
 
-def held_out_rows(key: jax.Array, num_samples: int, num_folds: int) -> jax.Array:
-    """The rows that each fold holds out. An index of ``num_samples`` or more is padding."""
-    num_runs = -(-num_samples // num_folds)
-    dealt = jnp.argsort(jax.random.bits(key, (num_runs, num_folds), jnp.uint32), axis=1)
-    return (dealt.T + num_folds * jnp.arange(num_runs)).astype(jnp.int32)
+class Folds(NamedTuple):
+    """The rows that each fold holds out, shape ``(folds, rows)``, and which of them are real."""
+
+    indices: jax.Array
+    real: jax.Array
+
+    @classmethod
+    def create(cls, key: jax.Array, num_rows: int, mask: jax.Array | None, num_folds: int) -> Self:
+        """Deals the rows as if the masked ones were deleted. Too few leave some folds empty."""
+        num_runs = -(-num_rows // num_folds)
+        dealt = jnp.argsort(jax.random.bits(key, (num_runs, num_folds), jnp.uint32), axis=1)
+        ranks = (dealt.T + num_folds * jnp.arange(num_runs)).astype(jnp.int32)
+        if mask is None:
+            return cls(ranks.clip(max=num_rows - 1), (ranks < num_rows).astype(float))
+        return cls(rows.kept_rows(mask, ranks), (ranks < mask.sum()).astype(float))
+
+    def masks(self, num_rows: int) -> jax.Array:
+        """For each fold, which rows it trains on."""
+        held_out = jnp.where(self.real > 0, self.indices, num_rows)
+        return jax.vmap(lambda i: jnp.ones(num_rows, bool).at[i].set(False, mode="drop"))(held_out)
+
+    def validation_weights(self, ratio: jax.Array) -> jax.Array:
+        """Weights whose sum against the held-out losses is the mean over folds of their risk."""
+        return ratio[self.indices] * self.real / self.real.sum(1, keepdims=True) / len(self.real)
+
+    def training_shares(self) -> jax.Array:
+        """Entry ``(f, g)`` is one over fold ``f``'s training count, if it trains on block ``g``."""
+        others = 1 - jnp.eye(len(self.real))
+        return others / (others @ self.real.sum(1))[:, None]
 
 
 @compiled
-def fold_masks(key: jax.Array, *, num_samples: int, num_folds: int) -> jax.Array:
-    """:func:`kfold_masks` for checked input. With too few rows, some folds hold none out."""
-    held_out = held_out_rows(key, num_samples, num_folds)
-    return jax.vmap(lambda i: jnp.ones(num_samples, bool).at[i].set(False, mode="drop"))(held_out)
+def _masks(key: jax.Array, *, num_samples: int, num_folds: int) -> jax.Array:
+    return Folds.create(key, num_samples, None, num_folds).masks(num_samples)

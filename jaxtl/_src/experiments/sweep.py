@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import progress as bars
-from jaxtl._src.core.tracing import compiled, is_eager, is_traced
-from jaxtl._src.core.warning_types import ConvergenceWarning, warn
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.tracing import is_eager, is_traced
+from jaxtl._src.base.warning_types import ConvergenceWarning, warn
+from jaxtl._src.experiments import progress as bars
 from jaxtl._src.experiments import sweep_inputs, sweep_memory
 from jaxtl._src.experiments.sweep_layout import Function, Layout, length, padded_indices, take
 from jaxtl._src.experiments.sweep_result import SweepResult, is_numeric_axis

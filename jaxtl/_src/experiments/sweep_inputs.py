@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, limits, tables, trees
+from jaxtl._src.inputs import checks, frames, limits, tables, trees
 
 _MAX_CELLS = 10**8
 
@@ -65,7 +65,7 @@ def read_devices(devices: Any) -> tuple[Any, ...] | None:
 def read_data(data: tuple[Any, ...]) -> tuple[Any, ...]:
     """Converts the data, first checking what cannot be seen once it is narrowed and traced."""
     named = [(f"argument {i}", value) for i, value in enumerate(data)]
-    columns = [(name, tables.column_names(value) or ()) for name, value in named]
+    columns = [(name, frames.column_names(value) or ()) for name, value in named]
     for (first, expected), (second, found) in itertools.combinations(columns, 2):
         if set(found) == set(expected):
             tables.same_columns(second, found, first, expected)

@@ -2,13 +2,13 @@
 
 import math
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 
+from jaxtl._src.base import versions
 from jaxtl._src.experiments.sweep_layout import Layout
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -32,19 +32,7 @@ def measure(lowered: jax.stages.Lowered, copies: int) -> Need:
         return Need(0, math.inf)
     sizes: Any = program.memory_analysis()
     kept = sizes.argument_size_in_bytes + copies * sizes.output_size_in_bytes
-    return Need(kept, sizes.temp_size_in_bytes + _library_bytes(program.as_text() or ""))
-
-
-def _library_bytes(hlo: str) -> int:
-    """The largest array inside a product that XLA fused for its CPU library, YNNPACK.
-
-    That library allocates for itself, so XLA's own count leaves these arrays out.
-    """
-    names = set(re.findall(r"calls=(%[\w.]+).*__ynn_fusion", hlo))
-    bodies = re.findall(r"^(%[\w.]+) .*{\n((?:  .*\n)*)", hlo, re.MULTILINE)
-    inner = "".join(body for name, body in bodies if name in names and " dot(" in body)
-    arrays = re.findall(r"^  %\S+ = [a-z]+(\d+)\[([\d,]+)\]\S* (?!parameter)", inner, re.MULTILINE)
-    return max((int(n) // 8 * math.prod(map(int, s.split(","))) for n, s in arrays), default=0)
+    return Need(kept, sizes.temp_size_in_bytes + versions.library_bytes(program.as_text() or ""))
 
 
 def capacity(devices: list[Any]) -> float:

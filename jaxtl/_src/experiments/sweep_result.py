@@ -8,10 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks
-from jaxtl._src.core.results import Info, Result, over_batch, static_field, summary, tree_mean
-from jaxtl._src.core.tracing import is_traced, nan_unless
+from jaxtl._src.base.results import (
+    Info,
+    Result,
+    given_field,
+    over_batch,
+    static_field,
+    summary,
+    tree_mean,
+)
+from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.experiments import sweep_table
+from jaxtl._src.inputs import checks
 
 
 class SweepResult(Result, tag="jaxtl/sweep"):
@@ -26,7 +34,7 @@ class SweepResult(Result, tag="jaxtl/sweep"):
     value: Any
     # Tuples rather than a dict, whose keys jit would sort, silently transposing the axes.
     _names: tuple[str, ...] = static_field()
-    _axes: tuple[Any, ...]
+    _axes: tuple[Any, ...] = given_field()
     _ranks: tuple[int, ...] = static_field()  # Of each axis's first leaf, before any batching.
 
     @classmethod

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core.results import Info, summary
+from jaxtl._src.base.results import Info, summary
 
 _SHOWN_ROWS = 20
 

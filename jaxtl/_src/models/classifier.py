@@ -1,30 +1,50 @@
 """What every classifier derives from its logits."""
 
+from __future__ import annotations
+
 import abc
+import functools
+from collections.abc import Callable
+from typing import ParamSpec
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import RowFunction
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
+
+P = ParamSpec("P")
 
 ABSENT_LOGIT = -30.0  # For a class with no training row; an infinite one would swamp a mean loss.
 
 
-class Classifier(RowFunction):
-    """A model of class probabilities."""
+def from_logits(
+    logits: Callable[P, jax.Array],
+) -> tuple[Callable[P, jax.Array], Callable[P, jax.Array]]:
+    """The methods ``predict_proba`` and ``predict``, which take the arguments of ``logits``."""
+
+    def predict_proba(*args: P.args, **kwargs: P.kwargs) -> jax.Array:
+        """Class probabilities of shape ``(n, C)``."""
+        return jax.nn.softmax(logits(*args, **kwargs))
+
+    def predict(*args: P.args, **kwargs: P.kwargs) -> jax.Array:
+        """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
+        return likeliest(logits(*args, **kwargs))
+
+    for method in (predict_proba, predict):
+        method.__qualname__ = logits.__qualname__.removesuffix("logits") + method.__name__
+        functools.update_wrapper(method, logits, assigned=("__module__",))
+    return predict_proba, predict
+
+
+class RowClassifier(RowFunction):
+    """A model of class probabilities that needs only the rows."""
 
     def logits(self, x: ArrayLike) -> jax.Array:
         """Log probabilities up to a constant for each row, shape ``(n, C)``."""
         return self._evaluate(type(self)._logits, x)
 
-    def predict_proba(self, x: ArrayLike) -> jax.Array:
-        """Class probabilities of shape ``(n, C)``."""
-        return jax.nn.softmax(self.logits(x))
-
-    def predict(self, x: ArrayLike) -> jax.Array:
-        """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
-        return likeliest(self.logits(x))
+    predict_proba, predict = from_logits(logits)
 
     @abc.abstractmethod
     def _logits(self, rows: jax.Array) -> jax.Array:

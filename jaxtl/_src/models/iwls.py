@@ -1,11 +1,14 @@
 """Importance-weighted least squares."""
 
+from __future__ import annotations
+
 import jax
 
-from jaxtl._src.core import checks, limits, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import warn_if_unconverged
-from jaxtl._src.core.tracing import compiled
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.linear import LinearRegressor, rescale
 from jaxtl._src.solvers.least_squares import least_squares, qr_if_needed
 
@@ -47,22 +50,18 @@ def fit_iwls(
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     table = tables.read("x", x, mask, center=fit_intercept)
     limits.features("x", len(table.origin))
-    outputs = tables.read_outputs("y", y, len(table.rows), table.mask, center=fit_intercept)
+    outputs = read_targets("y", y, len(table.rows), table.mask, center=fit_intercept)
     weights = checks.optional_weights(weights, len(table.rows), table.mask)
     ridge = checks.setting("ridge", ridge)
-    model = qr_if_needed(
-        iwls, table.rows, outputs.rows, outputs.origin, weights, table.mask, ridge,
-        fit_intercept=fit_intercept,
-    )  # fmt: skip
-    warn_if_unconverged("fit_iwls", model.info, COLLINEAR_FIX)
-    return model._placed(table)
+    data = table.rows, outputs, weights, table.mask, ridge
+    model = boundary.run(qr_if_needed(iwls), *data, fit_intercept=fit_intercept)
+    return boundary.finish("fit_iwls", model, table, COLLINEAR_FIX)
 
 
 @compiled
 def iwls(
     x: jax.Array,
-    y: jax.Array,
-    y_origin: jax.Array,
+    targets: Targets,
     weights: jax.Array,
     mask: jax.Array | None,
     ridge: jax.Array,
@@ -71,7 +70,8 @@ def iwls(
     fit_intercept: bool = True,
     with_qr: bool = True,
 ) -> LinearRegressor:
-    """Fits ``y + y_origin`` on checked input. A coupling is in the units of ``rescale``."""
+    """Fits checked input. A coupling is in the units of ``rescale``."""
+    y = targets.values
     shift, scale, penalty = rescale(x, mask, ridge, fit_intercept)
     coef, level, info = least_squares(
         (x - shift) / scale,
@@ -84,4 +84,4 @@ def iwls(
         with_qr,
     )
     coef, level = coef.reshape(-1, *y.shape[1:]), level.reshape(y.shape[1:])
-    return LinearRegressor._from_scaled(coef, level + y_origin, shift, scale, info)
+    return LinearRegressor._from_scaled(coef, level + targets.origin, shift, scale, info)

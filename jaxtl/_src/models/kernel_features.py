@@ -1,12 +1,17 @@
 """Nyström features, which turn a linear model into a kernel one."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, limits, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, nan_unless
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.results import Info, given_field
+from jaxtl._src.geometry import kernels
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.solvers.linear import whitening
 
 
@@ -18,9 +23,9 @@ class KernelFeatures(RowFunction, tag="jaxtl/kernel-features"):
         info: Whether the centres' kernel matrix could be factored.
     """
 
-    bandwidth: jax.Array
+    bandwidth: jax.Array = given_field()
     info: Info
-    _centers: jax.Array
+    _centers: jax.Array = given_field()
     _whitening: jax.Array
 
     def transform(self, x: ArrayLike) -> jax.Array:
@@ -62,15 +67,15 @@ def fit_kernel_features(
     table = tables.read("x", x)
     num_features = min(checks.count("num_features", num_features), len(table.rows))
     limits.centers("num_features", num_features, num_features)
-    result = kernel_features(
+    result = boundary.run(
+        kernel_features,
         table.rows,
         None,
         kernels.choose_bandwidth(bandwidth, table),
         checks.key(key),
         num_features=num_features,
     )
-    warn_if_unconverged("fit_kernel_features", result.info, "rescale x or enable float64")
-    return result._placed(table)
+    return boundary.finish("fit_kernel_features", result, table, "rescale x or enable float64")
 
 
 @compiled
@@ -78,7 +83,7 @@ def kernel_features(
     x: jax.Array, mask: jax.Array | None, bandwidth: jax.Array, key: jax.Array, *, num_features: int
 ) -> KernelFeatures:
     """Fits checked input."""
-    centers, real = rows.sample_rows(nan_unless(jnp.isfinite(x).all(), x), mask, num_features, key)
+    centers, real = rows.sample_rows(x, mask, num_features, key)
     matrix = kernels.rbf(centers, centers, bandwidth)
     root = nystrom_root(matrix, real)
     lengths = jnp.sum(jax.lax.stop_gradient(matrix @ root.T) ** 2, axis=1)
@@ -86,8 +91,7 @@ def kernel_features(
     return KernelFeatures(
         bandwidth=bandwidth,
         info=Info(converged=jnp.isfinite(residual), num_steps=jnp.int32(1), residual=residual),
-        origin=jnp.zeros(x.shape[1]),
-        _columns=None,
+        origin=jnp.zeros(x.shape[1]),  # Other results hold it as it is.
         _centers=centers,
         _whitening=root,
     )

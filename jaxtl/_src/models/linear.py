@@ -1,15 +1,18 @@
 """The linear models that the fits return."""
 
+from __future__ import annotations
+
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import scaling
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, Result, RowFunction, over_batch
-from jaxtl._src.core.tracing import compiled
-from jaxtl._src.models.classifier import Classifier, all_classes
+from jaxtl._src.base import scaling
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.results import Info, Result, over_batch
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.models.classifier import RowClassifier, all_classes
 
 _LARGEST_PENALTY = 1e30  # For a unit ridge; it keeps a feature in tiny units from overflowing.
 
@@ -32,8 +35,7 @@ class Linear(RowFunction):
     ) -> Self:
         """Builds the function ``(x - shift) / scale @ coef + level``."""
         coef = (coef.T / scale).T
-        origin = jnp.zeros_like(shift)
-        return cls(coef=coef, _level=level - shift @ coef, info=info, origin=origin, _columns=None)
+        return cls(coef=coef, _level=level - shift @ coef, info=info)
 
     @classmethod
     def _from_params(
@@ -73,7 +75,7 @@ class LinearRegressor(Linear, tag="jaxtl/linear-regressor"):
         return self._evaluate(Linear._affine, x)
 
 
-class LinearClassifier(Linear, Classifier, tag="jaxtl/linear-classifier"):
+class LinearClassifier(Linear, RowClassifier, tag="jaxtl/linear-classifier"):
     """A classifier: ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero."""
 
     def _logits(self, rows: jax.Array) -> jax.Array:

@@ -1,14 +1,18 @@
 """Importance-weighted logistic regression."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, limits, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import warn_if_unconverged
-from jaxtl._src.core.tracing import compiled
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.linear import LinearClassifier, rescale
-from jaxtl._src.models.logistic_problem import MAX_STEPS, LogisticProblem
+from jaxtl._src.models.logistic_objective import MAX_STEPS
+from jaxtl._src.models.logistic_problem import LogisticProblem
 
 SEPARABLE_FIX = "raise ridge if a hyperplane separates the rows, or else max_steps"
 
@@ -55,40 +59,39 @@ def fit_logistic(
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     table = tables.read("x", x, mask, center=fit_intercept)
     limits.features("x", len(table.origin), num_classes)
-    model = logistic(
+    model = boundary.run(
+        logistic,
         table.rows,
-        checks.labels("y", y, len(table.rows), num_classes, table.mask),
+        read_targets("y", y, len(table.rows), table.mask, num_classes),
         checks.optional_weights(weights, len(table.rows), table.mask),
         table.mask,
         checks.optional_setting("ridge", ridge),
         checks.tolerance(tol),
-        num_classes=num_classes,
         fit_intercept=fit_intercept,
         max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_unconverged("fit_logistic", model.info, SEPARABLE_FIX)
-    return model._placed(table)
+    return boundary.finish("fit_logistic", model, table, SEPARABLE_FIX)
 
 
 @compiled
 def logistic(
     x: jax.Array,
-    ids: jax.Array,
+    y: Targets,
     weights: jax.Array,
     mask: jax.Array | None,
     ridge: jax.Array | None,
     tol: jax.Array | None = None,
     coupling: jax.Array | None = None,
     *,
-    num_classes: int,
     fit_intercept: bool = True,
     max_steps: int = MAX_STEPS,
 ) -> LinearClassifier:
     """Fits checked input. A coupling is in the units of ``rescale``."""
+    assert y.num_classes
     shares = rows.row_shares(x, mask)
     shift, scale, penalty = rescale(x, mask, ridge_or_default(ridge, shares), fit_intercept)
     problem = LogisticProblem.create(
-        (x - shift) / scale, ids, num_classes, weights * shares, penalty, fit_intercept
+        (x - shift) / scale, y.values, y.num_classes, weights * shares, penalty, fit_intercept
     )
     if coupling is not None:
         problem = problem._replace(coupling=jnp.pad(coupling, (0, int(fit_intercept))))

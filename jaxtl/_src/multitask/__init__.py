@@ -1,1 +1,1 @@
-"""Linear models for several tasks, coupled by a graph or by shared parameters."""
+"""Rows that belong to tasks, and linear models that tie the tasks together."""

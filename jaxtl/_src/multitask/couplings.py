@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxtl._src.core import rows
-from jaxtl._src.core.tracing import divide_or_zero, epsilon
-from jaxtl._src.objectives.graph import Graph
+from jaxtl._src.base import rows
+from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.objectives.penalties import variation
 from jaxtl._src.solvers.fixed_point import iterate
 from jaxtl._src.solvers.linear import eigh, jittered_whitening, solve_blocks, whitening

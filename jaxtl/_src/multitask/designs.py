@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jax.tree_util import Partial
 
-from jaxtl._src.core import rows
-from jaxtl._src.core.tracing import divide_or_zero, epsilon
+from jaxtl._src.base import rows
+from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.multitask.couplings import Coupling
 from jaxtl._src.solvers.linear import scaled_cholesky, uses_lapack
 

@@ -1,19 +1,22 @@
 """Multi-task fits: tasks tied by a similarity graph, or by a shared part."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, limits, rows, scaling, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import warn_if_unconverged
-from jaxtl._src.core.tracing import compiled
+from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.geometry.graph import Graph, check_similarity
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.multitask import models, problem
 from jaxtl._src.multitask.couplings import Agreement, Coupling, GraphCoupling, MeanCoupling
-from jaxtl._src.objectives.graph import Graph, check_similarity
-from jaxtl._src.objectives.tasks import task_ids, task_shares
+from jaxtl._src.multitask.tasks import task_ids, task_shares
 
 FIX = "a penalty is too weak for the features' scale, so standardise them, or raise {}"
 
@@ -30,6 +33,8 @@ def fit_multitask_graph(
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
+    tol: ArrayLike | None = None,
+    max_steps: int | None = None,
 ) -> models.TaskModels:
     """A linear model for each task, drawn toward the models of similar tasks.
 
@@ -51,6 +56,9 @@ def fit_multitask_graph(
         mask: Booleans. False rows leave the sum and their task's count, and may hold NaN.
         fit_intercept: Whether to fit each task's level at the mean of all rows. The levels are
             coupled like coefficients, but have no ridge.
+        tol: The relative change in the outputs at which to stop. ``None`` suits the float type.
+        max_steps: The most Newton steps to take. ``None`` is 60 for classes, and 6 for regression,
+            whose first step is the closed form.
 
     Returns:
         ``coef`` of shape ``(M, d, ...)``, ``intercept``, ``predict(x, task)``, for classes
@@ -68,13 +76,17 @@ def fit_multitask_graph(
         "similarity", graph.num_nodes, "tasks", limits.MAX_SIDE, "use fit_multitask_shared"
     )
     table, data, static = read(
-        x, y, task, graph.num_nodes, num_classes, weights, mask, fit_intercept
+        x, y, task, graph.num_nodes, num_classes, weights, mask, fit_intercept, tol, max_steps
     )
-    model = _graph(
-        data, graph, checks.setting("lam", lam), checks.setting("ridge", ridge), static=static
+    model = boundary.run(
+        _graph,
+        data,
+        graph,
+        checks.setting("lam", lam),
+        checks.setting("ridge", ridge),
+        static=static,
     )
-    warn_if_unconverged("fit_multitask_graph", model.info, FIX.format("lam or ridge"))
-    return model._placed(table)
+    return boundary.finish("fit_multitask_graph", model, table, FIX.format("lam or ridge"))
 
 
 def fit_multitask_shared(
@@ -89,6 +101,8 @@ def fit_multitask_shared(
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
+    tol: ArrayLike | None = None,
+    max_steps: int | None = None,
 ) -> models.TaskModels:
     """A linear model for each task, as a shared part plus the task's own: ``w_m = w_0 + v_m``.
 
@@ -109,6 +123,8 @@ def fit_multitask_shared(
         mask: Booleans. False rows leave the sum and their task's count, and may hold NaN.
         fit_intercept: Whether to fit each task's level at the mean of all rows. The levels split
             like coefficients, but their shared part is not penalised.
+        tol: As in :func:`fit_multitask_graph`.
+        max_steps: Likewise.
 
     Returns:
         A model as from :func:`fit_multitask_graph`, with ``shared``, which is ``w_0``.
@@ -120,30 +136,33 @@ def fit_multitask_shared(
         ([1.5, 2.5], 2.0)
     """
     num_tasks = checks.count("num_tasks", num_tasks)
-    table, data, static = read(x, y, task, num_tasks, num_classes, weights, mask, fit_intercept)
+    table, data, static = read(
+        x, y, task, num_tasks, num_classes, weights, mask, fit_intercept, tol, max_steps
+    )
     lam = checks.setting("lam", lam)
-    model = shared(data, lam, checks.optional_setting("shared_lam", shared_lam), static=static)
-    warn_if_unconverged("fit_multitask_shared", model.info, FIX.format("lam or shared_lam"))
-    return model._placed(table)
+    model = boundary.run(
+        shared, data, lam, checks.optional_setting("shared_lam", shared_lam), static=static
+    )
+    return boundary.finish("fit_multitask_shared", model, table, FIX.format("lam or shared_lam"))
 
 
 class Static(NamedTuple):
     """The settings that fix a fit's shapes."""
 
     num_tasks: int
-    num_classes: int | None
     fit_intercept: bool
+    max_steps: int | None
 
 
 class Data(NamedTuple):
-    """Checked rows. The outputs are ``y + y_origin``."""
+    """Checked rows, and the tolerance."""
 
     x: jax.Array
-    y: jax.Array
-    y_origin: jax.Array | float
+    y: Targets
     task: jax.Array
     weights: jax.Array
     mask: jax.Array | None
+    tol: jax.Array | None
 
 
 def read(
@@ -155,6 +174,8 @@ def read(
     weights: ArrayLike | None,
     mask: ArrayLike | None,
     fit_intercept: bool,
+    tol: ArrayLike | None,
+    max_steps: int | None,
     names: tuple[str, str] = ("x", "y"),
 ) -> tuple[tables.Table, Data, Static]:
     """Checks what the multi-task fits have in common."""
@@ -167,15 +188,13 @@ def read(
         limits.at_most(
             names[0], n, "rows and more features", limits.MAX_SIDE, "reduce the features"
         )
-    y_origin: jax.Array | float = 0.0
-    if num_classes is None:
-        y, y_origin, *_ = tables.read_outputs(names[1], y, n, keep, center=center)
-    else:
-        num_classes = checks.count("num_classes", num_classes, 2)
-        y = checks.labels(names[1], y, n, num_classes, keep)
+    targets = read_targets(names[1], y, n, keep, num_classes, center=center)
     ids, weights = task_ids(task, n, num_tasks, keep), checks.optional_weights(weights, n, keep)
-    data = Data(table.rows, y, y_origin, ids, weights, keep)
-    return table, data, Static(num_tasks, num_classes, center)
+    data = Data(
+        table.rows, targets, ids, weights, keep, checks.optional_setting("tol", tol, positive=True)
+    )
+    steps = None if max_steps is None else checks.count("max_steps", max_steps)
+    return table, data, Static(num_tasks, center, steps)
 
 
 @compiled
@@ -209,7 +228,7 @@ def shared(
         weight = jnp.asarray(2 * agreement / len(unlabeled))
         coupling = coupling._replace(agreement=Agreement(_design(unlabeled, data, static), weight))
     model = _fit(data, 2 * _by_column(data, static, lam * rest, 0), coupling, static)
-    kind = models.SharedClassifier if static.num_classes else models.SharedRegressor
+    kind = models.SharedClassifier if data.y.num_classes else models.SharedRegressor
     return kind(**vars(model), shared=share * model.coef.mean(axis=0))
 
 
@@ -231,20 +250,22 @@ def _design(x: jax.Array, data: Data, static: Static) -> jax.Array:
 
 
 def _fit(data: Data, ridge: jax.Array, coupling: Coupling, static: Static) -> models.TaskModels:
-    d, classes = data.x.shape[1], static.num_classes
-    y_mean = 0.0 if classes else _center(data.y, data, static)
+    d, y, classes = data.x.shape[1], data.y.values, data.y.num_classes
+    y_mean = 0.0 if classes else _center(y, data, static)
     params, info = problem.solve(
         _design(data.x, data, static),
-        data.y - y_mean,
+        y - y_mean,
         data.task,
         data.weights * task_shares(data.task, data.mask, static.num_tasks),
         ridge,
         coupling,
+        data.tol,
+        num_classes=classes,
         **static._asdict(),
     )
     params = jnp.moveaxis(all_classes(params) if classes else params, 0, -1)
-    params = params if classes else params.reshape(*params.shape[:2], *data.y.shape[1:])
+    params = params if classes else params.reshape(*params.shape[:2], *y.shape[1:])
     coef, level = params[:, :d], params[:, d:].sum(axis=1)
-    level += y_mean - jnp.tensordot(coef, _center(data.x, data, static), (1, 0)) + data.y_origin
+    level += y_mean - jnp.tensordot(coef, _center(data.x, data, static), (1, 0)) + data.y.origin
     kind = models.TaskClassifier if classes else models.TaskRegressor
-    return kind(coef=coef, _level=level, info=info, origin=jnp.zeros(d), _columns=None)
+    return kind(coef=coef, _level=level, info=info)

@@ -1,14 +1,16 @@
 """The models that the multi-task fits return: a linear model for each task."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import rows
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.tracing import nan_unless
-from jaxtl._src.models.classifier import likeliest
+from jaxtl._src.base import rows
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.models.classifier import from_logits
 from jaxtl._src.models.linear import Linear
-from jaxtl._src.objectives.tasks import task_ids
+from jaxtl._src.multitask.tasks import task_ids
 
 
 class TaskModels(Linear):
@@ -46,13 +48,7 @@ class TaskClassifier(TaskModels, tag="jaxtl/task-classifier"):
         """Logits of shape ``(n, C)``, given a task for each row or one for all."""
         return self._outputs(x, task)
 
-    def predict_proba(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
-        """Class probabilities of shape ``(n, C)``."""
-        return jax.nn.softmax(self.logits(x, task))
-
-    def predict(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
-        """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
-        return likeliest(self.logits(x, task))
+    predict_proba, predict = from_logits(logits)
 
 
 class SharedRegressor(TaskRegressor, tag="jaxtl/shared-regressor"):

@@ -1,13 +1,15 @@
 """Gradient reversal, which lets one loss train a domain classifier and defeat it."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, trees
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.tracing import nan_unless
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.inputs import checks, trees
+from jaxtl._src.inputs.checks import ArrayLike
 
 
 def reverse_gradient(x: Any, *, scale: ArrayLike = 1.0) -> Any:

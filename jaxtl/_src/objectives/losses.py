@@ -1,14 +1,19 @@
 """Weighted losses. They take a model's outputs, so any model fits."""
 
+from __future__ import annotations
+
 import math
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.tracing import compiled, epsilon, nan_unless
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.checks import ArrayLike
 
 _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 
@@ -98,8 +103,8 @@ def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:
 
 
 def one_hot_rows(ids: jax.Array, num_classes: int) -> jax.Array:
-    """Floats of shape ``(n, C)``, which are NaN for a bad id."""
-    return nan_unless(~jnp.isnan(ids)[:, None], one_hot(ids, num_classes).T.astype(float))
+    """Floats of shape ``(n, C)``."""
+    return one_hot(ids, num_classes).T.astype(float)
 
 
 def bernoulli_nll(logits: jax.Array, y: jax.Array) -> jax.Array:

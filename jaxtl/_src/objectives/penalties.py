@@ -1,15 +1,17 @@
 """Penalties on parameters and on outputs."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.tracing import compiled
-from jaxtl._src.objectives.graph import Graph, check_graph, check_similarity
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.geometry.graph import Graph, check_graph, check_similarity
+from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.checks import ArrayLike
 
 
 def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) -> jax.Array:

@@ -1,13 +1,17 @@
 """From densities and their ratios to row weights."""
 
+from __future__ import annotations
+
 import math
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, density, kernels, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.tracing import compiled, nan_unless
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.geometry import density, kernels
+from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.checks import ArrayLike
 
 
 def flattened_weights(ratio: ArrayLike, *, tau: ArrayLike) -> jax.Array:

@@ -1,5 +1,7 @@
 """What every plot needs. matplotlib is imported at the first plot, not with jaxtl."""
 
+from __future__ import annotations
+
 import importlib
 from typing import Any, TypeAlias
 

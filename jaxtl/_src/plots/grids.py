@@ -1,14 +1,16 @@
 """Plots of losses: over a sweep's grid, and over training steps."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxtl._src.experiments.sweep_result import SweepResult
-from jaxtl._src.models.training import Training
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes
+from jaxtl._src.training.loop import Training
 
 _MOST_CURVES = 6
 _MOST_TICKS = 9

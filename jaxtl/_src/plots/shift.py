@@ -1,10 +1,12 @@
 """Plots of importance weights and of what they do."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
-from jaxtl._src.core import checks
+from jaxtl._src.inputs import checks
 from jaxtl._src.objectives.weights import effective_sample_size
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes

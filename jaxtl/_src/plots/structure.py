@@ -1,14 +1,16 @@
 """Plots of how rows, or tasks, are joined."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxtl._src.core import checks, tables
-from jaxtl._src.core.checks import ArrayLike
+from jaxtl._src.geometry.graph import Graph, check_graph, check_similarity
+from jaxtl._src.inputs import checks, frames
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.multitask.models import TaskModels
-from jaxtl._src.objectives.graph import Graph, check_graph, check_similarity
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes
 from jaxtl._src.semisupervised.propagation import NodeLabels, NodeScores
@@ -64,7 +66,7 @@ def graph(
         ax.scatter(*given.T, s=90, facecolors="none", edgecolors="black", label="labelled")
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize="small", **_BESIDE if isinstance(result, NodeLabels) else {})
-    across, up = tables.column_names(x) or ("feature 0", "feature 1")
+    across, up = frames.column_names(x) or ("feature 0", "feature 1")
     ax.set(xlabel=across, ylabel=up)
     return ax
 
@@ -87,7 +89,7 @@ def similarity(result: Any, ax: Axes | None = None, *, names: Sequence[Any] | No
         colors = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
     else:
         matrix, label, colors = np.asarray(check_similarity(result).to_dense()), "similarity", {}
-    names = tables.column_names(result) if names is None else names
+    names = frames.column_names(result) if names is None else names
     if names is not None and len(names) != len(matrix):
         raise ValueError(
             f"names has {len(names)} entries; pass one for each of {len(matrix)} tasks."

@@ -1,12 +1,15 @@
 """The Gaussian bumps on target rows from which RuLSIF and KLIEP build a ratio."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, limits, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.tracing import compiled
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.inputs import checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
 
 # What cross-validation tries, as multiples of the default bandwidth. The widest gives a flat ratio.
 WIDTH_FACTORS = np.array([32, 4, 2, 1, 0.6, 0.4, 0.27, 0.18, 0.1])

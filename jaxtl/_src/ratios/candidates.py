@@ -8,8 +8,9 @@ from typing import NamedTuple, Self, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import kernels, rows, scaling
-from jaxtl._src.core.results import Result
+from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.results import Result
+from jaxtl._src.geometry import kernels
 from jaxtl._src.models.kernel_features import KernelFeatures, kernel_features
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.losses import bernoulli_nll

@@ -1,13 +1,18 @@
 """How far apart two domains are, and what weighting does about it."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, rows, scaling, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Result, static_field
-from jaxtl._src.core.tracing import compiled, epsilon, is_traced, nan_unless
-from jaxtl._src.core.warning_types import OverlapWarning, warn
+from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.results import Result, static_field
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.warning_types import OverlapWarning, warn
+from jaxtl._src.inputs import boundary, checks, frames, tables
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.objectives.weights import effective_size
 
 _SOURCE_ROWS = 1024
@@ -35,7 +40,7 @@ class ShiftDiagnostics(Result, tag="jaxtl/shift-diagnostics"):
     imbalance_before: jax.Array
     imbalance_after: jax.Array
     overlap: jax.Array
-    _columns: tables.Columns = static_field()
+    _columns: frames.Columns = static_field(default=None)
 
 
 def shift_diagnostics(
@@ -62,7 +67,7 @@ def shift_diagnostics(
     """
     source, target = tables.read_domains(x_source, x_target, mask)
     weights = checks.weights("weights", weights, len(source.rows), source.mask)
-    result = diagnose(source.rows, target, weights, source.mask)
+    result = boundary.run(diagnose, source.rows, target, weights, source.mask)
     warn_if_low(result.overlap)
     return result._replace(_columns=source.columns)
 
@@ -90,15 +95,13 @@ def diagnose(
     """Diagnostics of checked input."""
     source_mean, target_mean, scale = _means_and_pooled_scale(source, target, mask)
     weighted_shift = weights / weights.sum() @ (source - source_mean)
-    result = ShiftDiagnostics(
+    return ShiftDiagnostics(
         effective_sample_size=effective_size(weights),
         max_weight=weights.max(),
         imbalance_before=jnp.abs(source_mean - target_mean) / scale,
         imbalance_after=jnp.abs(source_mean - target_mean + weighted_shift) / scale,
         overlap=_overlap(source, target, mask, scale),
-        _columns=None,
     )
-    return nan_unless(~jnp.isnan(result.imbalance_after).any(), result)
 
 
 def _means_and_pooled_scale(

@@ -1,14 +1,20 @@
 """The ratio of two kernel density estimates."""
 
+from __future__ import annotations
+
 import math
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import density, kernels, limits, rows, scaling, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, nan_unless
+from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.results import Info, given_field
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.geometry import density, kernels
+from jaxtl._src.inputs import boundary, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 
@@ -27,9 +33,9 @@ class DensityQuotient(RowFunction, tag="jaxtl/density-quotient"):
     weights: jax.Array
     bandwidth: jax.Array
     info: Info
-    _source: jax.Array
-    _target: jax.Array
-    _mask: jax.Array | None
+    _source: jax.Array = given_field()
+    _target: jax.Array = given_field()
+    _mask: jax.Array | None = given_field()
 
     def ratio(self, x: ArrayLike) -> jax.Array:
         """The ratio at new rows, shape ``(n,)``."""
@@ -71,10 +77,9 @@ def fit_kde_ratio(
     n, m = len(source.rows), len(target)
     limits.pairs("fit_kde_ratio", n, n + m, "use fit_ratio, which is linear in the rows")
     width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, source)
-    result = _kde_ratio(source.rows, target, source.mask, width)
+    result = boundary.run(_kde_ratio, source.rows, target, source.mask, width)
     warn_if_disjoint(source, target)
-    warn_if_unconverged("fit_kde_ratio", result.info, "widen bandwidth, or enable float64")
-    return result._placed(source)
+    return boundary.finish("fit_kde_ratio", result, source, "widen bandwidth, or enable float64")
 
 
 @compiled
@@ -84,13 +89,11 @@ def _kde_ratio(
     bandwidth = _shared_bandwidth(source, target, mask) if bandwidth is None else bandwidth
     ratio = _quotient(source, source, target, mask, bandwidth)
     weights = jnp.where(rows.row_mask(source, mask), ratio, 0)
-    ok = jnp.isfinite(weights.sum() + target.sum()) & (weights > 0).any()
+    ok = jnp.isfinite(weights.sum()) & (weights > 0).any()
     return DensityQuotient(
         weights=nan_unless(ok, weights),
         bandwidth=nan_unless(ok, bandwidth),
-        info=Info(converged=ok, num_steps=jnp.int32(1), residual=nan_unless(ok, jnp.zeros(()))),
-        origin=jnp.zeros(source.shape[1]),
-        _columns=None,
+        info=Info._of_formula(ok),
         _source=source,
         _target=target,
         _mask=mask,

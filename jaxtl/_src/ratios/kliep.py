@@ -1,14 +1,20 @@
 """The Kullback-Leibler importance estimation procedure (KLIEP)."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp
 
-from jaxtl._src.core import checks, kernels, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, default_tolerance, epsilon
-from jaxtl._src.experiments.folds import fold_masks
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import default_tolerance, epsilon
+from jaxtl._src.base.results import Info, given_field
+from jaxtl._src.experiments.folds import Folds
+from jaxtl._src.geometry import kernels
+from jaxtl._src.inputs import boundary, checks, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
@@ -31,9 +37,9 @@ class LikelihoodRatio(RowFunction, tag="jaxtl/likelihood-ratio"):
     """
 
     weights: jax.Array
-    bandwidth: jax.Array
+    bandwidth: jax.Array = given_field()
     info: Info
-    _centers: jax.Array
+    _centers: jax.Array = given_field()
     _log_coef: jax.Array
 
     def ratio(self, x: ArrayLike) -> jax.Array:
@@ -83,7 +89,8 @@ def fit_kliep(
     """
     source, target = tables.read_domains(x_source, x_target, mask)
     key = checks.key(key)
-    result = _kliep(
+    result = boundary.run(
+        _kliep,
         source.rows,
         target,
         source.mask,
@@ -95,8 +102,7 @@ def fit_kliep(
         max_steps=checks.count("max_steps", max_steps),
     )
     warn_if_disjoint(source, target)
-    warn_if_unconverged("fit_kliep", result.info, "raise tol or max_steps, or enable float64")
-    return result._placed(source)
+    return boundary.finish("fit_kliep", result, source, "raise tol or max_steps, or enable float64")
 
 
 @compiled
@@ -125,8 +131,6 @@ def _kliep(
         weights=bumps @ w,
         bandwidth=bandwidth,
         info=info,
-        origin=jnp.zeros(source.shape[1]),
-        _columns=None,
         _centers=centers,
         _log_coef=jnp.log(w) - log_means,
     )
@@ -152,7 +156,7 @@ def _best_factor(
     """
     at_target, _ = rows.sample_rows(at_target, None, _TUNING_ROWS)
     n, (m, size) = jnp.sum(keep, dtype=float), at_target.shape
-    own, folds = own_centers(at_target), fold_masks(key, num_samples=m, num_folds=_FOLDS)
+    own, folds = own_centers(at_target), Folds.create(key, m, None, _FOLDS).masks(m)
 
     def loss(factor: jax.Array) -> jax.Array:
         bumps, log_means = _unit_bumps(at_source / factor**2, keep)

@@ -1,12 +1,18 @@
 """Kernel mean matching."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, limits, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, Result, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, epsilon, is_traced, nan_unless
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.geometry import kernels
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
 from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp
@@ -101,15 +107,18 @@ def fit_kmm(
     else:
         raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
     if isinstance(terms, Dense):
-        result = _match(terms, source.mask, ridge, cap, slack, tol, max_steps=max_steps)
+        result = boundary.run(
+            _match, terms, source.mask, ridge, cap, slack, tol, max_steps=max_steps
+        )
     else:
         room = slack if is_traced(slack) or slack > 0 else None  # None saves a solve.
         steps = min(max_steps, _MAX_NEWTON_STEPS)
-        result = _match_features(terms, source.mask, ridge, cap, room, tol, max_steps=steps)
+        result = boundary.run(
+            _match_features, terms, source.mask, ridge, cap, room, tol, max_steps=steps
+        )
     warn_if_disjoint(source, target)
     fix = "raise ridge or max_steps, standardise the features of a custom kernel, or enable float64"
-    warn_if_unconverged("fit_kmm", result.info, fix)
-    return result
+    return boundary.finish("fit_kmm", result, None, fix)
 
 
 @compiled
@@ -126,7 +135,6 @@ def _match(
     matrix, gap = terms
     keep = rows.row_mask(gap, mask).astype(float)
     n = keep.sum()
-    cap = nan_unless(n > 0, cap)
     # The unknowns are b - 1, so the large part of the gradient cancels once and not at every step.
     linear = keep * (n * gap + ridge)
     qp = BoxQP(matrix, ridge, linear, lower=-keep, upper=keep * (cap - 1), max_sum=n * slack)
@@ -153,6 +161,4 @@ def _match_features(
     strength = jnp.where(ridge == 0, least, ridge / rows.row_count(features, mask))
     problem = Moments(features, means, gap, shares, strength, cap, None)
     weights, info = match_moments(problem, slack, tol, max_steps)
-    ok = ~jnp.isnan(info.residual + cap + (0 if slack is None else slack))
-    info = info._replace(converged=info.converged & ok)
-    return KernelMeanMatch(weights=nan_unless(ok, weights), info=info)
+    return KernelMeanMatch(weights=weights, info=info)

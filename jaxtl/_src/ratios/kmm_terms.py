@@ -5,8 +5,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, rows
-from jaxtl._src.core.tracing import compiled, precise
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled, precise
+from jaxtl._src.geometry import kernels
+from jaxtl._src.inputs import checks
 from jaxtl._src.models.kernel_features import nystrom_root
 
 

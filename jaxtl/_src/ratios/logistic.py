@@ -1,15 +1,20 @@
 """The density ratio from a linear classifier of source against target."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, limits, rows, scaling, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, warn_if_unconverged
-from jaxtl._src.core.tracing import any_in_batch, compiled, nan_unless, select
+from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.results import Info
+from jaxtl._src.base.tracing import any_in_batch, select
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX
-from jaxtl._src.models.logistic_problem import MAX_STEPS, LogisticProblem
+from jaxtl._src.models.logistic_objective import MAX_STEPS
+from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.solvers import newton
@@ -38,7 +43,7 @@ class LogisticRatio(Linear, tag="jaxtl/logistic-ratio"):
     def _ratio(self, x: jax.Array) -> jax.Array:
         return finite_exp(self._affine(x))
 
-    def _mean(self, axis: int) -> "LogisticRatio":
+    def _mean(self, axis: int) -> LogisticRatio:
         return super(Linear, self)._mean(axis)  # The mean log ratio is not the mean ratio.
 
 
@@ -76,7 +81,8 @@ def fit_logistic_ratio(
     """
     source, target = tables.read_domains(x_source, x_target, mask)
     limits.features("x_source", len(source.origin))
-    result = _logistic_ratio(
+    result = boundary.run(
+        _logistic_ratio,
         source.rows,
         target,
         source.mask,
@@ -85,8 +91,7 @@ def fit_logistic_ratio(
         max_steps=checks.count("max_steps", max_steps),
     )
     warn_if_disjoint(source, target)
-    warn_if_unconverged("fit_logistic_ratio", result.info, SEPARABLE_FIX)
-    return result._placed(source)
+    return boundary.finish("fit_logistic_ratio", result, source, SEPARABLE_FIX)
 
 
 def domain_labels(x: jax.Array, num_source: int, mask: jax.Array | None) -> tuple[jax.Array, ...]:
@@ -135,7 +140,7 @@ def _logistic_ratio(
             any_in_batch(~solved), lambda: select(solved, quick, by_newton()), lambda: quick
         )
     params = newton.differentiable_minimum(problem(source, target, mask), params)
-    (params,), log_size_ratio = nan_unless(~jnp.isnan(info.residual), params), jnp.log(m / n)
+    (params,), log_size_ratio = params, jnp.log(m / n)
     line = Linear._from_scaled(params[:-1], params[-1] - log_size_ratio, mean, scale, info)
     weights = jnp.where(
         rows.row_mask(source, mask), finite_exp(source @ line.coef + line._level), 0

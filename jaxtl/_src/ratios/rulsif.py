@@ -1,15 +1,21 @@
 """Relative unconstrained least-squares importance fitting (RuLSIF)."""
 
+from __future__ import annotations
+
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, kernels, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, default_tolerance, epsilon
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.results import Info, given_field
+from jaxtl._src.geometry import kernels
+from jaxtl._src.inputs import boundary, checks, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.solvers import newton
@@ -34,10 +40,10 @@ class LeastSquaresRatio(RowFunction, tag="jaxtl/least-squares-ratio"):
 
     weights: jax.Array
     divergence: jax.Array
-    bandwidth: jax.Array
+    bandwidth: jax.Array = given_field()
     ridge: jax.Array
     info: Info
-    _centers: jax.Array
+    _centers: jax.Array = given_field()
     _coef: jax.Array
     _floor: jax.Array
 
@@ -59,6 +65,8 @@ def fit_rulsif(
     centers: int | ArrayLike = 100,
     mask: ArrayLike | None = None,
     key: jax.Array | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: int = _MAX_STEPS,
 ) -> LeastSquaresRatio:
     """RuLSIF: fits the relative ratio ``p_T / ((1 - alpha) p_T + alpha p_S)`` by least squares.
 
@@ -79,6 +87,8 @@ def fit_rulsif(
             More than there are target rows uses them all.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         key: Draws the centres. ``None`` is a fixed seed.
+        tol: The relative correction to the ratio at which to stop. ``None`` suits the float type.
+        max_steps: The most corrections to make. The first is the closed form.
 
     Returns:
         ``weights`` at the source rows, ``ratio(x)``, ``divergence``, ``bandwidth``, ``ridge`` and
@@ -92,7 +102,8 @@ def fit_rulsif(
         True
     """
     source, target = tables.read_domains(x_source, x_target, mask)
-    result = _rulsif(
+    result = boundary.run(
+        _rulsif,
         source.rows,
         target,
         source.mask,
@@ -100,11 +111,12 @@ def fit_rulsif(
         checks.setting("alpha", alpha, 1),
         kernels.choose_bandwidth(bandwidth, source, target),
         checks.optional_setting("ridge", ridge),
+        checks.tolerance(tol, 0.75),
         tune_bandwidth=bandwidth is None,
+        max_steps=checks.count("max_steps", max_steps),
     )
     warn_if_disjoint(source, target)
-    warn_if_unconverged("fit_rulsif", result.info, "raise ridge, or enable float64")
-    return result._placed(source)
+    return boundary.finish("fit_rulsif", result, source, "raise ridge, or enable float64")
 
 
 @compiled
@@ -116,8 +128,10 @@ def _rulsif(
     alpha: jax.Array,
     bandwidth: jax.Array,
     ridge: jax.Array | None,
+    tol: jax.Array,
     *,
     tune_bandwidth: bool,
+    max_steps: int,
 ) -> LeastSquaresRatio:
     n = len(source)
     exponents = kernels.log_rbf(jnp.concatenate([source, target]), centers, bandwidth)
@@ -135,8 +149,7 @@ def _rulsif(
         exponents, bandwidth, ridge = exponents / factors[i] ** 2, bandwidth * factors[i], ridges[j]
 
     fit = _Fit.create(jnp.exp(exponents), mixture, in_target, ridge)
-    tol = default_tolerance() ** 0.75
-    coef, info = newton.minimize(fit, jnp.zeros(len(centers)), tol, _MAX_STEPS, quadratic=True)
+    coef, info = newton.minimize(fit, jnp.zeros(len(centers)), tol, max_steps, quadratic=True)
     coef = coef * jnp.sign(alpha)
     g = fit.bumps @ coef
     keep = rows.row_mask(source, mask)
@@ -150,8 +163,6 @@ def _rulsif(
         bandwidth=bandwidth,
         ridge=ridge,
         info=info,
-        origin=jnp.zeros(source.shape[1]),
-        _columns=None,
         _centers=centers,
         _coef=coef,
         _floor=floor,

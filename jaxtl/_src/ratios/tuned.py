@@ -1,22 +1,29 @@
 """The default density ratio: logistic models of several kinds, chosen by held-out loss."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, limits, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, default_tolerance, nan_unless
-from jaxtl._src.models.logistic_problem import MAX_STEPS, LogisticProblem
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.results import Info, given_field
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.models.logistic_objective import MAX_STEPS
+from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.candidates import AllRows, Basis, leave_one_out
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.ratios.logistic import domain_problem
 from jaxtl._src.solvers import newton
 
+_KINDS = np.array(["linear", "quadratic", "kernel", "shifted columns"])
 # Penalties against the summed loss, strongest first, for each kind of feature.
 _STRENGTHS = np.outer([1, 1, 1e-2, 1e-2], np.logspace(3, -2, 11))
 _TUNING_ROWS = 10_000  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
@@ -35,10 +42,25 @@ class TunedRatio(RowFunction, tag="jaxtl/tuned-ratio"):
 
     weights: jax.Array
     info: Info
-    _basis: Basis
+    _basis: Basis = given_field()
     _kind: jax.Array
     _coef: jax.Array
     _level: jax.Array
+
+    @property
+    def kind(self) -> Any:
+        """The candidate that won, or for a batch an array of them. It is read on the host.
+
+        It is ``"uniform"``, ``"linear"``, ``"quadratic"``, ``"kernel"`` or ``"shifted columns"``.
+        """
+        if is_traced(self._kind, self._coef):
+            raise TypeError(
+                "kind is text; return the fit from jit, vmap or sweep, and read it then."
+            )
+        names = np.where(
+            np.any(np.asarray(self._coef), -1), _KINDS[np.asarray(self._kind)], "uniform"
+        )
+        return names if names.ndim else names.item()
 
     def ratio(self, x: ArrayLike) -> jax.Array:
         """The ratio at new rows, shape ``(n,)``."""
@@ -54,6 +76,8 @@ def fit_ratio(
     *,
     mask: ArrayLike | None = None,
     key: jax.Array | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: int = MAX_STEPS,
 ) -> TunedRatio:
     """Estimates the density ratio, target over source, with nothing to tune.
 
@@ -69,9 +93,12 @@ def fit_ratio(
         x_target: Shape ``(n_target, d)``.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         key: Draws the kernel centres. ``None`` is a fixed seed.
+        tol: The relative change in the logits at which to stop. ``None`` suits the float type.
+        max_steps: The most Newton steps to take for each candidate.
 
     Returns:
-        ``weights`` at the source rows, with mean 1, ``ratio(x)`` on the same scale, and ``info``.
+        ``weights`` at the source rows, with mean 1, ``ratio(x)`` on the same scale, the ``kind``
+        of candidate that won, and ``info``.
 
     Example:
         >>> data = jaxtl.datasets.make_gaussian_shift(shift=1.0)
@@ -80,10 +107,17 @@ def fit_ratio(
         True
     """
     source, target = tables.read_domains(x_source, x_target, mask)
-    result = tuned_ratio(source.rows, target, source.mask, checks.key(key))
+    result = boundary.run(
+        tuned_ratio,
+        source.rows,
+        target,
+        source.mask,
+        checks.key(key),
+        checks.tolerance(tol, 0.5),
+        max_steps=checks.count("max_steps", max_steps),
+    )
     warn_if_disjoint(source, target)
-    warn_if_unconverged("fit_ratio", result.info, "rescale the features or enable float64")
-    return result._placed(source)
+    return boundary.finish("fit_ratio", result, source, "rescale the features or enable float64")
 
 
 class _Candidate(NamedTuple):
@@ -95,7 +129,13 @@ class _Candidate(NamedTuple):
 
 @compiled
 def tuned_ratio(
-    source: jax.Array, target: jax.Array, mask: jax.Array | None, key: jax.Array
+    source: jax.Array,
+    target: jax.Array,
+    mask: jax.Array | None,
+    key: jax.Array,
+    tol: jax.Array,
+    *,
+    max_steps: int,
 ) -> TunedRatio:
     """Fits checked input."""
     n, d = source.shape
@@ -115,12 +155,12 @@ def tuned_ratio(
 
     def tune(kind: jax.Array) -> _Candidate:
         problem = jax.lax.stop_gradient(on_sample(kind, 1.0))
-        best = _best_on_path(problem, jnp.asarray(_STRENGTHS, float)[kind])
+        best = _best_on_path(problem, jnp.asarray(_STRENGTHS, float)[kind], tol, max_steps)
         if len(sample) == len(x):
             return best
         whole = jax.lax.stop_gradient(on_all_rows(kind, best.strength))
-        start, tol = best.params - problem.start + whole.sample.start, default_tolerance() ** 0.5
-        params, info = newton.minimize(whole, start, tol, MAX_STEPS, direction=newton.direct)
+        start = best.params - problem.start + whole.sample.start
+        params, info = newton.minimize(whole, start, tol, max_steps, direction=newton.direct)
         loss = jnp.where(info.converged, leave_one_out(whole, params), jnp.inf)
         return _Candidate(loss, best.strength, params, info)
 
@@ -134,12 +174,9 @@ def tuned_ratio(
     log_ratio = jnp.where(keep, basis.logits(source, kind, coef), -jnp.inf)
     top = jax.lax.stop_gradient(log_ratio.max())
     level = -top - jnp.log(jnp.exp(log_ratio - top).sum() / rows.row_count(source, mask))
-    level = nan_unless(~jnp.isnan(best.info.residual), level)
     return TunedRatio(
         weights=jnp.exp(log_ratio + level),
         info=best.info,
-        origin=jnp.zeros(d),
-        _columns=None,
         _basis=basis,
         _kind=kind,
         _coef=coef,
@@ -151,9 +188,15 @@ def _tuning_rows(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.A
     return (x, mask) if len(x) <= _TUNING_ROWS else rows.sample_rows(x, mask, _TUNING_ROWS)
 
 
-def _best_on_path(problem: LogisticProblem, strengths: jax.Array) -> _Candidate:
+def _best_on_path(
+    problem: LogisticProblem, strengths: jax.Array, tol: jax.Array, max_steps: int
+) -> _Candidate:
     (losses, params), infos = problem.solve_path(
-        strengths, lambda fitted, params: (leave_one_out(fitted, params), params), newton.direct
+        strengths,
+        lambda fitted, params: (leave_one_out(fitted, params), params),
+        newton.direct,
+        tol,
+        max_steps,
     )
     path = _Candidate(jnp.where(infos.converged, losses, jnp.inf), strengths, params, infos)
     return jax.tree.map(lambda field: field[path.loss.argmin()], path)

@@ -15,8 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core.results import OWN_TAGS, TYPES, Result
-from jaxtl._src.core.tracing import is_traced
+from jaxtl._src.base.results import OWN_TAGS, TYPES, Result
+from jaxtl._src.base.tracing import is_traced
 
 
 class UnknownResultError(Exception):

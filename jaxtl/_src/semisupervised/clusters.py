@@ -1,15 +1,21 @@
 """Cluster, then label: k-means on all rows, and a vote in each cluster."""
 
+from __future__ import annotations
+
 import math
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, neighbors, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.kernels import squared_distances
-from jaxtl._src.core.results import Info, RowFunction, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.results import Info, label_field
+from jaxtl._src.geometry import neighbors
+from jaxtl._src.geometry.kernels import squared_distances
+from jaxtl._src.inputs import boundary, checks, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import fixed_point
 
@@ -22,7 +28,7 @@ class ClusterClassifier(RowFunction, tag="jaxtl/cluster-classifier"):
         info: How the best start ended.
     """
 
-    cluster_labels: jax.Array
+    cluster_labels: jax.Array = label_field()
     info: Info
     _centers: jax.Array
 
@@ -50,6 +56,7 @@ def fit_cluster_labels(
     num_clusters: int,
     key: jax.Array | None = None,
     num_starts: int = 4,
+    tol: ArrayLike = 0.0,
     max_steps: int = 1000,
 ) -> ClusterClassifier:
     """Runs k-means on all rows, and gives each cluster its commonest label.
@@ -66,7 +73,8 @@ def fit_cluster_labels(
         num_clusters: From 1 to ``n``. A curved class needs several.
         key: A random key for the k-means++ starts. ``None`` is a fixed seed.
         num_starts: How many starts to run; the tightest clustering wins.
-        max_steps: The most steps for each start, which runs until no row changes cluster.
+        tol: The share of the rows that may still change cluster when a start ends.
+        max_steps: The most steps for each start.
 
     Returns:
         ``predict(x)``, ``centers``, ``cluster_labels`` and ``info``, whose residual is the
@@ -86,17 +94,18 @@ def fit_cluster_labels(
         raise ValueError(
             f"num_clusters is {num_clusters} but x has {len(known)} rows; use fewer clusters."
         )
-    model = _fit(
+    model = boundary.run(
+        _fit,
         table.rows,
         checks.labels("y", y, len(known), num_classes, known),
         known,
         jax.random.split(checks.key(key), checks.count("num_starts", num_starts)),
+        checks.setting("tol", tol, 1),
         num_classes=num_classes,
         num_clusters=num_clusters,
         max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_unconverged("fit_cluster_labels", model.info, "raise max_steps")
-    return model._placed(table)
+    return boundary.finish("fit_cluster_labels", model, table, "raise max_steps")
 
 
 def _seed_centers(key: jax.Array, x: jax.Array, num_clusters: int) -> jax.Array:
@@ -121,7 +130,7 @@ def _means(x: jax.Array, members: jax.Array, empty: jax.Array) -> jax.Array:
 
 
 def _k_means(
-    key: jax.Array, x: jax.Array, num_clusters: int, max_steps: int
+    key: jax.Array, x: jax.Array, num_clusters: int, tol: jax.Array, max_steps: int
 ) -> tuple[tuple[jax.Array, ...], Info]:
     """The centres, and each row's cluster and squared distance from its centre."""
 
@@ -135,7 +144,7 @@ def _k_means(
         return (_means(x, members, state[0]), members, squared), moved
 
     start = _seed_centers(key, x, num_clusters), jnp.full(len(x), -1, jnp.int32), jnp.zeros(len(x))
-    return fixed_point.iterate(step, start, 0, max_steps)
+    return fixed_point.iterate(step, start, tol * len(x), max_steps)
 
 
 @compiled
@@ -144,6 +153,7 @@ def _fit(
     ids: jax.Array,
     labeled: jax.Array,
     keys: jax.Array,
+    tol: jax.Array,
     *,
     num_classes: int,
     num_clusters: int,
@@ -151,7 +161,9 @@ def _fit(
 ) -> ClusterClassifier:
     unit = neighbors.typical_length(x)
     z = jax.lax.stop_gradient(neighbors.in_units(x, unit))
-    runs = jax.lax.map(lambda key: _k_means(key, z, num_clusters, max_steps), keys)
+    runs = jax.lax.map(
+        lambda key: _k_means(key, z, num_clusters, jax.lax.stop_gradient(tol), max_steps), keys
+    )
     best = runs[0][2].sum(axis=1).argmin()
     (centers, members, squared), info = jax.tree.map(lambda leaf: leaf[best], runs)
 
@@ -164,11 +176,5 @@ def _fit(
     voted = votes.any(axis=1)
     donors = jnp.where(voted, squared_distances(centers, centers), jnp.inf).argmin(axis=1)
 
-    valid = jnp.isfinite(x).all() & jnp.isfinite(ids).all() & labeled.any()
-    return ClusterClassifier(
-        cluster_labels=jnp.where(valid, winners[donors], -1),
-        info=nan_unless(valid, info._replace(converged=info.converged & valid)),
-        origin=jnp.zeros(x.shape[1]),
-        _columns=None,
-        _centers=nan_unless(valid, _means(x, members, unit * centers)),
-    )
+    centers = _means(x, members, unit * centers)
+    return ClusterClassifier(cluster_labels=winners[donors], info=info, _centers=centers)

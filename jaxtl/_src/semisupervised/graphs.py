@@ -1,13 +1,18 @@
 """Graphs from features, and scores at new points from their neighbours."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, kernels, limits, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.neighbors import Neighbors, nearest
-from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
-from jaxtl._src.objectives.graph import Graph, dense_graph, sparse_graph
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.geometry import kernels
+from jaxtl._src.geometry.graph import Graph, dense_graph, sparse_graph
+from jaxtl._src.geometry.neighbors import Neighbors, nearest
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.targets import read_targets
 
 _MAX_DENSE_ROWS = 15_000
 _NARROWEST = 1e-15  # A bandwidth, in typical lengths. Its inverse square must be finite.
@@ -52,7 +57,7 @@ def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:
     table = tables.read("x", x)
     fix = "use knn_graph, which does not hold a weight for every pair"
     limits.at_most("x", len(table.rows), "rows", _MAX_DENSE_ROWS, fix)
-    return _gaussian_graph(table.rows, kernels.choose_bandwidth(bandwidth, table))
+    return boundary.run(_gaussian_graph, table.rows, kernels.choose_bandwidth(bandwidth, table))
 
 
 def predict_from_neighbors(
@@ -77,10 +82,10 @@ def predict_from_neighbors(
         2.0
     """
     table = tables.read("x", x)
-    values = tables.read_outputs("scores", scores, len(table.rows), None)
+    values = read_targets("scores", scores, len(table.rows), None)
     queries = tables.read_like("x_new", x_new, "x", table.origin, table.columns)
     k = _check_k(k, len(table.rows), len(table.rows))
-    return _predict(table.rows, values.rows, values.origin, queries, k=k)
+    return _predict(table.rows, values.values, values.origin, queries, k=k)
 
 
 def _check_k(k: int, num_rows: int, most: int) -> int:
@@ -111,7 +116,7 @@ def _knn_graph(x: jax.Array, bandwidth: jax.Array | None, *, k: int) -> Graph:
 
 @compiled
 def _gaussian_graph(x: jax.Array, bandwidth: jax.Array) -> Graph:
-    kernel = nan_unless(jnp.isfinite(x).all(), kernels.rbf(x, x, bandwidth))
+    kernel = kernels.rbf(x, x, bandwidth)
     return dense_graph(jnp.where(jnp.eye(len(x), dtype=bool), 0, kernel))
 
 

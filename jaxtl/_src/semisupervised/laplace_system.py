@@ -10,9 +10,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import divide_or_zero, nan_unless
-from jaxtl._src.objectives.graph import Graph
+from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.results import Info
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient
 from jaxtl._src.solvers.fixed_point import Pair, iterate
 from jaxtl._src.solvers.implicit import differentiable_root

@@ -1,16 +1,20 @@
 """A linear model whose outputs are smooth on a graph."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, limits, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import warn_if_unconverged
-from jaxtl._src.core.tracing import compiled
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.geometry.graph import Graph, check_graph
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
 from jaxtl._src.models.linear import LinearClassifier, LinearRegressor, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, logistic, ridge_or_default
-from jaxtl._src.objectives.graph import Graph, check_graph
+from jaxtl._src.models.logistic_objective import MAX_STEPS
 
 
 def fit_laplacian_ridge(
@@ -22,6 +26,8 @@ def fit_laplacian_ridge(
     lam: ArrayLike,
     ridge: ArrayLike | None = None,
     num_classes: int | None = None,
+    tol: ArrayLike | None = None,
+    max_steps: int = MAX_STEPS,
 ) -> LinearRegressor | LinearClassifier:
     """A linear model that fits the labels and varies little along a graph's edges.
 
@@ -39,6 +45,8 @@ def fit_laplacian_ridge(
         lam: The strength of the graph penalty.
         ridge: Acts on the features as they are given. ``None`` is the supervised fit's default.
         num_classes: Given for classification.
+        tol: As in :func:`fit_logistic`. Regression has a closed form, and needs none.
+        max_steps: Likewise.
 
     Returns:
         A model as from :func:`fit_iwls` or :func:`fit_logistic`.
@@ -53,30 +61,33 @@ def fit_laplacian_ridge(
     limits.features("x", len(table.origin))
     check_graph(graph, "x", len(table.rows))
     known = checks.labeled(labeled, len(table.rows))
-    settings = checks.setting("lam", lam), checks.optional_setting("ridge", ridge)
-    if num_classes is None:
-        outputs = tables.read_outputs("y", y, len(known), known)
-        targets, origin, fix = outputs.rows, outputs.origin, COLLINEAR_FIX
-    else:
-        num_classes = checks.count("num_classes", num_classes, 2)
-        targets = checks.labels("y", y, len(known), num_classes, known)
-        origin, fix = jnp.zeros(()), SEPARABLE_FIX
-    model = _fit(table.rows, targets, origin, known, graph, *settings, num_classes=num_classes)
-    warn_if_unconverged("fit_laplacian_ridge", model.info, fix)
-    return model._placed(table)
+    targets = read_targets("y", y, len(known), known, num_classes)
+    model = boundary.run(
+        _fit,
+        table.rows,
+        targets,
+        known,
+        graph,
+        checks.setting("lam", lam),
+        checks.optional_setting("ridge", ridge),
+        checks.tolerance(tol),
+        max_steps=checks.count("max_steps", max_steps),
+    )
+    fix = SEPARABLE_FIX if targets.num_classes else COLLINEAR_FIX
+    return boundary.finish("fit_laplacian_ridge", model, table, fix)
 
 
 @compiled
 def _fit(
     x: jax.Array,
-    y: jax.Array,
-    y_origin: jax.Array,
+    y: Targets,
     labeled: jax.Array,
     graph: Graph,
     lam: jax.Array,
     ridge: jax.Array | None,
+    tol: jax.Array,
     *,
-    num_classes: int | None,
+    max_steps: int,
 ) -> LinearRegressor | LinearClassifier:
     # The labels enter as weights, not as a mask, so that a sweep's folds share the energy.
     shift, scale, _ = rescale(x, None, jnp.zeros(()), True)
@@ -84,8 +95,8 @@ def _fit(
     energy = z.T @ graph._laplacian(z)
     coupling = lam / len(x) * (energy + energy.T)
     shares = rows.row_shares(x, labeled)
-    if num_classes is None:
+    if y.num_classes is None:
         ridge = jnp.zeros(()) if ridge is None else ridge
-        return iwls(x, y, y_origin, len(x) * shares, None, ridge, coupling)
+        return iwls(x, y, len(x) * shares, None, ridge, coupling)
     ridge = ridge_or_default(ridge, shares)
-    return logistic(x, y, len(x) * shares, None, ridge, None, coupling, num_classes=num_classes)
+    return logistic(x, y, len(x) * shares, None, ridge, tol, coupling, max_steps=max_steps)

@@ -1,16 +1,20 @@
 """A Gaussian for each class, fitted to labelled and unlabelled rows by EM."""
 
+from __future__ import annotations
+
 import math
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, limits, rows, scaling, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, Result, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, divide_or_zero, nan_unless
-from jaxtl._src.models.classifier import ABSENT_LOGIT, Classifier
+from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.results import Info, Result
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.models.classifier import ABSENT_LOGIT, RowClassifier
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import fixed_point
 from jaxtl._src.solvers.linear import whitening
@@ -63,7 +67,7 @@ class _Gaussians(Result, tag="jaxtl/gaussians"):
         return (jnp.sum(self.roots**2) - diagonals.size) / 2 - jnp.log(diagonals).sum()
 
 
-class GaussianMixture(Classifier, tag="jaxtl/gaussian-mixture"):
+class GaussianMixture(RowClassifier, tag="jaxtl/gaussian-mixture"):
     """A classifier with one Gaussian for each class.
 
     Attributes:
@@ -142,7 +146,8 @@ def fit_gaussian_mixture(
     table = tables.read("x", x)
     limits.features("x", len(table.origin), num_classes)
     known = checks.labeled(labeled, len(table.rows))
-    model = _fit(
+    model = boundary.run(
+        _fit,
         table.rows,
         checks.labels("y", y, len(known), num_classes, known),
         known,
@@ -152,8 +157,7 @@ def fit_gaussian_mixture(
         num_classes=num_classes,
         max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_unconverged("fit_gaussian_mixture", model.info, "raise max_steps or shrinkage")
-    return model._placed(table)
+    return boundary.finish("fit_gaussian_mixture", model, table, "raise max_steps or shrinkage")
 
 
 def _standardize(x: jax.Array, center: jax.Array, scale: jax.Array) -> jax.Array:
@@ -172,7 +176,7 @@ def _fit(
     num_classes: int,
     max_steps: int,
 ) -> GaussianMixture:
-    weights = nan_unless(~jnp.isnan(ids), jnp.where(labeled, 1, unlabeled_weight))
+    weights = jnp.where(labeled, 1, unlabeled_weight)
     center, scale = scaling.mean_and_deviation(x, weights != 0, weights)
     inputs = _standardize(x, center, scale), weights, shrinkage
     fixed = jax.lax.stop_gradient(inputs)
@@ -203,8 +207,6 @@ def _fit(
     return GaussianMixture(
         objective=objective,
         info=info._replace(converged=info.converged & jnp.isfinite(objective)),
-        origin=jnp.zeros_like(center),
-        _columns=None,
         _gaussians=gaussians,
         _center=center,
         _scale=scale,

@@ -1,18 +1,24 @@
 """Labels spread over a graph: label propagation and Poisson learning."""
 
+from __future__ import annotations
+
 from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import Info, Result, warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, divide_or_zero, epsilon, is_traced
-from jaxtl._src.core.warning_types import UnreachedWarning, warn
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.warning_types import UnreachedWarning, warn
+from jaxtl._src.geometry.graph import Graph, check_graph
+from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest
-from jaxtl._src.objectives.graph import Graph, check_graph
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.semisupervised import laplace_system
 
@@ -85,13 +91,8 @@ def fit_label_propagation(
     known = checks.labeled(labeled, check_graph(graph).num_nodes)
     settings = checks.setting("lam", lam), checks.tolerance(tol)
     max_steps = checks.count("max_steps", max_steps)
-    if num_classes is None:
-        outputs = tables.read_outputs("y", y, len(known), known)
-        fit = _values(graph, outputs.rows, outputs.origin, known, *settings, max_steps=max_steps)
-    else:
-        num_classes = checks.count("num_classes", num_classes, 2)
-        ids = checks.labels("y", y, len(known), num_classes, known)
-        fit = _classes(graph, ids, known, *settings, num_classes=num_classes, max_steps=max_steps)
+    targets = read_targets("y", y, len(known), known, num_classes)
+    fit = boundary.run(_propagate, graph, targets, known, *settings, max_steps=max_steps)
     return _reported("fit_label_propagation", fit)
 
 
@@ -129,7 +130,8 @@ def fit_poisson_learning(
     """
     known = checks.labeled(labeled, check_graph(graph).num_nodes)
     num_classes = checks.count("num_classes", num_classes, 2)
-    fit = _poisson(
+    fit = boundary.run(
+        _poisson,
         graph,
         checks.labels("y", y, len(known), num_classes, known),
         known,
@@ -147,8 +149,7 @@ def _reported(name: str, fit: S) -> S:
             "their `reached` is False; label a row in each, or raise the graph's k or bandwidth.",
             UnreachedWarning,
         )
-    warn_if_unconverged(name, fit.info, laplace_system.FIX)
-    return fit
+    return boundary.finish(name, fit, None, laplace_system.FIX)
 
 
 def _component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
@@ -156,7 +157,19 @@ def _component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
     return jax.ops.segment_sum(values, components, len(components))[components]
 
 
+@compiled
 def _propagate(
+    graph: Graph, y: Targets, labeled: jax.Array, lam: jax.Array, tol: jax.Array, *, max_steps: int
+) -> NodeScores:
+    if y.num_classes:
+        fit = _smooth(graph, one_hot_rows(y.values, y.num_classes), labeled, lam, tol, max_steps)
+        return NodeLabels(**vars(fit))
+    mean = rows.row_shares(y.values, labeled) @ y.values
+    fit = _smooth(graph, (y.values - mean).reshape(len(labeled), -1), labeled, lam, tol, max_steps)
+    return fit._replace(scores=fit.scores.reshape(y.values.shape) + mean + y.origin)
+
+
+def _smooth(
     graph: Graph, y: jax.Array, labeled: jax.Array, lam: jax.Array, tol: jax.Array, max_steps: int
 ) -> NodeScores:
     reached = _component_sums(labeled.astype(float), graph._components()) > 0
@@ -168,37 +181,6 @@ def _propagate(
     low, high = y.min(0, where=keep, initial=jnp.inf), y.max(0, where=keep, initial=-jnp.inf)
     fixed, clipped = jax.lax.stop_gradient((f, jnp.where(reached[:, None], f.clip(low, high), f)))
     return NodeScores(scores=clipped + (f - fixed), reached=reached, info=info)
-
-
-@compiled
-def _values(
-    graph: Graph,
-    y: jax.Array,
-    origin: jax.Array,
-    labeled: jax.Array,
-    lam: jax.Array,
-    tol: jax.Array,
-    *,
-    max_steps: int,
-) -> NodeScores:
-    mean = rows.row_shares(y, labeled) @ y
-    fit = _propagate(graph, (y - mean).reshape(len(y), -1), labeled, lam, tol, max_steps)
-    return fit._replace(scores=fit.scores.reshape(y.shape) + mean + origin)
-
-
-@compiled
-def _classes(
-    graph: Graph,
-    ids: jax.Array,
-    labeled: jax.Array,
-    lam: jax.Array,
-    tol: jax.Array,
-    *,
-    num_classes: int,
-    max_steps: int,
-) -> NodeLabels:
-    targets = one_hot_rows(ids, num_classes)
-    return NodeLabels(**vars(_propagate(graph, targets, labeled, lam, tol, max_steps)))
 
 
 @compiled

@@ -1,14 +1,17 @@
 """Self-training: a classifier that adopts its own confident predictions."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import checks, limits, rows, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, nan_unless
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.results import label_field
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_problem import LogisticProblem
@@ -22,7 +25,7 @@ class SelfTrainedClassifier(LinearClassifier, tag="jaxtl/self-trained-classifier
         labels: For each row, its given or adopted class, or -1 if it has neither.
     """
 
-    labels: jax.Array
+    labels: jax.Array = label_field()
 
 
 class _Round(NamedTuple):
@@ -40,6 +43,7 @@ def fit_self_training(
     num_classes: int,
     threshold: ArrayLike = 0.9,
     ridge: ArrayLike | None = None,
+    tol: ArrayLike | None = None,
     max_steps: int = 1000,
 ) -> SelfTrainedClassifier:
     """Fits a logistic model, adopts its confident predictions, and refits until none is added.
@@ -55,6 +59,7 @@ def fit_self_training(
         threshold: A row is adopted once a class's probability exceeds this. At 1 or more none is,
             which gives the supervised fit.
         ridge: As in :func:`fit_logistic`, over the rows that have a label in each round.
+        tol: As in :func:`fit_logistic`, for each round's fit.
         max_steps: The most rounds to take.
 
     Returns:
@@ -71,17 +76,18 @@ def fit_self_training(
     table = tables.read("x", x)
     limits.features("x", len(table.origin), num_classes)
     known = checks.labeled(labeled, len(table.rows))
-    model = _self_train(
+    model = boundary.run(
+        _self_train,
         table.rows,
         checks.labels("y", y, len(known), num_classes, known),
         known,
         checks.setting("threshold", threshold),
         checks.optional_setting("ridge", ridge),
+        checks.tolerance(tol),
         num_classes=num_classes,
         max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_unconverged("fit_self_training", model.info, SEPARABLE_FIX)
-    return model._placed(table)
+    return boundary.finish("fit_self_training", model, table, SEPARABLE_FIX)
 
 
 @compiled
@@ -91,12 +97,13 @@ def _self_train(
     labeled: jax.Array,
     threshold: jax.Array,
     ridge: jax.Array | None,
+    tol: jax.Array,
     *,
     num_classes: int,
     max_steps: int,
 ) -> SelfTrainedClassifier:
     shift, scale, unit_penalty = rescale(x, None, jnp.ones(()), True)
-    inputs = nan_unless(~jnp.isnan(threshold), (x - shift) / scale), ridge
+    inputs = (x - shift) / scale, ridge
     fixed, threshold = jax.lax.stop_gradient((inputs, threshold))
 
     def problem(state: _Round, z: jax.Array, ridge: jax.Array | None) -> LogisticProblem:
@@ -109,19 +116,19 @@ def _self_train(
     ) -> tuple[tuple[_Round, _Round], jax.Array]:
         _, state = states
         current = problem(state, *fixed)
-        params, info = current.solve(state.params)
+        params, info = current.solve(state.params, tol)
         fitted = state._replace(params=params, converged=info.converged)
         p = current.probabilities(params)
         adopt = ~state.known & (p.max(axis=0) > threshold)
         guesses = jnp.where(adopt, p.argmax(axis=0).astype(float), state.ids)
         following = fitted._replace(ids=guesses, known=state.known | adopt)
-        return (fitted, following), nan_unless(~jnp.isnan(info.residual), adopt.sum(dtype=float))
+        return (fitted, following), adopt.sum(dtype=float)
 
     first = _Round(jax.lax.stop_gradient(ids), labeled, jnp.zeros(()), jnp.array(False))
     first = first._replace(params=problem(first, *fixed).start)
     (last, _), info = fixed_point.iterate(refit_and_adopt, (first, first), 0, max_steps)
     params = newton.differentiable_minimum(problem(last, *inputs), last.params)
     info = info._replace(converged=info.converged & last.converged)
-    labels = jnp.where(last.known & ~jnp.isnan(info.residual), last.ids, -1).astype(jnp.int32)
+    labels = jnp.where(last.known, last.ids, -1).astype(jnp.int32)
     model = LinearClassifier._from_params(params, shift, scale, info)
     return SelfTrainedClassifier(**vars(model), labels=labels)

@@ -1,6 +1,6 @@
 """Convex quadratic programs over a box, with bounds on the sum of the unknowns.
 
-The method is accelerated projected gradient with restarts and an adaptive step: one
+The method is accelerated proximal gradient, whose ``prox`` is a projection, with one
 matrix-vector product an iteration. A kernel matrix has one huge eigenvalue, near the all-ones
 direction, that would force tiny steps. So steps are measured in the metric
 ``curvature * I + stiffness * ones``, in which projection is still a search for one number.
@@ -11,8 +11,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import divide_or_zero, epsilon, nan_unless, select
+from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.results import Info
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.solvers import proximal
 from jaxtl._src.solvers.conjugate_gradient import solve_for_gradient
 from jaxtl._src.solvers.implicit import differentiable_root
 
@@ -39,19 +41,55 @@ class BoxQP(NamedTuple):
         return x @ self.matrix + self.ridge * x  # On some CPU builds, far faster than matrix @ x.
 
 
-class _State(NamedTuple):
-    x: jax.Array
-    product: jax.Array
-    ahead: jax.Array  # The point that momentum has carried x to.
-    ahead_product: jax.Array
-    momentum: jax.Array
-    curvature: jax.Array
-    multiplier: jax.Array
+class _Notes(NamedTuple):
+    multiplier: jax.Array  # Of the bound on the sum.
     residual: jax.Array
     goal: jax.Array
     best: jax.Array  # The least residual so far.
     patience: jax.Array  # The step by which it must fall again.
-    step: jax.Array
+
+
+class _Descent(NamedTuple):
+    """The program as a :class:`proximal.Composite`. The linear term is part of the ``prox``."""
+
+    qp: BoxQP
+    present: jax.Array
+    size: jax.Array
+    stiffness: jax.Array
+    tol: jax.Array
+
+    def image(self, x: jax.Array) -> jax.Array:
+        return self.qp.product(x)
+
+    def slope(self, image: jax.Array) -> jax.Array:
+        return image
+
+    def inner(self, a: jax.Array, b: jax.Array, curvature: jax.Array) -> jax.Array:
+        return curvature * a @ b + self.stiffness * a.sum() * b.sum()
+
+    def prox(self, state: proximal.State, slope: jax.Array) -> tuple[jax.Array, _Notes]:
+        curvature = state.curvature
+        x, shift = _project(
+            self.qp,
+            state.ahead - (slope + self.qp.linear) / curvature,
+            state.ahead.sum(),
+            curvature / jnp.maximum(self.stiffness, epsilon() * curvature / self.size),
+            state.notes.multiplier / curvature,
+        )
+        return x, state.notes._replace(multiplier=shift * curvature)
+
+    def review(self, state: proximal.State, move: jax.Array) -> tuple[jax.Array, _Notes]:
+        def rms(v: jax.Array) -> jax.Array:
+            return jnp.sqrt(self.present @ v**2 / self.size)
+
+        notes, residual = state.notes, state.curvature * rms(move)
+        terms = state.curvature * (1 + rms(state.x)) + rms(state.image) + rms(self.qp.linear)
+        # That estimate can be low, so a residual that has stopped falling gets more room.
+        rounding = 2 * epsilon() * terms * jnp.where(state.step > notes.patience, 8.0, 1.0)
+        goal = jnp.maximum(self.tol * self.qp.ridge, rounding)
+        patience = jnp.where(residual < notes.best, 2 * state.step + 100, notes.patience)
+        best = jnp.minimum(notes.best, residual)
+        return residual - goal, _Notes(notes.multiplier, residual, goal, best, patience)
 
 
 def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, Info]:
@@ -69,73 +107,25 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
     diagonal = jnp.max(present * jnp.diag(fixed.matrix)) + fixed.ridge
     diagonal = jnp.where(diagonal == 0, 1, diagonal)
 
-    def rms(v: jax.Array) -> jax.Array:
-        return jnp.sqrt(present @ v**2 / count)
-
-    def iterate(state: _State) -> _State:
-        curvature = state.curvature
-        x, shift = _project(
-            fixed,
-            state.ahead - (state.ahead_product + fixed.linear) / curvature,
-            state.ahead.sum(),
-            curvature / jnp.maximum(stiffness, epsilon() * curvature / count),
-            state.multiplier / curvature,
-        )
-        product = fixed.product(x)
-        move = x - state.ahead
-        bend = move @ (product - state.ahead_product) - stiffness * move.sum() ** 2
-        uphill = curvature * move @ (x - state.x) + stiffness * move.sum() * (x - state.x).sum() < 0
-        old = jnp.where(uphill, 1, state.momentum)
-        momentum = (1 + jnp.sqrt(1 + 4 * old**2)) / 2
-        carry = (old - 1) / momentum
-        rounding = 2 * epsilon() * (curvature * (1 + rms(x)) + rms(product) + rms(fixed.linear))
-        # That estimate can be low, so a residual that has stopped falling gets more room.
-        rounding *= jnp.where(state.step > state.patience, 8.0, 1.0)
-        residual = curvature * rms(move)
-        accepted = _State(
-            x=x,
-            product=product,
-            ahead=x + carry * (x - state.x),
-            ahead_product=product + carry * (product - state.product),
-            momentum=momentum,
-            curvature=jnp.maximum(0.95 * curvature, diagonal),
-            multiplier=shift * curvature,
-            residual=residual,
-            goal=jnp.maximum(tol * fixed.ridge, rounding),
-            best=jnp.minimum(state.best, residual),
-            patience=jnp.where(residual < state.best, 2 * state.step + 100, state.patience),
-            step=state.step + 1,
-        )
-        rejected = state._replace(curvature=2 * curvature, step=state.step + 1)
-        too_long = bend > curvature * move @ move
-        return select(too_long, rejected, accepted)
-
-    zeros, zero = jnp.zeros_like(fixed.linear), jnp.zeros((), float)
-    start = _State(
-        x=zeros,
-        product=zeros,
-        ahead=zeros,
-        ahead_product=zeros,
-        momentum=zero + 1,
-        curvature=diagonal,
-        multiplier=zero,
-        residual=zero + jnp.inf,
-        goal=zero,
-        best=zero + jnp.inf,
-        patience=jnp.int32(max_steps),
-        step=jnp.int32(0),
+    zero, never = jnp.zeros((), float), jnp.array(jnp.inf, float)
+    state, _ = proximal.accelerate(
+        _Descent(fixed, present, count, stiffness, tol),
+        jnp.zeros_like(fixed.linear),
+        _Notes(zero, never, zero, never, jnp.int32(max_steps)),
+        diagonal,
+        least_curvature=diagonal,
+        tol=0.0,
+        max_steps=max_steps,
     )
-    end = jax.lax.while_loop(
-        lambda state: (state.residual > state.goal) & (state.step < max_steps), iterate, start
-    )
+    end = state.notes
     useful = (fixed.ridge == 0) | (end.residual <= jnp.maximum(tol, _LOOSEST_BOUND) * fixed.ridge)
     valid = ~jnp.isnan(end.goal + end.residual + fixed.max_sum + fixed.upper.sum())
     info = Info(
         converged=valid & useful & (end.residual <= end.goal),
-        num_steps=end.step,
+        num_steps=state.step,
         residual=nan_unless(valid, end.residual),
     )
-    return nan_unless(valid, _with_gradient(qp, end.x, end.multiplier)), info
+    return nan_unless(valid, _with_gradient(qp, state.x, end.multiplier)), info
 
 
 def _project(

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import divide_or_zero, epsilon, nan_unless
+from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.results import Info
+from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.solvers.implicit import Operator
 
 _GRADIENT_STEPS = 5000

@@ -14,16 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxtl._src.core import rows
-from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import (
-    any_in_batch,
-    divide_or_zero,
-    epsilon,
-    is_eager,
-    nan_unless,
-    select,
-)
+from jaxtl._src.base import rows
+from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.results import Info
+from jaxtl._src.base.tracing import any_in_batch, is_eager, nan_unless, select
 from jaxtl._src.solvers.implicit import differentiable_root
 from jaxtl._src.solvers.linear import eigh, invert_factor, loop_on_cpu, scaled_cholesky, uses_lapack
 
@@ -54,13 +48,17 @@ def center(gram: jax.Array) -> Moments:
     return Moments(mean, gram[:-1, :-1] - jnp.outer(gram[-1, :-1], mean))
 
 
-def qr_if_needed(fit: Callable[..., T], *args: Any, **settings: Any) -> T:
-    """Calls a compiled fit that takes ``with_qr``. That part is most of its time to compile."""
-    if is_eager(args):
-        model: Any = fit(*args, **settings, with_qr=False)
-        if model.info.converged:
-            return model
-    return fit(*args, **settings, with_qr=True)
+def qr_if_needed(fit: Callable[..., T]) -> Callable[..., T]:
+    """Runs a compiled fit first without ``with_qr``. That part is most of its time to compile."""
+
+    def call(*args: Any, **settings: Any) -> T:
+        if is_eager(args):
+            model: Any = fit(*args, **settings, with_qr=False)
+            if model.info.converged:
+                return model
+        return fit(*args, **settings, with_qr=True)
+
+    return call
 
 
 def least_squares(

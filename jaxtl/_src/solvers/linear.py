@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxtl._src.core.tracing import divide_or_zero, epsilon, precise
+from jaxtl._src.base import versions
+from jaxtl._src.base.compiling import precise
+from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.solvers.implicit import differentiable_root
 
 T = TypeVar("T")
@@ -20,12 +22,8 @@ def loop_on_cpu(fn: Callable[..., T]) -> Callable[..., T]:
 
 
 def uses_lapack(fn: Callable[..., T]) -> Callable[..., T]:
-    """Marks a function that factors a matrix. It must not be differentiated.
-
-    In jaxlib 0.10 a batched CPU factorisation blocks its thread while it waits for others in the
-    same pool, so two that run at once deadlock a two-core machine.
-    """
-    return fn if jax.__version_info__ >= (0, 12) else loop_on_cpu(fn)
+    """Marks a function that factors a matrix. It must not be differentiated."""
+    return loop_on_cpu(fn) if versions.BATCHED_LAPACK_DEADLOCKS else fn
 
 
 def scaled_cholesky(

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import rows
-from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import default_tolerance, divide_or_zero, epsilon
+from jaxtl._src.base import rows
+from jaxtl._src.base.floats import default_tolerance, divide_or_zero, epsilon
+from jaxtl._src.base.results import Info
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import whitening

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.core import rows
-from jaxtl._src.core.results import Info
-from jaxtl._src.core.tracing import nan_unless
+from jaxtl._src.base import rows
+from jaxtl._src.base.results import Info
+from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.solvers.fixed_point import Pair, iterate
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import whitening

@@ -1,1 +1,1 @@
-"""Whole adaptation methods, built from the other layers."""
+"""Learning from a source and a few target labels."""

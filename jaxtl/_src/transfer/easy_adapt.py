@@ -1,12 +1,17 @@
-"""EasyAdapt for linear models: the shared model with a source task and a target task."""
+"""EasyAdapt: its features, and for linear models the shared fit of a source and a target."""
 
-from jaxtl._src.core import checks, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import warn_if_unconverged
-from jaxtl._src.core.tracing import is_traced
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.inputs import boundary, checks, frames, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.multitask import fits
 from jaxtl._src.multitask.models import TaskModels
-from jaxtl._src.objectives.tasks import stack
+from jaxtl._src.multitask.tasks import stack, task_ids
 
 
 def fit_easy_adapt(
@@ -22,6 +27,8 @@ def fit_easy_adapt(
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
+    tol: ArrayLike | None = None,
+    max_steps: int | None = None,
 ) -> TaskModels:
     """Fits a source and a few labelled target rows together. The target is task 1.
 
@@ -42,6 +49,8 @@ def fit_easy_adapt(
         weights: Non-negative, over the source rows and then the target's.
         mask: Booleans, in the same order. False rows leave their domain, and may hold NaN.
         fit_intercept: As in :func:`fit_multitask_shared`.
+        tol: Likewise.
+        max_steps: Likewise.
 
     Returns:
         A model as from :func:`fit_multitask_shared`; ``predict(x, 1)`` is for the target.
@@ -63,15 +72,50 @@ def fit_easy_adapt(
         if domain not in task:
             raise ValueError(f"{name} is empty; pass at least one row.")
     names = "x_source, followed by x_target,", "y_source, followed by y_target,"
-    x = tables.with_columns(x, xs.values())
-    table, data, static = fits.read(x, y, task, 2, num_classes, weights, mask, fit_intercept, names)
-    table = table._replace(columns=tables.column_names(x_source) or tables.column_names(x_target))
+    x = frames.with_columns(x, xs.values())
+    table, data, static = fits.read(
+        x, y, task, 2, num_classes, weights, mask, fit_intercept, tol, max_steps, names
+    )
+    table = table._replace(columns=frames.column_names(x_source) or frames.column_names(x_target))
     if x_unlabeled is not None:
         x_unlabeled = tables.read_like(
             "x_unlabeled", x_unlabeled, "x_source", table.origin, table.columns
         )
-    model = fits.shared(
-        data, checks.setting("lam", lam), None, x_unlabeled, strength, static=static
+    model = boundary.run(
+        fits.shared, data, checks.setting("lam", lam), None, x_unlabeled, strength, static=static
     )
-    warn_if_unconverged("fit_easy_adapt", model.info, fits.FIX.format("lam"))
-    return model._placed(table)
+    return boundary.finish("fit_easy_adapt", model, table, fits.FIX.format("lam"))
+
+
+def easy_adapt_features(
+    x: ArrayLike, task: ArrayLike, *, num_tasks: int = 2, shared: ArrayLike | None = None
+) -> jax.Array:
+    """EasyAdapt's features for any learner: ``(x, x, 0)`` in task 0 and ``(x, 0, x)`` in task 1.
+
+    For a linear model, :func:`fit_easy_adapt` gives the same fit without building them.
+
+    Args:
+        x: Shape ``(n, d)``.
+        task: Ids ``0..num_tasks-1``, shape ``(n,)``, or one id for all rows.
+        num_tasks: Each has a block of its own.
+        shared: Shape ``(n, s)``. It replaces ``x`` as the first block.
+
+    Returns:
+        Shape ``(n, s + num_tasks * d)``: the shared block, then task 0's, task 1's, and so on.
+
+    Example:
+        >>> jaxtl.easy_adapt_features([2.0, 3.0], [0, 1]).tolist()
+        [[2.0, 2.0, 0.0], [3.0, 0.0, 3.0]]
+    """
+    own, num_tasks = tables.read("x", x, center=False).rows, checks.count("num_tasks", num_tasks)
+    first = own if shared is None else tables.read("shared", shared, center=False).rows
+    checks.same_rows("shared", first, len(own))
+    shape = len(own), first.shape[1] + num_tasks * own.shape[1]
+    limits.entries("The result", shape, "use fit_multitask_shared, which does not build it")
+    return _easy_adapt(first, own, task_ids(task, len(own), num_tasks), num_tasks=num_tasks)
+
+
+@compiled
+def _easy_adapt(shared: jax.Array, x: jax.Array, task: jax.Array, *, num_tasks: int) -> jax.Array:
+    blocks = jax.nn.one_hot(task, num_tasks)[:, :, None] * x[:, None]
+    return nan_unless(task[:, None] >= 0, jnp.hstack([shared, blocks.reshape(len(x), -1)]))

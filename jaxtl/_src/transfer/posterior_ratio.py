@@ -1,16 +1,20 @@
 """Adapts a frozen classifier, known only by its log probabilities, to a few target labels."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.core import checks, limits, rows, scaling, tables
-from jaxtl._src.core.checks import ArrayLike
-from jaxtl._src.core.results import warn_if_unconverged
-from jaxtl._src.core.tracing import compiled, is_traced
-from jaxtl._src.models.classifier import ABSENT_LOGIT, likeliest
+from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.models.classifier import ABSENT_LOGIT, from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import ridge_or_default
+from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.transfer import posterior_problem
 
@@ -29,13 +33,7 @@ class PosteriorRatio(Linear, tag="jaxtl/posterior-ratio"):
             lambda n: _read_log_probs(source_log_probs, n, None, self.coef.shape[-1]),
         )
 
-    def predict_proba(self, x: ArrayLike, source_log_probs: ArrayLike) -> jax.Array:
-        """The target's class probabilities, shape ``(n, C)``."""
-        return jax.nn.softmax(self.logits(x, source_log_probs))
-
-    def predict(self, x: ArrayLike, source_log_probs: ArrayLike) -> jax.Array:
-        """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
-        return likeliest(self.logits(x, source_log_probs))
+    predict_proba, predict = from_logits(logits)
 
     def _corrected(self, rows: jax.Array, log_probs: jax.Array) -> jax.Array:
         return _floored(log_probs) + self._affine(rows)
@@ -52,6 +50,8 @@ def fit_posterior_ratio(
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
+    tol: ArrayLike | None = None,
+    max_steps: int = MAX_STEPS,
 ) -> PosteriorRatio:
     """Corrects a frozen classifier ``q`` to ``softmax(log q + x @ coef + intercept)``.
 
@@ -73,6 +73,8 @@ def fit_posterior_ratio(
         mask: Booleans. False rows leave the sum and the count, and may hold NaN.
         fit_intercept: Whether to fit intercepts, which are not penalised. They would rule out a
             class that has no row, so in that case the correction at the rows' mean stays zero.
+        tol: The residual at which to stop. ``None`` suits the float type.
+        max_steps: The most Newton steps to take. With ``l1``, 350 cheaper steps may precede each.
 
     Returns:
         ``coef``, ``intercept``, ``predict(x, source_log_probs)``, likewise ``predict_proba`` and
@@ -90,7 +92,8 @@ def fit_posterior_ratio(
     n, d = table.rows.shape
     log_probs = _read_log_probs(source_log_probs, n, table.mask)
     strength = checks.setting("l1", l1)
-    model = _fit(
+    model = boundary.run(
+        _fit,
         table.rows,
         checks.labels("y", y, n, log_probs.shape[1], table.mask),
         log_probs,
@@ -99,10 +102,11 @@ def fit_posterior_ratio(
         checks.optional_setting("ridge", ridge),
         strength if is_traced(strength) or strength > 0 else None,
         _read_coef(source_coef, d, log_probs.shape[1]),
+        checks.tolerance(tol),
         fit_intercept=fit_intercept,
+        max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_unconverged("fit_posterior_ratio", model.info, "raise ridge")
-    return model._placed(table)
+    return boundary.finish("fit_posterior_ratio", model, table, "raise ridge or max_steps")
 
 
 def _read_log_probs(
@@ -160,8 +164,10 @@ def _fit(
     ridge: jax.Array | None,
     l1: jax.Array | None,
     source_coef: jax.Array,
+    tol: jax.Array,
     *,
     fit_intercept: bool,
+    max_steps: int,
 ) -> PosteriorRatio:
     shares = rows.row_shares(x, mask)
     mean = scaling.mean_and_deviation(x, mask)[0] if fit_intercept else jnp.zeros(x.shape[1])
@@ -179,5 +185,7 @@ def _fit(
         slopes=jnp.zeros_like(kinks),
         free=jnp.ones(kinks.shape, bool),
     )
-    params, info = posterior_problem.solve(problem, None if l1 is None else l1 * penalized)
+    params, info = posterior_problem.solve(
+        problem, None if l1 is None else l1 * penalized, tol, max_steps
+    )
     return PosteriorRatio._from_params(params, mean, jnp.ones_like(mean), info)

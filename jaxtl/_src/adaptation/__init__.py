@@ -1,0 +1,1 @@
+"""The whole job in one call, built from the other layers."""

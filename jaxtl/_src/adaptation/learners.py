@@ -1,0 +1,99 @@
+"""What the main call needs of a kind of model: to score a grid, and to refit the best of it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.evaluation.cross_validation import log_losses, squared_losses
+from jaxtl._src.inputs.targets import Targets
+from jaxtl._src.models.iwls import iwls
+from jaxtl._src.models.linear import Linear
+from jaxtl._src.models.logistic import logistic
+from jaxtl._src.solvers.least_squares import qr_if_needed
+
+
+class Standardized(NamedTuple):
+    """Rows less ``mean``, over ``scale``."""
+
+    rows: jax.Array
+    mean: jax.Array
+    scale: jax.Array
+
+
+class Learner(NamedTuple):
+    """A kind of model. It is static, so a compiled function may take it by keyword.
+
+    Attributes:
+        taus: The default strengths of the correction.
+        ridges: The default penalties.
+        num_matrices: Given the targets and the number of strengths, how many matrices with a row
+            and a column for each feature one fold holds.
+        score: ``score(x, y, weightings, ratio, ridges, folds)`` is the held-out loss of each
+            weighting and ridge.
+        refit: ``refit(standardized, y, weights, mask, ridge, tol, max_steps=)`` is the model, in
+            the data's units.
+    """
+
+    taus: tuple[float, ...]
+    ridges: tuple[float, ...]
+    num_matrices: Callable[[Any, int], int]
+    score: Callable[..., jax.Array]
+    refit: Callable[..., Linear]
+
+
+def for_targets(y: Targets) -> Learner:
+    """The linear learner for values, or for classes."""
+    return _LOGISTIC if y.num_classes else _LEAST_SQUARES
+
+
+def _in_data_units(model: Linear, x: Standardized) -> Linear:
+    return model._from_scaled(model.coef, model._level, x.mean, x.scale, model.info)
+
+
+@compiled
+def _refit_least_squares(
+    x: Standardized,
+    y: Targets,
+    weights: jax.Array,
+    mask: jax.Array | None,
+    ridge: jax.Array,
+    tol: jax.Array,
+    *,
+    max_steps: int,
+    with_qr: bool,
+) -> Linear:
+    return _in_data_units(iwls(x.rows, y, weights, mask, ridge, with_qr=with_qr), x)
+
+
+@compiled
+def _refit_logistic(
+    x: Standardized,
+    y: Targets,
+    weights: jax.Array,
+    mask: jax.Array | None,
+    ridge: jax.Array,
+    tol: jax.Array,
+    *,
+    max_steps: int,
+) -> Linear:
+    return _in_data_units(logistic(x.rows, y, weights, mask, ridge, tol, max_steps=max_steps), x)
+
+
+_LEAST_SQUARES = Learner(
+    taus=tuple(np.linspace(0, 1, 11)),
+    ridges=tuple(np.logspace(-6, 2, 17)),
+    num_matrices=lambda y, num_strengths: num_strengths + 1,
+    score=squared_losses,
+    refit=qr_if_needed(_refit_least_squares),
+)
+# Each cell is an iterative fit, so this grid is coarser.
+_LOGISTIC = Learner(
+    taus=tuple(np.linspace(0, 1, 5)),
+    ridges=tuple(np.logspace(-5, 0, 11)),
+    num_matrices=lambda y, num_strengths: y.num_classes,
+    score=log_losses,
+    refit=_refit_logistic,
+)

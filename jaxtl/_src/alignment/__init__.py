@@ -1,0 +1,1 @@
+"""Maps that make two domains' features alike, without labels."""

@@ -1,0 +1,85 @@
+"""What every alignment returns: a map for each domain into a common space."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.base.results import Info, Result, given_field
+from jaxtl._src.base.tracing import all_finite, nan_unless
+from jaxtl._src.inputs import checks, limits, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.models.kernel_features import KernelFeatures
+
+FIX = "rescale the features or enable float64"
+
+
+class FeatureMap(RowFunction, tag="jaxtl/feature-map"):
+    """``(features(x) - mean) @ matrix + level``, where the features may be ``x`` itself."""
+
+    features: KernelFeatures | None = given_field(default=None)
+    mean: jax.Array
+    matrix: jax.Array
+    level: jax.Array
+
+    @classmethod
+    def create(cls, mean: jax.Array, matrix: jax.Array) -> Self:
+        """``(x - mean) @ matrix``."""
+        return cls(mean=mean, matrix=matrix, level=jnp.zeros(matrix.shape[1]))
+
+    def _apply(self, x: jax.Array) -> jax.Array:
+        features = x if self.features is None else self.features._features(x)
+        return (features - self.mean) @ self.matrix + self.level
+
+
+class FeatureAlignment(Result, tag="jaxtl/alignment"):
+    """A map for each domain into a common space. Fit on the one, and predict on the other.
+
+    Attributes:
+        info: Whether the maps are finite. The residual is zero if so, since nothing is iterated.
+    """
+
+    info: Info
+    _source: FeatureMap
+    _target: FeatureMap
+
+    def transform_source(self, x: ArrayLike) -> jax.Array:
+        """Maps source rows, shape ``(n, d)``, to the common space."""
+        return self._source._evaluate(FeatureMap._apply, x)
+
+    def transform_target(self, x: ArrayLike) -> jax.Array:
+        """Maps target rows, shape ``(n, d)``, to the common space."""
+        return self._target._evaluate(FeatureMap._apply, x)
+
+    @classmethod
+    def _from_maps(cls, source: FeatureMap, target: FeatureMap) -> Self:
+        ok = all_finite(source, target)
+        source, target = (v._replace(level=nan_unless(ok, v.level)) for v in (source, target))
+        return cls(info=Info._of_formula(ok), _source=source, _target=target)
+
+    def _placed(self, sides: tuple[tables.Table, tables.Table]) -> Self:
+        """Moves each map to its own domain's coordinates."""
+        columns = sides[0].columns or sides[1].columns
+        source, target = (side._replace(columns=columns) for side in sides)
+        return self._replace(
+            _source=self._source._placed(source), _target=self._target._placed(target)
+        )
+
+
+def check_components(value: int, sizes: dict[str, int]) -> int:
+    """Requires a width of the common space that exceeds none of the named sizes."""
+    count, tightest = checks.count("num_components", value), min(sizes, key=sizes.__getitem__)
+    if count > sizes[tightest]:
+        raise ValueError(
+            f"num_components is {count} but there are only {sizes[tightest]} {tightest}; "
+            f"pass at most {sizes[tightest]}."
+        )
+    return count
+
+
+def limit_directions(num_rows: int, width: int) -> None:
+    """Principal directions come from a matrix of the rows or of the features, whichever is less."""
+    limits.features("x_source", min(num_rows, width))

@@ -1,0 +1,1 @@
+"""Compiling, workarounds for JAX versions, results, row blocks and scaling."""

@@ -1,0 +1,141 @@
+"""Results: frozen pytrees that report convergence and work when batched."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, cast, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.base.tracing import is_traced, nan_unless
+
+OWN_TAGS = "jaxtl/"
+# For each tag, the class that each module last gave it: a notebook may define one many times.
+TYPES: dict[str, dict[str, type]] = {}
+_SHOWN_ITEMS = 6
+
+
+def static_field(default: Any = dataclasses.MISSING) -> Any:
+    """A field that is part of the pytree's structure rather than a leaf."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def given_field(default: Any = dataclasses.MISSING) -> Any:
+    """A field that only repeats some input. Bad input elsewhere leaves it, so sweeps share it."""
+    return dataclasses.field(default=default, metadata={"given": True})
+
+
+def label_field() -> Any:
+    """A field of class ids, in which -1 stands for none."""
+    return dataclasses.field(metadata={"labels": True})
+
+
+@dataclass_transform(
+    frozen_default=True,
+    kw_only_default=True,
+    field_specifiers=(static_field, given_field, label_field),
+)
+class Result:
+    """The base of every result. Subclass it, with annotated fields, for a method of your own.
+
+    The subclass is a frozen dataclass, built by keyword, and a pytree with a short repr.
+    ``SweepResult.best`` skips it where an :class:`Info` inside it did not converge, and
+    :func:`save` stores it. A field declared as ``dataclasses.field(metadata={"static": True})``
+    is part of the pytree's structure rather than a leaf.
+
+    A saved file knows the class by its tag. That is its name, unless you fix one that survives
+    renaming, as in ``class Mean(jaxtl.Result, tag="lab/mean")``.
+
+    Example:
+        >>> class Mean(jaxtl.Result):
+        ...     value: jax.Array
+        >>> jax.vmap(lambda x: Mean(value=x.mean()))(jnp.ones((3, 5)))
+        Mean(value=float32[3])
+    """
+
+    _tag: ClassVar[str | None] = None
+
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
+        jax.tree_util.register_dataclass(cls)
+        if not cls.__module__.startswith("jaxtl."):
+            tag = cls.__name__ if tag is None else tag
+            if not isinstance(tag, str) or not tag or tag.startswith(OWN_TAGS):
+                raise ValueError(f"tag is {tag!r}; pass text that does not begin {OWN_TAGS!r}.")
+        cls._tag = tag
+        if tag:
+            TYPES.setdefault(tag, {})[cls.__module__] = cls
+
+    def __repr__(self) -> str:
+        shown = [f"{k}={summary(v)}" for k, v in vars(self).items() if not k.startswith("_")]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**{**vars(self), **changes})
+
+    def _mean(self, axis: int) -> Self:
+        """Averages a batch of results over one batch axis."""
+        leaves = {k: v for k, v in vars(self).items() if k not in self._fields_marked("static")}
+        return self._replace(**tree_mean(leaves, axis))
+
+    def _fields_marked(self, mark: str) -> set[str]:
+        fields = dataclasses.fields(cast(Any, self))
+        return {field.name for field in fields if field.metadata.get(mark)}
+
+
+def tree_mean(tree: Any, axis: int) -> Any:
+    """Averages each array in a pytree over an axis; a result averages in its own way."""
+    return jax.tree.map(
+        lambda node: node._mean(axis) if isinstance(node, Result) else jnp.mean(node, axis),
+        tree,
+        is_leaf=lambda node: isinstance(node, Result),
+    )
+
+
+def summary(value: Any) -> str:
+    """A few characters that stand for a field in a repr."""
+    if isinstance(value, dict) and len(value) <= _SHOWN_ITEMS:
+        return "{" + ", ".join(f"{k!r}: {summary(v)}" for k, v in value.items()) + "}"
+    if type(value) is tuple and len(value) <= _SHOWN_ITEMS:
+        return f"({', '.join(map(summary, value))})"
+    if isinstance(value, Result) and not isinstance(value, Info):
+        return type(value).__name__
+    if not isinstance(value, jax.Array | np.ndarray):
+        return repr(value) if isinstance(value, Info | int | float) else type(value).__name__
+    if value.ndim or is_traced(value) or jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return f"{value.dtype}{list(value.shape)}"
+    return f"{value.item():.3g}" if value.dtype.kind == "f" else str(value.item())
+
+
+class Info(Result, tag="jaxtl/info"):
+    """How a solver ended.
+
+    Attributes:
+        converged: Whether the result met the solver's tolerance.
+        num_steps: The iterations that it took.
+        residual: Its measure of the remaining error, defined by each ``fit_*`` function.
+    """
+
+    converged: jax.Array
+    num_steps: jax.Array
+    residual: jax.Array
+
+    @classmethod
+    def _of_formula(cls, ok: jax.Array) -> Self:
+        """For a closed form, which either works or does not."""
+        return cls(converged=ok, num_steps=jnp.int32(1), residual=nan_unless(ok, jnp.zeros(())))
+
+    def _mean(self, axis: int) -> Self:
+        return self._replace(
+            converged=self.converged.all(axis),
+            num_steps=self.num_steps.max(axis),
+            residual=self.residual.max(axis),
+        )
+
+
+def over_batch(fn: Callable[..., Any], num_axes: int) -> Callable[..., Any]:
+    """Maps ``fn`` over the leading axes of its arguments."""
+    for _ in range(num_axes):
+        fn = jax.vmap(fn)
+    return fn

@@ -1,0 +1,61 @@
+"""Column statistics that make results independent of the features' units."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.base import rows
+from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
+
+
+def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+    """An exact change of units, ``(x - shift) / scale``, that is not differentiated.
+
+    It makes a constant column exactly zero and brings the others into [-1, 1], so that their
+    squares neither overflow nor underflow.
+    """
+    x, keep = jax.lax.stop_gradient(x), rows.row_mask(x, mask)[:, None]
+    low = jnp.min(x, axis=0, where=keep, initial=jnp.inf)
+    high = jnp.max(x, axis=0, where=keep, initial=-jnp.inf)
+    constant = low == high
+    return jnp.where(constant, low, 0), jnp.where(constant, 1, jnp.maximum(-low, high))
+
+
+def mean_and_deviation(
+    x: jax.Array, mask: jax.Array | None, weights: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """Each column's mean and standard deviation, exactly zero for a constant column.
+
+    Any weights must be zero for the masked rows.
+    """
+    shift, scale = bounds(x, mask)
+    shares = rows.row_shares(x, mask) if weights is None else weights / weights.sum()
+    mean = shares @ x
+    # Rounding must not move a constant column's mean, and only such a column has a shift.
+    mean = jnp.where(shift == 0, mean, shift + (mean - jax.lax.stop_gradient(mean)))
+    squares = ((x - mean) / scale) ** 2
+    # A product would store the squares, and XLA would store equal shares once for every column.
+    # jaxlib 0.10 gets these sums right, as a selection follows them.
+    equal = mask is None and weights is None
+    variance = squares.mean(axis=0) if equal else jnp.sum(shares[:, None] * squares, axis=0)
+    return mean, scale * sqrt_or_zero(variance)
+
+
+def mean_and_scale(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+    """What standardises ``x``. A constant column has scale one."""
+    mean, deviation = mean_and_deviation(x, mask)
+    return mean, jnp.where(deviation == 0, 1, deviation)
+
+
+def pooled_mean_and_scale(
+    source: jax.Array, target: jax.Array, mask: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """What standardises the rows of both domains, without stacking them."""
+    (a, a_spread), (b, b_spread) = (
+        mean_and_deviation(source, mask),
+        mean_and_deviation(target, None),
+    )
+    share = len(target) / (rows.row_count(source, mask) + len(target))
+    parts = jnp.stack([a_spread, b_spread, b - a])
+    unit = jax.lax.stop_gradient(jnp.abs(parts).max(axis=0))  # Their squares might overflow.
+    variance = jnp.stack([1 - share, share, share * (1 - share)]) @ divide_or_zero(parts, unit) ** 2
+    return a + share * (b - a), jnp.where(unit == 0, 1, unit * sqrt_or_zero(variance))

@@ -1,1 +1,0 @@
-"""Input checks, result types, row utilities and kernels."""

@@ -1,0 +1,1 @@
+"""How well a model will do on the target."""

@@ -1,0 +1,1 @@
+"""Kernels, densities, neighbours and graphs."""

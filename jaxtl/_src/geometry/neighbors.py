@@ -1,0 +1,120 @@
+"""Exact nearest neighbours, a block of rows at a time.
+
+A matrix product gives distances quickly, but with errors in proportion to the rows' norms. So it
+only bounds them from below, for a shortlist whose distances are then summed from differences.
+Where the bounds cannot rule out every other row, the block is searched again by differences alone.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.tracing import any_in_batch, nan_unless
+from jaxtl._src.geometry.kernels import squared_distances
+
+_SPARE_CANDIDATES = 5
+_BLOCK_ROWS = 128
+_DIRECT_FEATURES = 4  # Up to here, differences cost no more than the product.
+_FARTHEST = 1e15  # In typical units. Outliers are moved in to here, so that squares stay finite.
+
+
+class Neighbors(NamedTuple):
+    """Each query's nearest rows, nearest first.
+
+    Attributes:
+        indices: Shape ``(m, k)``.
+        squared: Squared distances, in multiples of ``unit``; NaN for a bad query or any bad row.
+        unit: A typical length, whose square may not fit in a float.
+    """
+
+    indices: jax.Array
+    squared: jax.Array
+    unit: jax.Array
+
+
+@compiled
+def nearest(x: jax.Array, queries: jax.Array | None, *, k: int) -> Neighbors:
+    """Finds ``k`` rows of ``x`` for each query. With no queries, ``k`` other rows for each row.
+
+    The rows should be about an origin amid them. Gradients reach the distances.
+    """
+    own = (
+        jnp.arange(len(x), dtype=jnp.int32)
+        if queries is None
+        else jnp.full(len(queries), -1, jnp.int32)
+    )
+    queries = x if queries is None else queries
+    finite = jnp.isfinite(x).all() & jnp.isfinite(queries).all(axis=1, keepdims=True)
+    unit = typical_length(x)
+    x, queries = in_units(x, unit), in_units(queries, unit)
+    indices = _search(*jax.lax.stop_gradient((x, queries)), own, k)
+    measure = jax.checkpoint(lambda block, ids: _distances(block, x, ids))
+    squared = rows.map_blocks(measure, rows.block_rows(k * x.shape[1]), queries, indices)
+    return Neighbors(indices, nan_unless(finite, squared), unit)
+
+
+def typical_length(x: jax.Array) -> jax.Array:
+    """A power of two, so that dividing by it is exact."""
+    sizes = jnp.abs(jax.lax.stop_gradient(x)).max(axis=1)
+    exponent = jnp.nan_to_num(jnp.mean(jnp.log2(sizes), where=sizes > 0))
+    return jnp.ldexp(1.0, exponent.astype(jnp.int32))
+
+
+def in_units(x: jax.Array, unit: jax.Array) -> jax.Array:
+    """Rows whose squared distances neither overflow nor underflow."""
+    return jnp.clip(x / unit, -_FARTHEST, _FARTHEST)
+
+
+def _distances(queries: jax.Array, x: jax.Array, indices: jax.Array) -> jax.Array:
+    differences = queries[:, None] - x[indices]
+    return jnp.einsum("mkd,mkd->mk", differences, differences)
+
+
+def _search(x: jax.Array, queries: jax.Array, own: jax.Array, k: int) -> jax.Array:
+    n, d = x.shape
+    size = min(n, k + 1 + _SPARE_CANDIDATES)
+    group = max(1, round(math.sqrt(n / size)))
+    padding = (0, -n % group)
+    padded = jnp.pad(x, (padding, (0, 0)))
+    unreal = jnp.pad(jnp.zeros(n), padding, constant_values=jnp.finfo(x.dtype).max / 4)
+    discount = 1 - (4 + 2 * math.sqrt(d)) * epsilon()
+    extended = jnp.column_stack([-2 * padded, discount * jnp.vecdot(padded, padded) + unreal]).T
+
+    def search_block(block: jax.Array, own: jax.Array) -> jax.Array:
+        def rank(shortlist: jax.Array) -> tuple[jax.Array, jax.Array]:
+            shortlist = shortlist.clip(max=n - 1)
+            squared = jnp.where(shortlist == own[:, None], jnp.inf, _distances(block, x, shortlist))
+            values, order = jax.lax.top_k(-squared, k)
+            return jnp.take_along_axis(shortlist, order, axis=1), -values.min(axis=1)
+
+        def by_differences() -> jax.Array:
+            return rank(_smallest(squared_distances(block, padded) + unreal, size, group)[0])[0]
+
+        if d <= _DIRECT_FEATURES or size == n:
+            return by_differences()
+        shortlist, cutoff = _smallest(rows.with_ones(block) @ extended, size, group)
+        found, farthest = rank(shortlist)
+        cutoff = jnp.maximum(cutoff + discount * jnp.vecdot(block, block), 0)
+        doubt = jnp.any(farthest * (1 - epsilon() ** 0.6) > cutoff)  # Ties raise none.
+        return jax.lax.cond(any_in_batch(doubt), by_differences, lambda: found)
+
+    return rows.map_blocks(search_block, _BLOCK_ROWS, queries, own)
+
+
+def _smallest(values: jax.Array, size: int, group: int) -> tuple[jax.Array, jax.Array]:
+    """The columns of the ``size`` smallest values in each row, and the largest of those values.
+
+    They lie in the ``size`` groups with the smallest minima, and minima are far cheaper to find.
+    """
+    stride = values.shape[1] // group
+    _, groups = jax.lax.top_k(-values.reshape(-1, group, stride).min(axis=1), size)
+    members = groups[:, :, None] + stride * jnp.arange(group, dtype=jnp.int32)
+    columns = members.reshape(len(values), -1)
+    best, order = jax.lax.top_k(-jnp.take_along_axis(values, columns, axis=1), size)
+    # Slicing the result of top_k would make jaxlib 0.10 sort whole rows instead.
+    return jnp.take_along_axis(columns, order, axis=1), -best.min(axis=1)

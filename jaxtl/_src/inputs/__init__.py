@@ -1,0 +1,1 @@
+"""The boundary between users' input and the compiled cores."""

@@ -1,0 +1,72 @@
+"""What surrounds every compiled core, so that the core itself reads like its formula.
+
+The checks raise on a bad concrete value, and mark a bad traced one: a float as NaN, an id as -1,
+and flags by being all False. :func:`run` carries a mark to the whole result. :func:`finish` warns,
+and moves the result from the table's origin to the data's own coordinates.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.warning_types import ConvergenceWarning, warn
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", bound=Any)
+
+
+def run(core: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls a core. If a traced argument is marked as bad, the result is NaN and unconverged."""
+    result = core(*args, **kwargs)
+    traced = [leaf for leaf in jax.tree.leaves(args) if is_traced(leaf)]
+    return _guarded(result, traced) if traced else result
+
+
+def finish(name: str, result: R, table: Any, fix: str) -> R:
+    """Warns if a fit did not converge, unless it is traced and can only carry its flag.
+
+    A result that takes new rows is placed at the ``table`` that it was fitted on.
+    """
+    info = result.info
+    if not is_traced(info) and not info.converged:
+        warn(
+            f"{name} did not converge (residual {info.residual:.2g} after {info.num_steps} "
+            f"steps); {fix}.",
+            ConvergenceWarning,
+        )
+    return result if table is None else result._placed(table)
+
+
+@compiled
+def _guarded(result: T, inputs: list[jax.Array]) -> T:
+    # Flag by flag, since each is batched over only the sweep axes that its input is.
+    return _spoiled(functools.reduce(jnp.logical_and, map(_is_sound, inputs)), result)
+
+
+def _is_sound(leaf: jax.Array) -> jax.Array:
+    if jnp.issubdtype(leaf.dtype, jnp.floating):
+        return ~jnp.isnan(leaf).any()
+    if jnp.issubdtype(leaf.dtype, jnp.signedinteger):
+        return jnp.all(leaf >= 0)
+    return leaf.any() if leaf.dtype == bool else jnp.array(True)
+
+
+def _spoiled(ok: jax.Array, tree: T) -> T:
+    def spoil(node: Any) -> Any:
+        if not isinstance(node, Result):
+            return nan_unless(ok, node)
+        spared = node._fields_marked("static") | node._fields_marked("given")
+        changes = {k: _spoiled(ok, v) for k, v in vars(node).items() if k not in spared}
+        changes |= {k: jnp.where(ok, changes[k], -1) for k in node._fields_marked("labels")}
+        if isinstance(node, Info):
+            changes["converged"] &= ok
+        return node._replace(**changes)
+
+    return jax.tree.map(spoil, tree, is_leaf=lambda node: isinstance(node, Result))

@@ -1,0 +1,277 @@
+"""Checks on settings and per-row arguments; tables of features are in ``tables``.
+
+Each check returns its argument in the working float type. A bad concrete value raises. A bad
+traced value becomes NaN, which the compiled code carries to its output.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+
+from jaxtl._src.base.floats import default_tolerance
+from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.inputs import frames
+
+ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
+
+_MAX_DENSIFIED_ENTRIES = 250_000_000
+_ENCODE = "convert labels with jaxtl.encode_labels"
+
+
+def numeric(name: str, value: Any, fix: str = "encode it as numbers") -> Any:
+    """Returns a tracer or a NumPy array of real numbers, not yet narrowed to the working type."""
+    if is_traced(value):
+        return jnp.asarray(value)
+    if value is None:
+        raise TypeError(f"{name} is None; pass numbers.")
+    if hasattr(value, "toarray"):
+        if math.prod(value.shape) > _MAX_DENSIFIED_ENTRIES:
+            raise ValueError(
+                f"{name} is sparse with shape {value.shape}, and jaxtl makes at most "
+                f"{_MAX_DENSIFIED_ENTRIES:,} entries dense; pass fewer rows or features."
+            )
+        value = value.toarray()
+    if (from_frame := frames.to_numbers(name, value, fix)) is not None:
+        return from_frame
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "OV":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not numeric ({error}); {fix}.") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} has dtype {array.dtype}, not real numbers; {fix}.")
+    return array
+
+
+def require(
+    name: str,
+    array: Any,
+    ok: Callable[[Any], Any],
+    fix: str,
+    mask: jax.Array | None = None,
+    columns: Sequence[str] | None = None,
+) -> Any:
+    """Requires ``ok(array)`` of every entry outside the masked rows, which become zero."""
+    keep = None if mask is None else mask.reshape(-1, *[1] * (array.ndim - 1))
+    if is_traced(array, mask):
+        array = jnp.asarray(array, float)
+        array = array if keep is None else jnp.where(keep, array, 0)
+        return nan_unless(ok(array), array)
+    good = ok(array)
+    if keep is not None:
+        good = good | ~np.asarray(keep)
+        array = np.where(keep, array, 0)
+    if not np.all(good):
+        index = tuple(np.argwhere(~np.asarray(good))[0])
+        place = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+        place += f" ({columns[index[1]]!r})" if columns else ""
+        found = f"has {array[index]:g} at {place}" if index else f"is {array:g}"
+        raise ValueError(f"{name} {found}; {fix}.")
+    return array
+
+
+def narrow(array: Any) -> Any:
+    """Casts to the working float type, keeping a concrete array on the host to be checked."""
+    with np.errstate(over="ignore"):  # The finiteness check that follows reports it.
+        return array.astype(jnp.result_type(float), copy=False)
+
+
+def is_finite(array: Any) -> Any:
+    """``isfinite`` that stays concrete for a NumPy array, even inside ``jit``."""
+    return jnp.isfinite(array) if is_traced(array) else np.isfinite(array)
+
+
+def finite(
+    name: str, array: Any, mask: jax.Array | None = None, columns: Sequence[str] | None = None
+) -> jax.Array:
+    """Requires finite entries outside the masked rows."""
+    fix = "every value must be finite, so fill it or drop that row"
+    return require(name, narrow(array), is_finite, fix, mask, columns)
+
+
+def same_rows(name: str, array: Any, num_rows: int) -> None:
+    """Requires one entry for each row of the data."""
+    if array.shape[:1] != (num_rows,):
+        raise ValueError(
+            f"{name} has shape {array.shape} but the data has {num_rows} rows; "
+            "pass one entry for each row."
+        )
+
+
+def vector(name: str, array: Any, num_rows: int | None = None) -> Any:
+    """Requires shape ``(n,)`` or ``(n, 1)``, and returns ``(n,)``."""
+    if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} has shape {array.shape}; pass one number a row, shape (n,).")
+    if num_rows is not None:
+        same_rows(name, array, num_rows)
+    if array.size == 0:
+        raise ValueError(f"{name} is empty; pass at least one value.")
+    return array.reshape(-1)
+
+
+def mask(value: ArrayLike | None, num_rows: int) -> jax.Array | None:
+    """Checks an optional boolean row mask."""
+    return None if value is None else _booleans("mask", value, num_rows, "to keep")
+
+
+def labeled(value: ArrayLike, num_rows: int) -> jax.Array:
+    """Checks the flags of the rows that have a label."""
+    return _booleans("labeled", value, num_rows, "with a label")
+
+
+def _booleans(name: str, value: ArrayLike, num_rows: int, meaning: str) -> jax.Array:
+    array = vector(name, numeric(name, value), num_rows)
+    if array.dtype != bool:
+        raise TypeError(f"{name} has dtype {array.dtype}; pass booleans, True for rows {meaning}.")
+    if not is_traced(array) and not array.any():
+        raise ValueError(f"{name} is False for every row; pass at least one row {meaning}.")
+    return array
+
+
+def weights(
+    name: str,
+    value: ArrayLike,
+    num_rows: int | None = None,
+    mask: jax.Array | None = None,
+    *,
+    allow_all_zero: bool = False,
+) -> jax.Array:
+    """Checks non-negative row weights. Masked rows get zero."""
+    array = narrow(vector(name, numeric(name, value), num_rows))
+    fix = "pass finite, non-negative values"
+    array = require(name, array, lambda w: is_finite(w) & (w >= 0), fix, mask)
+    if allow_all_zero:
+        return array
+    if is_traced(array):
+        return nan_unless(array.any(), array)
+    if not array.any():
+        raise ValueError(f"{name} is zero for every row in use; give some row a positive value.")
+    return array
+
+
+def optional_weights(
+    value: ArrayLike | None, num_rows: int, mask: jax.Array | None, *, allow_all_zero: bool = False
+) -> jax.Array:
+    """Checks a ``weights`` argument whose default is all ones."""
+    value = np.ones(num_rows) if value is None else value
+    return weights("weights", value, num_rows, mask, allow_all_zero=allow_all_zero)
+
+
+def class_ids(name: str, array: Any, num_classes: int, mask: jax.Array | None) -> jax.Array:
+    """Requires ids in ``0..num_classes-1``. They stay floats, so that NaN can mark a bad one."""
+    fix = f"class ids must be whole numbers from 0 to {num_classes - 1}, so {_ENCODE}"
+    return require(
+        name, narrow(array), lambda y: (y >= 0) & (y < num_classes) & (y == y.round()), fix, mask
+    )
+
+
+def labels(
+    name: str, value: ArrayLike, num_rows: int, num_classes: int, mask: jax.Array | None
+) -> jax.Array:
+    """Checks one class id for each row."""
+    array = vector(name, numeric(name, value, _ENCODE), num_rows)
+    return class_ids(name, array, num_classes, mask)
+
+
+def indices(name: str, array: Any, size: int, what: str, mask: jax.Array | None = None) -> Any:
+    """Requires whole numbers from 0 to ``size - 1``, as integers. A bad traced one becomes -1."""
+
+    def ok(ids: Any) -> Any:
+        return (ids >= 0) & (ids < size) & (ids == ids.round())
+
+    if not is_traced(array, mask):
+        fix = f"{what} must be whole numbers from 0 to {size - 1}"
+        return require(name, array.astype(float), ok, fix, mask).astype(np.int32)
+    ids = jnp.asarray(array, float if array.dtype.kind == "f" else jnp.int32)
+    ids = ids if mask is None else jnp.where(mask, ids, 0)
+    return jnp.where(ok(ids), ids, -1).astype(jnp.int32)
+
+
+def in_range(name: str, array: Any, high: float = math.inf, *, positive: bool = False) -> jax.Array:
+    """Requires finite values from zero, which ``positive`` excludes, to ``high``."""
+    bounds = f"in [0, {high:g}]" if high < math.inf else "above 0" if positive else "of 0 or more"
+    return require(
+        name,
+        narrow(array),
+        lambda v: is_finite(v) & (v > 0 if positive else v >= 0) & (v <= high),
+        f"pass a finite value {bounds}",
+    )
+
+
+def setting(
+    name: str, value: ArrayLike, high: float = math.inf, *, positive: bool = False
+) -> jax.Array:
+    """Checks one real-valued setting."""
+    array = numeric(name, value)
+    if array.ndim:
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass one number, or try several with jaxtl.sweep."
+        )
+    return in_range(name, array, high, positive=positive)
+
+
+def optional_setting(
+    name: str, value: ArrayLike | None, *, positive: bool = False
+) -> jax.Array | None:
+    """Checks a real-valued setting whose default is chosen later."""
+    return None if value is None else setting(name, value, positive=positive)
+
+
+def tolerance(value: ArrayLike | None, power: float = 1) -> jax.Array:
+    """Checks a solver's ``tol``. ``None`` is a power of the tolerance that suits the float type."""
+    return setting("tol", default_tolerance() ** power if value is None else value, positive=True)
+
+
+def setting_grid(name: str, value: ArrayLike, high: float = math.inf) -> jax.Array:
+    """Checks the candidates for a real-valued setting; one number is a grid of one."""
+    array = numeric(name, value)
+    return in_range(name, vector(name, array if array.ndim else array[None]), high)
+
+
+def static(name: str, value: Any) -> None:
+    """Refuses a tracer for a setting that fixes the program's shape."""
+    if is_traced(value):
+        raise TypeError(
+            f"{name} is static, so it cannot be traced or be a sweep axis; "
+            "pass a Python value, and loop to try several."
+        )
+
+
+def count(name: str, value: Any, minimum: int = 1) -> int:
+    """Checks a static integer."""
+    static(name, value)
+    number = np.asarray(value).item() if getattr(value, "shape", None) == () else value
+    if isinstance(number, bool) or not isinstance(number, numbers.Integral):
+        raise TypeError(f"{name} is {value!r}; pass an integer.")
+    if int(number) < minimum:
+        raise ValueError(f"{name} is {number}; pass at least {minimum}.")
+    return int(number)
+
+
+def flag(name: str, value: Any) -> bool:
+    """Checks a static boolean."""
+    static(name, value)
+    if np.asarray(value).dtype != bool or np.ndim(value):
+        raise TypeError(f"{name} is {value!r}; pass True or False.")
+    return bool(value)
+
+
+def key(value: Any) -> jax.Array:
+    """Checks one random key. ``None`` is a fixed seed."""
+    if value is None:
+        return jax.random.key(0)
+    if isinstance(value, jax.Array | np.ndarray):
+        if value.dtype == np.uint32 and value.shape == (2,):
+            return jax.random.wrap_key_data(jnp.asarray(value))
+        if jnp.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
+            return jnp.asarray(value)
+    raise TypeError(f"key is {value!r}; pass one key, such as jax.random.key(0).")

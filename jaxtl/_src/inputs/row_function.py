@@ -1,0 +1,72 @@
+"""The base of results that are evaluated at new rows, alone or as a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.results import Result, given_field, over_batch, static_field
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.inputs import frames, tables
+from jaxtl._src.inputs.checks import ArrayLike
+
+F = TypeVar("F", bound="RowFunction")
+
+
+class RowFunction(Result):
+    """A result that is evaluated at new rows.
+
+    Attributes:
+        origin: A point amid the training rows. It is subtracted from new rows before they are
+            narrowed to float32, so that large offsets cost no accuracy.
+    """
+
+    # The boundary fills these in, once a core has run.
+    origin: jax.Array = given_field(default=None)
+    _columns: frames.Columns = static_field(default=None)
+
+    def _placed(self, x: tables.Table) -> Self:
+        """Moves a result fitted on ``x.rows`` to the data's own coordinates."""
+        return self._replace(origin=jnp.asarray(x.origin), _columns=x.columns)
+
+    def _evaluate(
+        self, fn: Callable[..., jax.Array], x: ArrayLike, *others: Callable[[int], jax.Array]
+    ) -> jax.Array:
+        """Checks ``x`` and computes ``fn(self, x - origin, ...)`` for each member of a batch.
+
+        Each of ``others`` checks and returns a further argument, given the number of rows.
+        """
+        xp: Any = jnp if is_traced(self.origin) else np
+        first = xp.nan_to_num(xp.asarray(self.origin).reshape(-1, self.origin.shape[-1])[0])
+        rows = tables.read_like("x", x, "the training data", first, self._columns)
+        return _evaluate_batch(self, rows, first, [check(len(rows)) for check in others], fn=fn)
+
+    def _at_origin(self, offset: jax.Array, rows: jax.Array) -> tuple[Self, jax.Array]:
+        """The result and rows to pass on, given rows about a point ``offset`` from the origin."""
+        return self, rows + offset
+
+    def _mean(self, axis: int) -> Self:
+        raise TypeError(
+            f"The parameters of a {type(self).__name__} cannot be averaged; "
+            "return its outputs from the swept function instead."
+        )
+
+
+@compiled
+def _evaluate_batch(
+    result: F,
+    rows: jax.Array,
+    first: jax.Array,
+    others: list[jax.Array],
+    *,
+    fn: Callable[..., jax.Array],
+) -> jax.Array:
+    def evaluate(member: F) -> jax.Array:
+        return fn(*member._at_origin(first - member.origin, rows), *others)
+
+    return over_batch(evaluate, result.origin.ndim - 1)(result)

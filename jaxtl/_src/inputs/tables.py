@@ -1,0 +1,197 @@
+"""Reads tables of features: shapes, column names, finiteness and large offsets.
+
+float32 cannot hold a column such as 1e6 + N(0, 1). A table is therefore held as an origin and its
+rows less that origin, and a concrete table has the origin subtracted before it is narrowed.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import permutations, zip_longest
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.warning_types import warn
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.frames import Columns, column_names
+
+_ORIGIN_SAMPLE = 31
+_ALIGNMENT = 64
+_NAMED = 10  # Columns in one error.
+_ROWS_AT_ONCE = 240
+_COARSEST_ROUNDING = 1e-3  # As a share of a column's standard deviation.
+
+
+class Table(NamedTuple):
+    """A checked table: ``rows + origin`` is the data, but masked rows are zero."""
+
+    rows: jax.Array
+    origin: jax.Array
+    mask: jax.Array | None
+    columns: Columns
+
+
+def read(name: str, x: ArrayLike, mask: ArrayLike | None = None, *, center: bool = True) -> Table:
+    """Checks a table. Without ``center``, the origin is zero."""
+    array = _matrix(name, x)
+    keep = checks.mask(mask, len(array))
+    if not center:
+        warn_if_narrowing_loses(name, array, "subtract its mean first", keep)
+        origin = checks.narrow(np.zeros(array.shape[1]))
+    elif is_traced(array):
+        origin = _device_origin(checks.narrow(array), keep)
+    else:
+        origin = _host_origin(array, keep)
+    columns = column_names(x)
+    return Table(_subtract(name, array, origin, keep, columns), origin, keep, columns)
+
+
+def read_like(
+    name: str, x: ArrayLike, other: str, origin: jax.Array, columns: Columns
+) -> jax.Array:
+    """Checks a table that must have the columns of ``other``, and subtracts its origin."""
+    array = _matrix(name, x)
+    same_columns(name, column_names(x), other, columns)
+    _same_width(name, array, other, len(origin))
+    return _subtract(name, array, origin, None, column_names(x))
+
+
+def read_domains(
+    x_source: ArrayLike, x_target: ArrayLike, mask: ArrayLike | None = None
+) -> tuple[Table, jax.Array]:
+    """Checks both domains, and returns the source with the target's rows about the same origin."""
+    source = read("x_source", x_source, mask)
+    target = read_like("x_target", x_target, "x_source", source.origin, source.columns)
+    return source._replace(columns=source.columns or column_names(x_target)), target
+
+
+def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:
+    """Checks both domains, each about its own origin, however far apart they are."""
+    source, target = read("x_source", x_source), read("x_target", x_target)
+    same_columns("x_target", target.columns, "x_source", source.columns)
+    _same_width("x_target", target.rows, "x_source", len(source.origin))
+    return source, target
+
+
+def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
+    """Stacks named tables of the same columns, not yet narrowed, and gives their lengths."""
+    arrays = {name: checks.numeric(name, x) for name, x in parts.items()}
+    filled = {name: _matrix(name, a) for name, a in arrays.items() if a.shape[:1] != (0,)}
+    first = next(iter(filled or parts))
+    width = _matrix(first, arrays[first]).shape[1]
+    named = next((name for name, x in parts.items() if column_names(x)), first)
+    for name, array in filled.items():
+        same_columns(name, column_names(parts[name]), named, column_names(parts[named]))
+        _same_width(name, array, first, width)
+    sizes = [len(array) for array in arrays.values()]
+    if is_traced(filled):
+        return jnp.concatenate([checks.narrow(array) for array in filled.values()]), sizes
+    return np.concatenate(list(filled.values())), sizes
+
+
+def same_columns(name: str, columns: Columns, other: str, expected: Columns) -> None:
+    """Requires equal column names, where both tables have them."""
+    if not columns or not expected or columns == expected:
+        return
+    extra, absent = ([c for c in a if c not in b] for a, b in permutations([columns, expected]))
+    if not extra and not absent:
+        moved = [i for i, (a, b) in enumerate(zip_longest(columns, expected)) if a != b]
+        extra, absent = (list(names[moved[0] : moved[-1] + 1]) for names in (columns, expected))
+    problem = f"has columns {extra[:_NAMED]} where {other} has {absent[:_NAMED]}"
+    if not extra or not absent:
+        problem = f"and {other} do not both have columns {(extra or absent)[:_NAMED]}"
+    raise ValueError(f"{name} {problem}; pass the same columns in the same order.")
+
+
+def warn_if_narrowing_loses(name: str, array: Any, fix: str, mask: Any = None) -> None:
+    """Warns of a column whose offset is too large for the working float type."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iuf" or array.size == 0:
+        return
+    sample = _host_sample(array.reshape(len(array), -1), mask).astype(np.float64)
+    if len(sample) and np.abs(sample).max() < np.finfo(np.float32).max:
+        rounding = np.abs(checks.narrow(sample) - sample).max(axis=0)
+        spread = (sample - sample[0]).std(axis=0)
+        lost = np.flatnonzero((rounding > _COARSEST_ROUNDING * spread) & (spread > 0))
+        if lost.size:
+            warn(
+                f"Column {lost[0]} of {name} has an offset too large for float32 to hold its "
+                f"spread; {fix}, or enable float64.",
+                UserWarning,
+            )
+
+
+def _same_width(name: str, array: Any, other: str, width: int) -> None:
+    if array.shape[1] != width:
+        hint = " A 1-D array is one feature; one row has shape (1, d), as x[i : i + 1]." * (
+            array.shape[1] == 1
+        )
+        raise ValueError(
+            f"{name} has {array.shape[1]} features but {other} has {width}; "
+            f"pass the same columns to both.{hint}"
+        )
+
+
+def _matrix(name: str, x: ArrayLike) -> Any:
+    array = checks.numeric(name, x)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass (rows, features), and use jax.vmap for a batch."
+        )
+    if array.size == 0:
+        raise ValueError(f"{name} is empty, with shape {array.shape}; pass at least one row.")
+    return array.reshape(len(array), -1)
+
+
+def _host_sample(array: np.ndarray, mask: Any) -> np.ndarray:
+    """A few finite rows from across the table."""
+    kept = np.arange(len(array)) if mask is None or is_traced(mask) else np.flatnonzero(mask)
+    sample = array[kept[:: max(1, len(kept) // _ORIGIN_SAMPLE)]]
+    finite = np.isfinite(sample).all(axis=1)
+    if finite.any():
+        return sample[finite]
+    return array[np.isfinite(array).all(axis=1)][:_ORIGIN_SAMPLE]
+
+
+def _host_origin(array: np.ndarray, mask: jax.Array | None) -> jax.Array:
+    """The median of a few rows: near the bulk of the data, whatever its outliers."""
+    sample = np.sort(_host_sample(array, mask), axis=0)
+    median = sample[len(sample) // 2] if len(sample) else np.zeros(array.shape[1])
+    return np.nan_to_num(checks.narrow(median))
+
+
+@compiled
+def _device_origin(array: jax.Array, mask: jax.Array | None) -> jax.Array:
+    sample, real = rows.sample_rows(jax.lax.stop_gradient(array), mask, _ORIGIN_SAMPLE)
+    return jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0)[real.sum() // 2]
+
+
+def _subtract(
+    name: str, array: Any, origin: Any, mask: jax.Array | None, columns: Columns
+) -> jax.Array:
+    if is_traced(array):
+        return checks.finite(name, checks.narrow(array) - origin[None], mask)
+    if is_traced(origin):
+        near = _host_origin(array, mask)
+        return _subtract(name, array, near, mask, columns) + (near - origin)[None]
+    narrowed = _aligned_empty(array.shape)
+    with np.errstate(over="ignore"):  # Subtracts at the input's precision, with no wide copy.
+        # NumPy is slow to broadcast a short row, so it is given several at once.
+        group = math.gcd(len(array), _ROWS_AT_ONCE) if array.flags.c_contiguous else 1
+        wide, out = (v.reshape(-1, group * v.shape[1]) for v in (array, narrowed))
+        np.subtract(wide, np.tile(np.asarray(origin), group), out=out, casting="unsafe")
+    return checks.finite(name, narrowed, mask, columns)
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """Floats that JAX can use on a CPU where they lie, with no copy at each call."""
+    dtype = np.dtype(jnp.result_type(float))
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)

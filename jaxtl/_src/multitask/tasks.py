@@ -1,0 +1,165 @@
+"""Rows that belong to tasks: their ids, their losses and their weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.inputs import checks, frames, tables
+from jaxtl._src.inputs.checks import ArrayLike
+
+
+def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, Any, np.ndarray]:
+    """Stacks one ``(x, y)`` for each task into flat rows and a task id for each.
+
+    Args:
+        datasets: Their sizes may differ, and may be zero.
+
+    Returns:
+        ``x``, ``y`` and ``task``. They are NumPy arrays at the input's precision, unless traced.
+        If the tables are pandas DataFrames, so is ``x``, and a fit will remember its columns.
+
+    Example:
+        >>> x, y, task = jaxtl.stack_tasks([([0.0, 1.0], [5.0, 6.0]), ([2.0], [7.0])])
+        >>> x.shape, task.tolist()
+        ((3, 1), [0, 0, 1])
+    """
+    pairs = list(datasets)
+    if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
+        raise ValueError("datasets must be a list of one (x, y) pair for each task.")
+    xs = {f"x of task {i}": x for i, (x, _) in enumerate(pairs)}
+    x, y, task = stack(xs, {f"y of task {i}": y for i, (_, y) in enumerate(pairs)})
+    return frames.with_columns(x, xs.values()), y, task
+
+
+def multitask_risk(
+    losses: ArrayLike,
+    task: ArrayLike,
+    *,
+    num_tasks: int,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> jax.Array:
+    """The sum over tasks of each one's :func:`weighted_risk`, so that small tasks count fully.
+
+    Args:
+        losses: One for each row, shape ``(n,)``.
+        task: Ids ``0..num_tasks-1``, shape ``(n,)``, or one id for all rows.
+        num_tasks: A task with no rows adds nothing.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and their task's count, and may hold NaN.
+
+    Example:
+        >>> jaxtl.multitask_risk([1.0, 3.0, 10.0], [0, 0, 1], num_tasks=2).item()
+        12.0
+    """
+    array = checks.vector("losses", checks.numeric("losses", losses))
+    keep, num_tasks = checks.mask(mask, len(array)), checks.count("num_tasks", num_tasks)
+    return _multitask_risk(
+        checks.finite("losses", array, keep),
+        task_ids(task, len(array), num_tasks, keep),
+        checks.optional_weights(weights, len(array), keep, allow_all_zero=True),
+        keep,
+        num_tasks=num_tasks,
+    )
+
+
+def pooling_weights(
+    num_source: int,
+    num_target: int,
+    *,
+    source_share: ArrayLike,
+    source_weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> jax.Array:
+    """Weights on source rows, then target rows, whose risk is ``share L_S + (1 - share) L_T``.
+
+    Each ``L`` is a domain's mean loss. A share of ``1 / (1 + a)`` gives ``L_S + a L_T``, up to a
+    factor. A share of one half, with the density ratio as ``source_weights``, gives half of
+    ``L_T + mean_S(ratio * loss)``.
+
+    Args:
+        num_source: The number of source rows.
+        num_target: The number of target rows.
+        source_share: From 0 (the target only) to 1 (the source only).
+        source_weights: Non-negative, shape ``(num_source,)``. They multiply the source's losses.
+        mask: The mask that the weights will be used with, so that the shares stay exact in a fold.
+
+    Returns:
+        Shape ``(num_source + num_target,)``.
+
+    Example:
+        >>> jaxtl.pooling_weights(4, 1, source_share=0.5).tolist()
+        [0.625, 0.625, 0.625, 0.625, 2.5]
+    """
+    sizes = checks.count("num_source", num_source), checks.count("num_target", num_target)
+    keep = checks.mask(mask, sum(sizes))
+    factors = checks.weights(
+        "source_weights",
+        np.ones(sizes[0]) if source_weights is None else source_weights,
+        sizes[0],
+        None if keep is None else keep[: sizes[0]],
+        allow_all_zero=True,
+    )
+    share = checks.setting("source_share", source_share, 1)
+    return _pooling_weights(share, factors, keep, num_target=sizes[1])
+
+
+def task_ids(
+    task: ArrayLike, num_rows: int, num_tasks: int, mask: jax.Array | None = None
+) -> jax.Array:
+    """Checks one task id, or one for each row, and gives one for each. A bad traced id is -1."""
+    array = checks.numeric("task", task, "convert names with jaxtl.encode_labels")
+    if array.ndim:
+        array = checks.vector("task", array, num_rows)
+        return checks.indices("task", array, num_tasks, "task ids", mask)
+    return jnp.full(num_rows, checks.indices("task", array, num_tasks, "task ids"))
+
+
+def task_shares(task: jax.Array, mask: jax.Array | None, num_tasks: int) -> jax.Array:
+    """One over the number of its task's kept rows, for each kept row. NaN if there are none."""
+    keep = rows.row_mask(task, mask).astype(float)
+    shares = divide_or_zero(keep, jax.ops.segment_sum(keep, task, num_tasks)[task])
+    return nan_unless((task >= 0) & keep.any(), shares)
+
+
+def stack(xs: dict[str, ArrayLike], ys: dict[str, ArrayLike]) -> tuple[Any, Any, np.ndarray]:
+    """Stacks the tasks' tables and outputs, which errors call by their keys."""
+    (x, sizes), (y, y_sizes) = tables.concatenate(xs), tables.concatenate(ys)
+    for x_name, y_name, size, y_size in zip(xs, ys, sizes, y_sizes, strict=True):
+        if size != y_size:
+            raise ValueError(
+                f"{y_name} has {y_size} rows but {x_name} has {size}; pass one entry for each row."
+            )
+    flat = all(np.ndim(v) == 1 for v, size in zip(ys.values(), sizes, strict=True) if size)
+    return x, y[:, 0] if flat else y, np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+
+
+@compiled
+def _multitask_risk(
+    losses: jax.Array,
+    task: jax.Array,
+    weights: jax.Array,
+    mask: jax.Array | None,
+    *,
+    num_tasks: int,
+) -> jax.Array:
+    return losses @ (weights * task_shares(task, mask, num_tasks))
+
+
+@compiled
+def _pooling_weights(
+    share: jax.Array, factors: jax.Array, mask: jax.Array | None, *, num_target: int
+) -> jax.Array:
+    domain = jnp.pad(jnp.zeros(len(factors), jnp.int32), (0, num_target), constant_values=1)
+    count = jnp.sum(rows.row_mask(domain, mask), dtype=float)
+    shares = jnp.concatenate([share * factors, jnp.full(num_target, 1 - share)])
+    return shares * count * task_shares(domain, mask, 2)

@@ -1,0 +1,1 @@
+"""The optax loop, its parameters and its batches."""

@@ -1,0 +1,251 @@
+"""One compiled optax loop over any pytree."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.tracing import all_finite, any_in_batch, is_eager, is_traced, select
+from jaxtl._src.base.warning_types import ConvergenceWarning, warn
+from jaxtl._src.experiments import progress as bars
+from jaxtl._src.inputs import checks
+from jaxtl._src.training import parameters
+from jaxtl._src.training.objective import Captured, Objective, capture
+
+
+class Training(Result, tag="jaxtl/training"):
+    """What :func:`train` returns.
+
+    Attributes:
+        params: The parameters after the last step.
+        opt_state: The optimiser's state, which has ``None`` for each leaf that is not trained.
+        losses: The loss before each step, shape ``(num_steps,)``. NaN after one that is not finite.
+        info: ``converged`` says that every loss was finite, not that a minimum was reached.
+            ``num_steps`` counts the steps behind ``params``, and ``residual`` is how much the
+            last step changed the loss, or NaN if training failed.
+    """
+
+    params: Any
+    opt_state: optax.OptState
+    losses: jax.Array
+    info: Info
+
+
+def train(
+    objective: Objective,
+    params: Any,
+    *,
+    optimizer: optax.GradientTransformation,
+    num_steps: int,
+    key: jax.Array | None = None,
+    trainable: Any = None,
+    opt_state: optax.OptState | None = None,
+    progress: bool | None = None,
+) -> Training:
+    """Minimises ``objective(params, key)`` with an optax optimiser, in one compiled loop.
+
+    If the loss or a parameter stops being finite, it returns the last parameters and state at which
+    all were, with ``info.converged`` False. ``jax.grad`` passes through the unrolled steps, in
+    memory that grows with them, but not through a line search or a run that failed. The objective's
+    matrix products keep the precision that you gave them.
+
+    Args:
+        objective: Returns a scalar, and gets a new key at each step. What it closes over is read
+            at every call. The same objective and optimiser objects reuse the compiled loop.
+        params: Any pytree. Its floating-point leaves are trained; the others pass through.
+        optimizer: Any optax optimiser, such as ``optax.adam(1e-3)`` or ``optax.lbfgs()``.
+        num_steps: The number of updates.
+        key: The source of the steps' keys. ``None`` is a fixed seed.
+        trainable: Booleans in the structure of ``params``; one may stand for a whole subtree. The
+            optimiser never sees a frozen leaf, so not even weight decay changes it.
+        opt_state: An earlier result's, to resume. With the same key, an optimiser that counts its
+            steps, as Adam does, goes on as if it had not stopped. One that does not, such as plain
+            SGD, needs a new key, or it draws the same batches again.
+        progress: Whether to show a bar. ``None`` shows one if the run is large and takes over two
+            seconds. The steps are the same either way. Under ``jit`` there is never a bar.
+
+    Returns:
+        A result with ``params``, ``opt_state``, ``losses`` and ``info``.
+
+    Example:
+        >>> import optax
+        >>> def objective(params, key):
+        ...     return (params["a"] + params["b"] - 3) ** 2
+        >>> params, only_b = {"a": jnp.ones(()), "b": jnp.ones(())}, {"a": False, "b": True}
+        >>> sgd = optax.sgd(0.5)
+        >>> result = jaxtl.train(objective, params, optimizer=sgd, num_steps=2, trainable=only_b)
+        >>> result.params["b"].item(), result.losses.tolist()
+        (2.0, [1.0, 0.0])
+    """
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer is {optimizer!r}; pass one such as optax.adam(1e-3).")
+    num_steps, key = checks.count("num_steps", num_steps), checks.key(key)
+    trained = parameters.trained_part(params, trainable)
+    loss, constants = capture(objective, parameters.completion(params), trained, key)
+    loop, start = _loop(loss, optimizer, num_steps), _Start(trained, opt_state, constants, key)
+    progress = bars.check(progress)
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # For optax.
+        if not is_eager(start):
+            result = loop.recover(start, loop.run(start))
+        elif not (result := loop.run_with_bar(start, progress)).info.converged:
+            result = loop.run_carefully(start)
+    if not is_traced(result) and not result.info.converged:
+        warn(
+            f"train met a loss or parameter that is not finite, and returns the parameters after "
+            f"{result.info.num_steps} steps; lower the learning rate, or check the data for NaN.",
+            ConvergenceWarning,
+        )
+    return result._replace(params=parameters.merge(result.params, params))
+
+
+class _Start(NamedTuple):
+    params: Any
+    opt_state: optax.OptState | None
+    constants: list[jax.Array]
+    key: jax.Array
+    taken: Any = None  # Steps before this one; by default, the optimiser's count.
+
+
+class _Point(NamedTuple):
+    """The loop's state after ``step`` steps."""
+
+    params: Any
+    opt_state: optax.OptState
+    step: jax.Array
+
+
+class _Loop:
+    """The compiled programs for one objective, optimiser and number of steps.
+
+    Keeping the last finite point at every step can double a step's cost. So ``run`` keeps none, and
+    if it fails, ``recover`` takes the same steps again with care.
+    """
+
+    def __init__(self, loss: Captured, optimizer: optax.GradientTransformation, num_steps: int):
+        self._loss, self._num_steps = loss, num_steps
+        self._optimizer = optax.with_extra_args_support(optimizer)
+        self.run, self.recover = jax.jit(self._run), jax.jit(self._recover)
+        self.run_carefully, self._prepared = jax.jit(self._run_carefully), jax.jit(self._prepare)
+        self._part = functools.partial(_loop, loss, optimizer)
+
+    def run_with_bar(self, start: _Start, progress: bool | None) -> Training:
+        """``run`` in parts, between which a bar moves. It stops after a part that fails."""
+        size = sum(leaf.size for leaf in jax.tree.leaves((start.params, start.constants)))
+        lengths = bars.split_steps(self._num_steps, size, progress)
+        if len(lengths) == 1 and not progress:
+            return self.run(start)
+        start, losses = self._prepared(start), []
+        with bars.bar(self._num_steps, "step", progress) as bar:
+            for length in lengths:
+                part = self._part(length).run(start)
+                if not part.info.converged:
+                    return part
+                losses.append(np.asarray(part.losses))
+                taken = np.asarray(start.taken) + np.int32(length)
+                start = start._replace(params=part.params, opt_state=part.opt_state, taken=taken)
+                bar.set_postfix(loss=float(losses[-1].mean()), refresh=False)
+                bar.update(length)
+        info = part.info._replace(num_steps=jnp.int32(self._num_steps))
+        return part._replace(losses=jnp.asarray(np.concatenate(losses)), info=info)
+
+    def _run(self, start: _Start) -> Training:
+        first, loss_at = self._begin(start)
+        last, losses = jax.lax.scan(
+            lambda point, _: self._step(loss_at, point), first, length=self._num_steps
+        )
+        final = loss_at(last.step)(last.params)
+        ok = all_finite(losses, final, last.params)
+        info = Info(converged=ok, num_steps=last.step, residual=jnp.abs(final - losses[-1]))
+        return Training(params=last.params, opt_state=last.opt_state, losses=losses, info=info)
+
+    def _recover(self, start: _Start, result: Training) -> Training:
+        ok = result.info.converged
+        careful = jax.lax.cond(
+            any_in_batch(~ok), lambda: self._run_carefully(start), lambda: result
+        )
+        return select(ok, result, jax.lax.stop_gradient(careful))
+
+    def _run_carefully(self, start: _Start) -> Training:
+        first, loss_at = self._begin(start)
+
+        def step(carry: tuple[_Point, _Point, jax.Array], _: None) -> Any:
+            point, last, running = carry
+            moved, value = self._step(loss_at, point)
+            ok = running & all_finite(value, point.params)
+            return (moved, select(ok, point, last), ok), jnp.where(running, value, jnp.nan)
+
+        (_, last, _), losses = jax.lax.scan(
+            step, (first, first, jnp.array(True)), length=self._num_steps
+        )
+        unknown = jnp.array(jnp.nan, losses.dtype)
+        info = Info(converged=jnp.array(False), num_steps=last.step, residual=unknown)
+        return Training(params=last.params, opt_state=last.opt_state, losses=losses, info=info)
+
+    def _prepare(self, start: _Start) -> _Start:
+        """Fills in the optimiser's state and the steps taken."""
+        state = self._optimizer.init(start.params)
+        if start.opt_state is not None:
+            _check_state(start.opt_state, state)
+            state = start.opt_state
+        taken = _steps_taken(state) if start.taken is None else start.taken
+        return start._replace(opt_state=state, taken=taken)
+
+    def _begin(self, start: _Start) -> tuple[_Point, Callable[[jax.Array], Any]]:
+        """The first point, and a function from a step's index to that step's loss function."""
+        start = self._prepare(start)
+
+        def loss_at(index: jax.Array) -> Callable[[Any], jax.Array]:
+            key = jax.random.fold_in(start.key, start.taken + index)
+            return lambda params: self._loss(start.constants, key, params)
+
+        return _Point(start.params, start.opt_state, jnp.int32(0)), loss_at
+
+    def _step(self, loss_at: Callable[[jax.Array], Any], point: _Point) -> tuple[_Point, jax.Array]:
+        loss = loss_at(point.step)
+        value, grad = self._value_and_grad(loss, point)
+        updates, state = self._optimizer.update(
+            grad, point.opt_state, point.params, value=value, grad=grad, value_fn=loss
+        )
+        return _Point(optax.apply_updates(point.params, updates), state, point.step + 1), value
+
+    def _value_and_grad(self, loss: Callable[[Any], jax.Array], point: _Point) -> Any:
+        """The loss and its gradient, which a line search that had the last word already knows."""
+
+        def compute() -> Any:
+            value, grad = jax.value_and_grad(loss)(point.params)
+            return value, jax.tree.map(jnp.conj, grad)  # Descent on a complex leaf needs it.
+
+        search = point.opt_state[-1] if type(point.opt_state) is tuple and point.opt_state else None
+        if self._loss.uses_key or not isinstance(search, optax.ScaleByZoomLinesearchState):
+            return compute()
+        known = search.value.astype(jax.eval_shape(loss, point.params).dtype), search.grad
+        return jax.lax.cond(point.step == 0, compute, lambda: known)
+
+
+_loop = functools.lru_cache(maxsize=16)(_Loop)
+
+
+def _steps_taken(state: optax.OptState) -> jax.Array:
+    """The optimiser's own count of its steps, or zero if it keeps none."""
+    counts = [
+        jnp.asarray(leaf, jnp.int32)
+        for path, leaf in jax.tree.leaves_with_path(state)
+        if path[-1:] == (jax.tree_util.GetAttrKey("count"),) and leaf.dtype.kind == "i"
+    ]
+    return jnp.stack([jnp.int32(0), *(count.max() for count in counts)]).max()
+
+
+def _check_state(state: optax.OptState, fresh: optax.OptState) -> None:
+    found, expected = (jax.tree.flatten(jax.tree.map(jnp.shape, tree)) for tree in (state, fresh))
+    if found != expected:
+        raise ValueError(
+            "opt_state does not fit this optimizer and these trained parameters; pass one from a "
+            "call with the same optimizer and trainable, or None to start afresh."
+        )

@@ -1,0 +1,70 @@
+"""The results' classes, and protocols for their kinds, for annotations and ``isinstance``.
+
+Only the fits build them: their constructors take private fields, which may change.
+"""
+
+from jaxtl._src.adaptation.covariate_shift import CovariateShiftFit
+from jaxtl._src.alignment.maps import FeatureAlignment
+from jaxtl._src.base.protocols import Alignment, Classifier, Ratio, Regressor
+from jaxtl._src.base.results import Info, Result
+from jaxtl._src.experiments.sweep_result import SweepResult
+from jaxtl._src.geometry.graph import DenseGraph, Graph, SparseGraph
+from jaxtl._src.models.kernel_features import KernelFeatures
+from jaxtl._src.models.linear import LinearClassifier, LinearRegressor
+from jaxtl._src.multitask.models import (
+    SharedClassifier,
+    SharedRegressor,
+    TaskClassifier,
+    TaskRegressor,
+)
+from jaxtl._src.ratios.diagnostics import ShiftDiagnostics
+from jaxtl._src.ratios.kde import DensityQuotient
+from jaxtl._src.ratios.kliep import LikelihoodRatio
+from jaxtl._src.ratios.kmm import KernelMeanMatch
+from jaxtl._src.ratios.logistic import LogisticRatio
+from jaxtl._src.ratios.rulsif import LeastSquaresRatio
+from jaxtl._src.ratios.tuned import TunedRatio
+from jaxtl._src.semisupervised.clusters import ClusterClassifier
+from jaxtl._src.semisupervised.mixture import GaussianMixture
+from jaxtl._src.semisupervised.propagation import NodeLabels, NodeScores
+from jaxtl._src.semisupervised.self_training import SelfTrainedClassifier
+from jaxtl._src.training.loop import Training
+from jaxtl._src.transfer.posterior_ratio import PosteriorRatio
+from jaxtl.datasets import ShiftData
+
+__all__ = [
+    "Alignment",
+    "Classifier",
+    "ClusterClassifier",
+    "CovariateShiftFit",
+    "DenseGraph",
+    "DensityQuotient",
+    "FeatureAlignment",
+    "GaussianMixture",
+    "Graph",
+    "Info",
+    "KernelFeatures",
+    "KernelMeanMatch",
+    "LeastSquaresRatio",
+    "LikelihoodRatio",
+    "LinearClassifier",
+    "LinearRegressor",
+    "LogisticRatio",
+    "NodeLabels",
+    "NodeScores",
+    "PosteriorRatio",
+    "Ratio",
+    "Regressor",
+    "Result",
+    "SelfTrainedClassifier",
+    "SharedClassifier",
+    "SharedRegressor",
+    "ShiftData",
+    "ShiftDiagnostics",
+    "SparseGraph",
+    "SweepResult",
+    "TaskClassifier",
+    "TaskRegressor",
+    "Training",
+    "TunedRatio",
+]

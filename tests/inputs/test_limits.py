@@ -1,0 +1,76 @@
+"""Work past a limit is refused at once. It runs in a process with capped memory and time."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxtl
+
+MEMORY_CAP, SECONDS_CAP = 4 * 2**30, 120
+TALL, WIDE, Y = np.arange(1e6), np.ones((5, 10**5)), np.arange(5) % 2
+C = {"num_classes": 2}
+
+
+def chain(n):
+    return jaxtl.Graph.from_edges([0], [1], [1.0], num_nodes=n)
+
+
+# fmt: off
+PAST = [
+    (lambda: jaxtl.fit_kmm(TALL, Y), "1,000,000 rows.*25,000.*rank=128"),
+    (lambda: jaxtl.fit_kmm(TALL, Y, rank=10**5), "rank has 100,000 centres.*fewer"),
+    (lambda: jaxtl.fit_kde_ratio(TALL, Y), "pairs .*fit_ratio"),
+    (lambda: jaxtl.fit_rulsif(TALL, TALL, centers=10**4), "centers has 10,000 .*fewer"),
+    (lambda: jaxtl.fit_kliep(TALL, TALL, centers=TALL), "centers has 1,000,000 .*fewer"),
+    (lambda: jaxtl.gaussian_graph(TALL, bandwidth=1), "1,000,000 rows.*15,000.*knn_graph"),
+    (lambda: jaxtl.rbf_kernel(TALL, TALL, bandwidth=1), "entries.*fit_kernel_features"),
+    (lambda: jaxtl.squared_mmd(TALL, TALL), "pairs .*subsample"),
+    (lambda: jaxtl.kde_log_density(TALL, TALL), "pairs .*subsample"),
+    (lambda: jaxtl.density_weights(TALL, TALL), "pairs .*subsample"),
+    (lambda: jaxtl.fit_kernel_features(TALL, num_features=10**5), "num_features has .*fewer"),
+    (lambda: jaxtl.fit_tca(TALL, Y, num_components=1, kernel_features=10**5), "centres.*fewer"),
+    (lambda: jaxtl.easy_adapt_features(TALL, 0, num_tasks=10**4), "entries.*fit_multitask_shared"),
+    (lambda: chain(10**5).to_dense(), "entries.*the Graph itself"),
+    (lambda: jaxtl.fit_multitask_graph(Y, Y, Y, chain(10**5), lam=1), "tasks.*multitask_shared"),
+    (lambda: jaxtl.sweep(max, {"a": TALL, "b": TALL}), "grid has .* cells.*at random"),
+    (lambda: jaxtl.fit_ratio(WIDE, WIDE), "100,000 features.*fit_kmm"),
+    *(
+        (call, "100,000 features.*fit_kernel_features")
+        for call in (
+            lambda: jaxtl.fit_iwls(WIDE, Y),
+            lambda: jaxtl.fit_logistic(WIDE, Y, **C),
+            lambda: jaxtl.fit_logistic_ratio(WIDE, WIDE),
+            lambda: jaxtl.fit_covariate_shift(WIDE, Y, WIDE),
+            lambda: jaxtl.fit_coral(WIDE, WIDE),
+            lambda: jaxtl.fit_laplacian_ridge(WIDE, Y, Y < 2, chain(5), lam=1),
+            lambda: jaxtl.fit_self_training(WIDE, Y, Y < 2, **C),
+            lambda: jaxtl.fit_gaussian_mixture(WIDE, Y, Y < 2, **C),
+            lambda: jaxtl.fit_posterior_ratio(WIDE, Y, -np.ones((5, 2))),
+        )
+    ),
+]
+# fmt: on
+
+
+def print_refusals():
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    for call, _ in PAST:
+        with pytest.raises(ValueError) as refusal:
+            call()
+        print(json.dumps(str(refusal.value)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it caps memory as Linux does")
+def test_refusals_name_the_scalable_option_before_any_large_allocation():
+    script = "from tests.inputs.test_limits import print_refusals; print_refusals()"
+    options = {"cwd": Path(__file__).parents[2], "timeout": SECONDS_CAP, "text": True}
+    lines = subprocess.check_output([sys.executable, "-c", script], **options).splitlines()
+    for line, (_, message) in zip(lines, PAST, strict=True):
+        assert re.search(message, line), (message, line)
