@@ -1,1 +1,5 @@
-"""Benchmarks; run each as ``python -m benchmarks.NAME``. The tests share their cases and peers."""
+"""Benchmarks, a folder for each family of methods. The tests share their cases and peers.
+
+In each, ``speed`` holds lines of ``python -m benchmarks``, ``peers`` independent solutions, and
+``accuracy`` a table to run, as with ``python -m benchmarks.ratios.accuracy``.
+"""

@@ -1,6 +1,7 @@
 """Times every family of methods on the backend that JAX finds, beside each installed peer."""
 
 import argparse
+import importlib
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -10,9 +11,14 @@ import jax
 import numpy as np
 
 from benchmarks import timing
-from benchmarks.peers import relative_error
-from benchmarks.workloads import WORKLOADS, Unavailable
+from benchmarks.work import Unavailable, relative_error
 
+FAMILIES = "covariate_shift", "ratios", "few_labels", "several_tasks", "representations"
+WORKLOADS = {
+    line.__name__: line
+    for family in FAMILIES
+    for line in importlib.import_module(f"benchmarks.{family}.speed").LINES
+}
 SCALES = {"small": 1, "large": 10}
 CLOSE_ENOUGH = 1e-3  # A peer runs at its loosest tolerance that comes this near to float64.
 COLUMNS = "work", "size", "compile", "warm", "peak memory", "error", "of ceiling", "speed over peer"

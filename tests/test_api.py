@@ -12,7 +12,7 @@ import optax
 import pytest
 
 import jaxtl
-from benchmarks.peers import relative_error
+from benchmarks.work import relative_error
 from tests import catalog
 from tests.helpers import assert_gradients, domains
 

@@ -15,7 +15,7 @@ import pytest
 import scipy.sparse
 
 import jaxtl
-from benchmarks.peers import relative_error
+from benchmarks.work import relative_error
 from tests import catalog
 from tests.catalog import CALLS, M, N
 from tests.helpers import compilations

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import cases
-from benchmarks.representations import ALIGNMENTS, office_caltech_accuracy
+from benchmarks.representations.accuracy import ALIGNMENTS, office_caltech_accuracy
 from tests.helpers import needs_data
 
 pytestmark = pytest.mark.slow

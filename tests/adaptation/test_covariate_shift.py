@@ -4,7 +4,8 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import jaxtl
-from benchmarks.peers import logistic_regression, relative_error
+from benchmarks.covariate_shift.peers import logistic_regression
+from benchmarks.work import relative_error
 from tests.helpers import classification, compilations, regression, with_junk_rows
 
 KEY = jax.random.key(3)

@@ -9,7 +9,8 @@ import scipy.linalg
 from sklearn.decomposition import PCA
 
 import jaxtl
-from benchmarks.peers import rbf, relative_error
+from benchmarks.ratios.peers import rbf
+from benchmarks.work import relative_error
 
 FITS = {
     "subspace": functools.partial(jaxtl.fit_subspace_alignment, num_components=3),

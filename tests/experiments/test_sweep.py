@@ -9,7 +9,8 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import jaxtl
-from benchmarks.peers import rbf, relative_error
+from benchmarks.ratios.peers import rbf
+from benchmarks.work import relative_error
 from jaxtl._src.experiments import sweep_memory
 from tests.helpers import classification, compilations, regression, with_junk_rows
 

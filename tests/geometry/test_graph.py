@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse
 
 import jaxtl
-from benchmarks.peers import laplacian
+from benchmarks.few_labels.peers import laplacian
 from jaxtl import Graph
 from tests.helpers import random_adjacency
 

@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import jaxtl
-from benchmarks.peers import rbf
+from benchmarks.ratios.peers import rbf
 from tests.helpers import assert_gradients, domains
 
 

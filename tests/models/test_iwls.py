@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 
 import jaxtl
 from benchmarks import cases
-from benchmarks.peers import relative_error
+from benchmarks.work import relative_error
 from tests.helpers import assert_gradients, needs_data, regression, with_junk_rows
 
 

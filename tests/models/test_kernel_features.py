@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxtl
-from benchmarks.peers import rbf
+from benchmarks.ratios.peers import rbf
 from tests.helpers import domains
 
 

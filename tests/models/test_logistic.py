@@ -5,7 +5,8 @@ import pytest
 from sklearn.datasets import load_breast_cancer, load_digits
 
 import jaxtl
-from benchmarks.peers import logistic_regression, relative_error
+from benchmarks.covariate_shift.peers import logistic_regression
+from benchmarks.work import relative_error
 from tests.helpers import assert_gradients, classification, with_junk_rows
 
 

@@ -6,8 +6,9 @@ import pytest
 from scipy.special import softmax
 
 import jaxtl
-from benchmarks import peers, several_tasks
-from benchmarks.peers import relative_error
+from benchmarks.several_tasks import accuracy as several_tasks
+from benchmarks.several_tasks import peers
+from benchmarks.work import relative_error
 from jaxtl import fit_multitask_graph, fit_multitask_shared
 from tests.helpers import assert_gradients, needs_data, random_adjacency, tasks, with_junk_rows
 

@@ -7,7 +7,7 @@ import pytest
 
 import jaxtl
 from benchmarks import cases
-from benchmarks.peers import relative_error
+from benchmarks.work import relative_error
 from tests.helpers import domains
 
 LOW_RANK = functools.partial(jaxtl.fit_kmm, rank=32)

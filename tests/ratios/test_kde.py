@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import jaxtl
-from benchmarks.peers import rbf, relative_error
+from benchmarks.ratios.peers import rbf
+from benchmarks.work import relative_error
 from tests.helpers import domains
 
 

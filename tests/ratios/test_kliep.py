@@ -3,7 +3,8 @@ import pytest
 from scipy.optimize import minimize
 
 import jaxtl
-from benchmarks.peers import rbf, relative_error
+from benchmarks.ratios.peers import rbf
+from benchmarks.work import relative_error
 from tests.helpers import domains
 
 SOURCE, TARGET = domains(shift=0.6)

@@ -7,7 +7,8 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import jaxtl
-from benchmarks.peers import kmm_terms, rbf, relative_error, solve_kmm
+from benchmarks.ratios.peers import kmm_terms, rbf, solve_kmm
+from benchmarks.work import relative_error
 from tests.helpers import assert_gradients, domains, with_junk_rows
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import jaxtl
-from benchmarks.peers import logistic_regression, relative_error
+from benchmarks.covariate_shift.peers import logistic_regression
+from benchmarks.work import relative_error
 from tests.helpers import assert_gradients, domains, with_junk_rows
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import jaxtl
-from benchmarks.peers import kmm_terms, rbf, relative_error, solve_kmm
+from benchmarks.ratios.peers import kmm_terms, rbf, solve_kmm
+from benchmarks.work import relative_error
 from tests.helpers import domains
 
 RBF = functools.partial(rbf, bandwidth=1.5)

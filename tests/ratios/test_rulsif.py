@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import jaxtl
-from benchmarks import peers
-from benchmarks.peers import rbf, relative_error
+from benchmarks.ratios import peers
+from benchmarks.ratios.peers import rbf
+from benchmarks.work import relative_error
 from jaxtl._src.ratios.rulsif import _Fit, _leave_one_out
 from tests.helpers import assert_gradients, domains
 

@@ -6,7 +6,8 @@ from scipy.stats import norm
 
 import jaxtl
 from benchmarks import cases
-from benchmarks.peers import logistic_regression, relative_error
+from benchmarks.covariate_shift.peers import logistic_regression
+from benchmarks.work import relative_error
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.candidates import leave_one_out
 from jaxtl._src.ratios.logistic import domain_problem

@@ -4,8 +4,8 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 import jaxtl
-from benchmarks import few_labels
 from benchmarks.cases import draw_labels
+from benchmarks.few_labels import accuracy as few_labels
 
 
 def test_reaches_a_fixed_point_as_tight_as_scikit_learns_and_votes():

@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxtl
-from benchmarks.peers import rbf
+from benchmarks.ratios.peers import rbf
 from tests.helpers import domains
 
 X, NEW = domains(n=60, m=20, d=6)

@@ -4,7 +4,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 import jaxtl
-from benchmarks.peers import laplacian, relative_error
+from benchmarks.few_labels.peers import laplacian
+from benchmarks.work import relative_error
 from tests.helpers import classification, random_adjacency, regression
 
 A = random_adjacency(60)

@@ -6,8 +6,8 @@ from scipy.stats import multivariate_normal
 from sklearn.datasets import load_iris
 
 import jaxtl
-from benchmarks import few_labels
 from benchmarks.cases import draw_labels
+from benchmarks.few_labels import accuracy as few_labels
 
 X, Y = few_labels.standardized(load_iris)
 LABELED = draw_labels(Y, 3, seed=0)

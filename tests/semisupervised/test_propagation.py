@@ -7,9 +7,10 @@ from sklearn.datasets import make_moons
 from sklearn.semi_supervised import LabelPropagation
 
 import jaxtl
-from benchmarks import few_labels
 from benchmarks.cases import draw_labels
-from benchmarks.peers import laplacian, propagate, relative_error
+from benchmarks.few_labels import accuracy as few_labels
+from benchmarks.few_labels.peers import laplacian, propagate
+from benchmarks.work import relative_error
 from jaxtl import Graph, fit_label_propagation, fit_poisson_learning
 from tests.helpers import assert_gradients, needs_data, random_adjacency
 

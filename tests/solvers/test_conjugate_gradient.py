@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from benchmarks.peers import relative_error
+from benchmarks.work import relative_error
 from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_gradient
 
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import jaxtl
-from benchmarks.peers import relative_error
+from benchmarks.work import relative_error
 from tests.helpers import assert_gradients, compilations, regression
 
 X, Y, W = regression(n=60, d=3)

@@ -5,8 +5,9 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import jaxtl
-from benchmarks import peers, several_tasks
-from benchmarks.peers import relative_error
+from benchmarks.several_tasks import accuracy as several_tasks
+from benchmarks.several_tasks import peers
+from benchmarks.work import relative_error
 from tests.helpers import needs_data, tasks
 
 

@@ -4,7 +4,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 import jaxtl
-from benchmarks.peers import logistic_regression, relative_error
+from benchmarks.covariate_shift.peers import logistic_regression
+from benchmarks.work import relative_error
 from jaxtl import fit_posterior_ratio
 from tests.helpers import assert_gradients, classification, with_junk_rows
 

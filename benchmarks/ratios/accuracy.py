@@ -7,7 +7,8 @@ import warnings
 import numpy as np
 
 import jaxtl
-from benchmarks import cases, peers
+from benchmarks import cases
+from benchmarks.ratios import peers
 from benchmarks.timing import describe_machine
 
 OURS = "fit_ratio", "fit_logistic_ratio", "fit_rulsif", "fit_kliep", "fit_kmm", "fit_kde_ratio"

@@ -1,7 +1,7 @@
 """The share of the main benchmark's warm time that goes to reading and checking its input."""
 
+from benchmarks.covariate_shift.speed import regression_grid
 from benchmarks.timing import describe_machine, time_jaxtl
-from benchmarks.workloads import regression_grid
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.targets import read_targets
 

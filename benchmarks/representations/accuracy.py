@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import jaxtl
 from benchmarks import cases
-from benchmarks.mlp import apply, init
+from benchmarks.representations.mlp import apply, init
 from benchmarks.timing import describe_machine
 
 ALIGNMENTS = {

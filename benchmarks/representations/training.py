@@ -9,8 +9,9 @@ import optax
 from sklearn.datasets import load_digits
 
 import jaxtl
-from benchmarks import mlp, peers
+from benchmarks.representations import mlp
 from benchmarks.timing import describe_machine, seconds
+from benchmarks.work import relative_error
 
 X, Y = load_digits(return_X_y=True)
 DATA = jnp.asarray(X / 16), jnp.asarray(Y)
@@ -51,7 +52,7 @@ def against_scan(sizes, num_steps=2000):
     args = mlp.init(jax.random.key(0), sizes), jax.random.key(1)
     fns = [functools.partial(fn, *args) for fn in (by_hand, ours, jax.jit(ours))]
     warm, compiling = take_turns(fns, 15)
-    gap = peers.relative_error(ours(*args).losses, by_hand(*args)[1])
+    gap = relative_error(ours(*args).losses, by_hand(*args)[1])
     print(
         f"{sizes}, {num_steps} steps: scan {1e3 * warm[0]:.0f} ms; train {warm[1] / warm[0]:.2f}x, "
         f"under jit {warm[2] / warm[0]:.2f}x; compile {compiling.round(1)} s; "
@@ -103,7 +104,7 @@ def lbfgs_error():
 
     found = jaxtl.train(nll, jnp.zeros(11), optimizer=optax.lbfgs(), num_steps=50).params
     exact = jaxtl.fit_iwls(x, y, weights=weights)
-    return peers.relative_error(found, jnp.append(exact.coef, exact.intercept))
+    return relative_error(found, jnp.append(exact.coef, exact.intercept))
 
 
 if __name__ == "__main__":

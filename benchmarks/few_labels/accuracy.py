@@ -8,9 +8,11 @@ from sklearn import datasets
 from sklearn.preprocessing import scale
 
 import jaxtl
-from benchmarks import cases, peers
+from benchmarks import cases
 from benchmarks.cases import draw_labels
+from benchmarks.few_labels import peers
 from benchmarks.timing import describe_machine, time_jaxtl
+from benchmarks.work import relative_error
 
 
 def digits():
@@ -90,9 +92,7 @@ def propagation_error():
     for lam in (0, 1e-6, 0.3, 10):
         fit = jaxtl.fit_label_propagation(graph, y, labeled, lam=lam, num_classes=10)
         exact = peers.propagate(graph.to_dense(), np.eye(10)[y], labeled, lam)
-        print(
-            f"digits, lam {lam}: {peers.relative_error(fit.scores, exact):.0e} from a dense solve"
-        )
+        print(f"digits, lam {lam}: {relative_error(fit.scores, exact):.0e} from a dense solve")
 
 
 def step_cost():

@@ -1,34 +1,78 @@
-"""The peers' side of each timed comparison. What a function does before it returns is not timed.
+"""This family's timed lines, and their rivals. Each line takes 1 for the usual size, or 10."""
 
-Imports are inside the functions, so that a peer that is not installed can be skipped.
-"""
-
-import functools
 import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
-from scipy import sparse
 from scipy.special import log_softmax
 
-from benchmarks import peers
+import jaxtl
+from benchmarks.work import Rival, Work, gaussians
+
+TAUS, RIDGES, FOLDS = np.linspace(0, 1, 21), np.logspace(-6, 1, 50), 5
 
 
-class Rival(NamedTuple):
-    """A peer's call.
+def first_call(scale):
+    x, y, target, ratio = gaussians(n := 1000 * scale, 10)
+    return Work(
+        f"{n:,} + {n:,} x 10",
+        partial(jaxtl.fit_covariate_shift, x, y, target),
+        lambda fit: fit.source_ratio,
+        lambda _: (2 * 65**2 * (33 * min(n, 10_000) + 3 * n), 2 * x.nbytes),
+        truth=ratio,
+    )
 
-    Attributes:
-        run: Takes a tolerance, and returns the numbers.
-        tolerances: To try, loosest first.
-        part: Indexes the matching numbers of jaxtl; ``None`` if it computes something else.
-        factor: The whole job's time over that of ``run``.
-    """
 
-    run: Callable
-    tolerances: Any = (None,)
-    part: Any = ...
-    factor: float = 1
+def default_job(scale):
+    return first_call(100 * scale)
+
+
+def regression_grid(scale):
+    x, y, target, ratio = gaussians(n := 20_000 * scale, 64)
+    grid = x, y, ratio, TAUS, RIDGES, np.asarray(jaxtl.kfold_masks(None, n, num_folds=FOLDS))
+    return Work(
+        f"{n:,} x 64, 21 x 50 x 5",
+        partial(jaxtl.fit_covariate_shift, x, y, target, ratio=ratio, taus=TAUS, ridges=RIDGES),
+        lambda fit: fit.cv.value,
+        lambda _: (22 * n * 66**2, x.nbytes),
+        {
+            "NumPy": partial(numpy_grid, *grid),
+            "RidgeCV": partial(ridge_cv, *grid),
+            "Ridge loop": partial(ridge_loop, *grid),
+        },
+    )
+
+
+def classification_grid(scale, num_classes=2):
+    x, y, target, ratio = gaussians(n := 5000 * scale, 20)
+    y = np.digitize(y, np.quantile(y, np.arange(1, num_classes) / num_classes))
+    taus, ridges = np.linspace(0, 1, 5), np.logspace(0, -5, 11)
+    settings = {"ratio": ratio, "taus": taus, "ridges": ridges, "num_classes": num_classes}
+    folds = np.asarray(jaxtl.kfold_masks(None, n, num_folds=FOLDS))
+    return Work(
+        f"{n:,} x 20, {num_classes} classes, 5 x 11 x 5",
+        partial(jaxtl.fit_covariate_shift, x, y, target, **settings),
+        lambda fit: fit.cv.value,
+        lambda _: (275 * n * 21**2 * (num_classes - 1), x.nbytes),
+        {"LogisticRegressionCV": partial(logistic_cv, x, y, ratio, taus, ridges, folds)},
+    )
+
+
+def multiclass_grid(scale):
+    return classification_grid(scale, num_classes=5)
+
+
+def iwls_sweep(scale):
+    def fit(x, y, ratio, *, tau, ridge):
+        return jaxtl.fit_iwls(x, y, weights=jaxtl.flattened_weights(ratio, tau=tau), ridge=ridge)
+
+    x, y, _, ratio = gaussians(n := 20_000 * scale, 64)
+    return Work(
+        f"{n:,} x 64, 21 x 50",
+        partial(jaxtl.sweep(fit, {"tau": TAUS, "ridge": RIDGES}), x, y, ratio),
+        lambda result: result.value.coef,
+        lambda _: (21 * n * 66**2, x.nbytes),
+    )
 
 
 def standardized(x):
@@ -112,50 +156,4 @@ def logistic_cv(x, y, ratio, taus, ridges, folds):
     return Rival(lambda tol: [losses(w, tol) for w in weightings(ratio, taus)], (1e-3, 1e-4, 1e-5))
 
 
-def logistic_ratio(source, target):
-    """L-BFGS, given its stacked rows. They are already on one scale, which is its best case."""
-    from sklearn.linear_model import LogisticRegression
-
-    x, y = np.vstack([source, target]), np.repeat([0, 1], [len(source), len(target)])
-
-    def run(tol):
-        return np.exp(LogisticRegression(tol=tol).fit(x, y).decision_function(source))
-
-    return Rival(run, (1e-3, 1e-4, 1e-5, 1e-6))
-
-
-def cvxopt_kmm(source, target, bandwidth):
-    """It is given the kernel matrix."""
-    terms = peers.kmm_terms(source, target, functools.partial(peers.rbf, bandwidth=bandwidth))
-    return Rival(lambda tol: peers.solve_kmm(*terms, tol=tol), (1e-6, 1e-7, 1e-8, 1e-9))
-
-
-def densratio(source, target):
-    """Its default call, which searches a fixed grid of 9 widths and 9 ridges."""
-    return Rival(lambda _: peers.densratio(source, target)(source), part=None)
-
-
-def graphlearning(x, y, labeled):
-    import graphlearning
-    from sklearn.neighbors import NearestNeighbors
-
-    def run(tol):
-        distances, indices = NearestNeighbors(n_neighbors=11).fit(x).kneighbors(x)
-        weights = graphlearning.weightmatrix.knn(None, 10, knn_data=(indices, distances))
-        return graphlearning.ssl.laplace(weights, tol=tol).fit(np.flatnonzero(labeled), y[labeled])
-
-    return Rival(run, (1e-3, 1e-4, 1e-5, 1e-6))
-
-
-def sparse_ridge(x, y, task, lams):
-    """The shared model as one sparse design, with a block of columns for each task."""
-    from sklearn.linear_model import Ridge
-
-    d, weights = x.shape[1], peers.task_weights(task)
-    design = sparse.hstack([x, peers.expanded_design(x, task, task.max() + 1)], "csr")
-
-    def coef(lam, tol):
-        w = Ridge(2 * lam, fit_intercept=False, tol=tol).fit(design, y, weights).coef_
-        return w[:d] + w[d:].reshape(-1, d)
-
-    return Rival(lambda tol: [coef(lam, tol) for lam in lams], (1e-4, 1e-6, 1e-7, 1e-8))
+LINES = first_call, default_job, regression_grid, classification_grid, multiclass_grid, iwls_sweep

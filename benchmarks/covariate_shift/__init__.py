@@ -1,0 +1,1 @@
+"""The main call and the linear fits."""

@@ -1,0 +1,1 @@
+"""Alignment and the training of networks."""

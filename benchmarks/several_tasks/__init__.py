@@ -1,0 +1,1 @@
+"""Multi-task learning and supervised transfer."""
