@@ -1,107 +1,184 @@
-"""Every public function that takes rows, at its default settings, and data to call it with."""
+"""Every public function that computes on arrays, and data to call it with."""
 
 import inspect
+from collections.abc import Callable
+from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 import jaxtl
 
 N, M = 64, 48
-TRIANGLE = 1 - np.eye(3)
 C = {"num_classes": 3}
 FUNCTIONS = {name for name in jaxtl.__all__ if inspect.isfunction(getattr(jaxtl, name))}
 
-# A call takes any of the entries of ``data``.
+
+class Entry(NamedTuple):
+    """How to call one function.
+
+    Attributes:
+        call: Takes entries of ``data`` by name, and any settings by keyword.
+        varied: Settings that depend on a number in (0, 1), for ``vmap`` and ``grad`` to move.
+        required: Settings that have no default.
+    """
+
+    call: Callable
+    varied: Callable | None = None
+    required: dict = {}  # noqa: RUF012
+
+
+def entry(call, varied=None, **required):
+    return Entry(call, varied, required)
+
+
+def steps(z):
+    return np.arange(np.shape(z)[0])
+
+
+def times(values, factors):
+    return (jnp if isinstance(values, jnp.ndarray) else np).reshape(values, (-1, 1)) * factors
+
+
+def width(s):
+    return {"bandwidth": 4 * s}
+
+
+def ridge(s):
+    return {"ridge": s}
+
+
+def lam(s):
+    return {"lam": s}
+
+
 # fmt: off
 CALLS = {
-    "rbf_kernel": lambda x, z: jaxtl.rbf_kernel(x, z, bandwidth=None),
-    "median_bandwidth": lambda x: jaxtl.median_bandwidth(x),
-    "squared_mmd": lambda x, z, w: jaxtl.squared_mmd(x, z, weights=w),
-    "kde_log_density": lambda x, z: jaxtl.kde_log_density(z, x),
-    "fit_kernel_features": lambda x: jaxtl.fit_kernel_features(x, num_features=5),
-    "flattened_weights": lambda w: jaxtl.flattened_weights(w, tau=0.5),
-    "relative_weights": lambda w: jaxtl.relative_weights(w, alpha=0.5),
-    "density_weights": lambda x, z: jaxtl.density_weights(x, z),
-    "pooling_weights": lambda w: jaxtl.pooling_weights(N, 3, source_share=0.5, source_weights=w),
-    "ratio_from_logits": lambda y: jaxtl.ratio_from_logits(y, num_source=1, num_target=2),
-    "effective_sample_size": lambda w: jaxtl.effective_sample_size(w),
-    "weighted_risk": lambda y, w, mask: jaxtl.weighted_risk(y, weights=w, mask=mask),
-    "weighted_nll": lambda y, ids, w, mask: jaxtl.weighted_nll(
-        np.reshape(y, (-1, 1)) * [[0, 1, 2]], ids, likelihood="categorical", weights=w, mask=mask),
-    "multitask_risk": lambda y, task, w, mask: jaxtl.multitask_risk(
-        y, task, num_tasks=3, weights=w, mask=mask),
-    "laplacian_penalty": lambda y, graph: jaxtl.laplacian_penalty(y, graph),
-    "agreement_penalty": lambda y: jaxtl.agreement_penalty(y, np.ones(len(y))),
-    "fit_iwls": lambda x, y, w, mask: jaxtl.fit_iwls(x, y, weights=w, mask=mask),
-    "fit_logistic": lambda x, ids, w, mask: jaxtl.fit_logistic(x, ids, weights=w, mask=mask, **C),
-    "fit_ratio": lambda x, z, mask: jaxtl.fit_ratio(x, z, mask=mask),
-    "fit_logistic_ratio": lambda x, z, mask: jaxtl.fit_logistic_ratio(x, z, mask=mask),
-    "fit_kmm": lambda x, z, mask: jaxtl.fit_kmm(x, z, mask=mask),
-    "fit_kmm with rank": lambda x, z, mask: jaxtl.fit_kmm(x, z, mask=mask, rank=16),
-    "fit_rulsif": lambda x, z, mask: jaxtl.fit_rulsif(x, z, mask=mask),
-    "fit_kliep": lambda x, z, mask: jaxtl.fit_kliep(x, z, mask=mask),
-    "fit_kde_ratio": lambda x, z, mask: jaxtl.fit_kde_ratio(x, z, mask=mask),
-    "shift_diagnostics": lambda x, z, w, mask: jaxtl.shift_diagnostics(x, z, w, mask=mask),
-    "fit_covariate_shift": lambda x, y, z, mask: jaxtl.fit_covariate_shift(x, y, z, mask=mask),
-    "knn_graph": lambda x: jaxtl.knn_graph(x),
-    "gaussian_graph": lambda x: jaxtl.gaussian_graph(x, bandwidth=None),
-    "predict_from_neighbors": lambda x, y, z: jaxtl.predict_from_neighbors(x, y, z),
-    "fit_label_propagation": lambda graph, y, labeled: jaxtl.fit_label_propagation(
-        graph, y, labeled, lam=0.1),
-    "fit_poisson_learning": lambda graph, ids, labeled: jaxtl.fit_poisson_learning(
-        graph, ids, labeled, **C),
-    "fit_laplacian_ridge": lambda x, y, labeled, graph: jaxtl.fit_laplacian_ridge(
-        x, y, labeled, graph, lam=0.1),
-    "fit_self_training": lambda x, ids, labeled: jaxtl.fit_self_training(x, ids, labeled, **C),
-    "fit_cluster_labels": lambda x, ids, labeled: jaxtl.fit_cluster_labels(
-        x, ids, labeled, num_clusters=3, **C),
-    "fit_gaussian_mixture": lambda x, ids, labeled: jaxtl.fit_gaussian_mixture(
-        x, ids, labeled, **C),
-    "stack_tasks": lambda x, y, z: jaxtl.fit_iwls(
-        *jaxtl.stack_tasks([(x, y), (z, np.arange(np.shape(z)[0]))])[:2]),
-    "fit_multitask_graph": lambda x, y, task, w, mask: jaxtl.fit_multitask_graph(
-        x, y, task, TRIANGLE, lam=0.1, ridge=0.1, weights=w, mask=mask),
-    "fit_multitask_shared": lambda x, ids, task, w, mask: jaxtl.fit_multitask_shared(
-        x, ids, task, num_tasks=3, lam=0.1, weights=w, mask=mask, **C),
-    "easy_adapt_features": lambda x, task: jaxtl.easy_adapt_features(x, task, num_tasks=3),
-    "fit_easy_adapt": lambda x, y, z: jaxtl.fit_easy_adapt(
-        x, y, z, np.arange(np.shape(z)[0]) % 3, lam=0.1),
-    "fit_posterior_ratio": lambda x, ids, w, mask: jaxtl.fit_posterior_ratio(
-        x, ids, np.full((len(ids), 3), -1.1), weights=w, mask=mask),
-    "fit_coral": lambda x, z: jaxtl.fit_coral(x, z),
-    "fit_subspace_alignment": lambda x, z: jaxtl.fit_subspace_alignment(x, z, num_components=1),
-    "fit_tca": lambda x, z: jaxtl.fit_tca(x, z, num_components=1),
+    "rbf_kernel": entry(lambda x, z, **k: jaxtl.rbf_kernel(x, z, **k), width, bandwidth=None),
+    "median_bandwidth": entry(lambda x: jaxtl.median_bandwidth(x)),
+    "squared_mmd": entry(lambda x, z, w, **k: jaxtl.squared_mmd(x, z, weights=w, **k), width),
+    "kde_log_density": entry(lambda x, z, **k: jaxtl.kde_log_density(z, x, **k), width),
+    "fit_kernel_features": entry(
+        lambda x, **k: jaxtl.fit_kernel_features(x, **k), width, num_features=5),
+    "flattened_weights": entry(
+        lambda w, **k: jaxtl.flattened_weights(w, **k), lambda s: {"tau": s}, tau=0.5),
+    "relative_weights": entry(
+        lambda w, **k: jaxtl.relative_weights(w, **k), lambda s: {"alpha": s}, alpha=0.5),
+    "density_weights": entry(lambda x, z: jaxtl.density_weights(x, z)),
+    "pooling_weights": entry(
+        lambda w, **k: jaxtl.pooling_weights(len(w) or N, 3, source_weights=w, **k),
+        lambda s: {"source_share": s}, source_share=0.5),
+    "ratio_from_logits": entry(
+        lambda y, **k: jaxtl.ratio_from_logits(y, num_target=2, **k),
+        lambda s: {"num_source": s}, num_source=1),
+    "effective_sample_size": entry(lambda w: jaxtl.effective_sample_size(w)),
+    "weighted_risk": entry(lambda y, w, mask: jaxtl.weighted_risk(y, weights=w, mask=mask)),
+    "weighted_nll": entry(lambda y, ids, w, mask: jaxtl.weighted_nll(
+        times(y, np.array([[0.0, 1, 2]])), ids, likelihood="categorical", weights=w, mask=mask)),
+    "multitask_risk": entry(lambda y, task, w, mask: jaxtl.multitask_risk(
+        y, task, num_tasks=3, weights=w, mask=mask)),
+    "l2_penalty": entry(lambda params: jaxtl.l2_penalty([params, {"b": params[0]}])),
+    "task_graph_penalty": entry(
+        lambda params, similarity: jaxtl.task_graph_penalty([params], similarity)),
+    "laplacian_penalty": entry(lambda y, graph: jaxtl.laplacian_penalty(y, graph)),
+    "agreement_penalty": entry(lambda y: jaxtl.agreement_penalty(y, np.ones(len(y)))),
+    "fit_iwls": entry(
+        lambda x, y, w, mask, **k: jaxtl.fit_iwls(x, y, weights=w, mask=mask, **k), ridge),
+    "fit_logistic": entry(lambda x, ids, w, mask, **k: jaxtl.fit_logistic(
+        x, ids, weights=w, mask=mask, **C, **k), ridge),
+    "fit_ratio": entry(lambda x, z, mask, **k: jaxtl.fit_ratio(x, z, mask=mask, **k)),
+    "fit_logistic_ratio": entry(
+        lambda x, z, mask, **k: jaxtl.fit_logistic_ratio(x, z, mask=mask, **k), ridge),
+    "fit_kmm": entry(lambda x, z, mask, **k: jaxtl.fit_kmm(x, z, mask=mask, **k),
+        lambda s: {"bandwidth": 2.0, "ridge": 4 * s}),
+    "fit_kmm with rank": entry(lambda x, z, mask, **k: jaxtl.fit_kmm(x, z, mask=mask, **k),
+        lambda s: {"bandwidth": 2.0, "ridge": 4 * s}, rank=16),
+    "fit_rulsif": entry(lambda x, z, mask, **k: jaxtl.fit_rulsif(x, z, mask=mask, **k),
+        lambda s: {"alpha": s, "centers": 9}),
+    "fit_kliep": entry(lambda x, z, mask, **k: jaxtl.fit_kliep(x, z, mask=mask, **k),
+        lambda s: {"bandwidth": 4 * s, "centers": 9}),
+    "fit_kde_ratio": entry(
+        lambda x, z, mask, **k: jaxtl.fit_kde_ratio(x, z, mask=mask, **k), width),
+    "shift_diagnostics": entry(
+        lambda x, z, w, mask, **k: jaxtl.shift_diagnostics(x, z, w, mask=mask, **k)),
+    "fit_covariate_shift": entry(
+        lambda x, y, z, mask, **k: jaxtl.fit_covariate_shift(x, y, z, mask=mask, **k),
+        lambda s: {"taus": s, "ridges": [0.01, 10.0]}),
+    "knn_graph": entry(lambda x, **k: jaxtl.knn_graph(x, **k), width),
+    "gaussian_graph": entry(lambda x, **k: jaxtl.gaussian_graph(x, **k), width, bandwidth=None),
+    "predict_from_neighbors": entry(lambda x, y, z: jaxtl.predict_from_neighbors(x, y, z)),
+    "fit_label_propagation": entry(lambda graph, y, labeled, **k: jaxtl.fit_label_propagation(
+        graph, y, labeled, **k), lam, lam=0.1),
+    "fit_poisson_learning": entry(lambda graph, ids, labeled, **k: jaxtl.fit_poisson_learning(
+        graph, ids, labeled, **C, **k)),
+    "fit_laplacian_ridge": entry(lambda x, y, labeled, graph, **k: jaxtl.fit_laplacian_ridge(
+        x, y, labeled, graph, **k), lam, lam=0.1),
+    "fit_self_training": entry(
+        lambda x, ids, labeled, **k: jaxtl.fit_self_training(x, ids, labeled, **C, **k),
+        lambda s: {"threshold": 0.4, "ridge": s / 9}),
+    "fit_cluster_labels": entry(lambda x, ids, labeled, **k: jaxtl.fit_cluster_labels(
+        x, ids, labeled, num_clusters=3, **C, **k)),
+    "fit_gaussian_mixture": entry(
+        lambda x, ids, labeled, **k: jaxtl.fit_gaussian_mixture(x, ids, labeled, **C, **k),
+        lambda s: {"unlabeled_weight": s}),
+    "stack_tasks": entry(
+        lambda x, y, z: jaxtl.fit_iwls(*jaxtl.stack_tasks([(x, y), (z, steps(z))])[:2])),
+    "fit_multitask_graph": entry(
+        lambda x, y, task, similarity, w, mask, **k: jaxtl.fit_multitask_graph(
+            x, y, task, similarity, weights=w, mask=mask, **k),
+        lambda s: {"lam": s, "ridge": s}, lam=0.1, ridge=0.1),
+    "fit_multitask_shared": entry(lambda x, ids, task, w, mask, **k: jaxtl.fit_multitask_shared(
+        x, ids, task, num_tasks=3, weights=w, mask=mask, **C, **k), lam, lam=0.1),
+    "easy_adapt_features": entry(lambda x, task: jaxtl.easy_adapt_features(x, task, num_tasks=3)),
+    "fit_easy_adapt": entry(lambda x, y, z, **k: jaxtl.fit_easy_adapt(x, y, z, steps(z) % 3, **k),
+        lambda s: {"lam": s, "x_unlabeled": np.eye(4), "agreement": s}, lam=0.1),
+    "fit_posterior_ratio": entry(lambda x, ids, log_probs, w, mask, **k: jaxtl.fit_posterior_ratio(
+        x, ids, log_probs, weights=w, mask=mask, **k),
+        lambda s: {"l1": s / 9, "source_coef": s * np.eye(4, 3)}),
+    "fit_coral": entry(lambda x, z, **k: jaxtl.fit_coral(x, z, **k), ridge),
+    "fit_subspace_alignment": entry(
+        lambda x, z: jaxtl.fit_subspace_alignment(x, z, num_components=1)),
+    "fit_tca": entry(lambda x, z, **k: jaxtl.fit_tca(x, z, num_components=1, **k),
+        lambda s: {"ridge": s, "kernel_features": 9}),
+    "sweep": entry(
+        lambda ratio, tau: jaxtl.sweep(jaxtl.flattened_weights, {"tau": tau})(ratio).value,
+        lambda s: {"tau": s * jnp.ones(2)}),
 }
 # fmt: on
+NO_ROWS = {"l2_penalty", "task_graph_penalty", "sweep"}
 
 
-def data(seed=0, d=4):
+def data(seed=0, d=4, n=N, m=M):
     """Rows ``x`` and shifted rows ``z`` of numbers that fill a uint8, and what goes with x."""
     rng = np.random.default_rng(seed)
-    u, v = rng.normal(size=(N, d)), rng.normal(size=(M, d)) + 1 / d**0.5
-    y = u[:, 0] + u[:, -1] ** 2 / 2 + rng.normal(size=N) / 2
+    u, v = rng.normal(size=(n, d)), rng.normal(size=(m, d)) + 1 / d**0.5
+    y = u[:, 0] + u[:, -1] ** 2 / 2 + rng.normal(size=n) / 2
     x, z = ((128 + 30 * a).round().clip(0, 255) for a in (u, v))
     return {
         "x": x,
         "z": z,
         "y": y,
-        "ids": y.argsort().argsort() * 3 // N,
-        "task": rng.permutation(N) % 3,
-        "w": rng.lognormal(sigma=0.5, size=N),
-        "labeled": rng.permutation(N) < N // 2,
+        "ids": y.argsort().argsort() * 3 // n,
+        "task": rng.permutation(n) % 3,
+        "w": rng.lognormal(sigma=0.5, size=n),
+        "labeled": rng.permutation(n) < n // 2,
         "mask": None,
-        "adjacency": rng.random((N, N)) ** 8,
+        "adjacency": rng.random((n, n)) ** 8,
+        "log_probs": np.full((n, 3), -1.1),
+        "similarity": 1 - np.eye(3),
     }
 
 
 def arguments(name):
-    return list(inspect.signature(CALLS[name]).parameters)
+    names = inspect.signature(CALLS[name].call).parameters
+    return [argument for argument in names if argument not in ("k", "tau")]
 
 
-def call(name, data):
-    if "graph" in arguments(name):
+def call(name, data, **settings):
+    if "graph" in arguments(name) and "graph" not in data:
         data = data | {"graph": jaxtl.Graph.from_adjacency(data["adjacency"])}
-    return CALLS[name](*(data[argument] for argument in arguments(name)))
+    fn, _, required = CALLS[name]
+    return fn(*(data[argument] for argument in arguments(name)), **required | settings)
 
 
 def output(result, z):

@@ -1,6 +1,5 @@
 """Every public function under jit, vmap and grad, and lowered for accelerators."""
 
-import inspect
 import re
 import subprocess
 import sys
@@ -14,95 +13,19 @@ import pytest
 import jaxtl
 from benchmarks.work import relative_error
 from tests import catalog
+from tests.catalog import CALLS, M, N
 from tests.helpers import assert_gradients, domains
 
 pytestmark = pytest.mark.slow
 
-# A case takes any of: source rows x, target rows z, weights w and a setting s in (0, 1).
-CASES = {
-    "rbf_kernel": lambda x, z, s: jaxtl.rbf_kernel(x, z, bandwidth=4 * s),
-    "median_bandwidth": lambda x: jaxtl.median_bandwidth(x),
-    "squared_mmd": lambda x, z, w, s: jaxtl.squared_mmd(x, z, bandwidth=4 * s, weights=w),
-    "fit_kernel_features": lambda x, s: jaxtl.fit_kernel_features(
-        x, num_features=9, bandwidth=4 * s
-    ),
-    "flattened_weights": lambda w, s: jaxtl.flattened_weights(w, tau=s),
-    "relative_weights": lambda w, s: jaxtl.relative_weights(w, alpha=s),
-    "ratio_from_logits": lambda x, s: jaxtl.ratio_from_logits(x[:, 0], num_source=s, num_target=3),
-    "effective_sample_size": lambda w: jaxtl.effective_sample_size(w),
-    "weighted_risk": lambda x, w: jaxtl.weighted_risk(x[:, 0] ** 2, weights=w),
-    "weighted_nll": lambda x, w: jaxtl.weighted_nll(x, ids(x), likelihood="categorical", weights=w),
-    "l2_penalty": lambda x, z: jaxtl.l2_penalty([x, z]),
-    "fit_iwls": lambda x, w, s: jaxtl.fit_iwls(x, targets(x), weights=w, ridge=s),
-    "fit_logistic": lambda x, w, s: jaxtl.fit_logistic(
-        x, ids(x), num_classes=3, weights=w, ridge=s
-    ),
-    "fit_logistic_ratio": lambda x, z, s: jaxtl.fit_logistic_ratio(x, z, ridge=s),
-    "fit_kmm": lambda x, z, s: jaxtl.fit_kmm(x, z, bandwidth=2.0, ridge=4 * s),
-    "fit_kmm with rank": lambda x, z, s: jaxtl.fit_kmm(x, z, bandwidth=2.0, ridge=4 * s, rank=9),
-    "fit_rulsif": lambda x, z, s: jaxtl.fit_rulsif(x, z, alpha=s, centers=9),
-    "fit_kliep": lambda x, z, s: jaxtl.fit_kliep(x, z, bandwidth=4 * s, centers=9),
-    "fit_kde_ratio": lambda x, z, s: jaxtl.fit_kde_ratio(x, z, bandwidth=2 * s),
-    "fit_ratio": lambda x, z: jaxtl.fit_ratio(x, z),
-    "shift_diagnostics": lambda x, z, w: jaxtl.shift_diagnostics(x, z, w),
-    "fit_covariate_shift": lambda x, z, w, s: jaxtl.fit_covariate_shift(
-        x, targets(x), z, ratio=w, taus=s, ridges=[0.01, 10.0]
-    ),
-    "kde_log_density": lambda x, z, s: jaxtl.kde_log_density(z, x, bandwidth=2 * s),
-    "density_weights": lambda x, z: jaxtl.density_weights(x, z),
-    "knn_graph": lambda x, s: jaxtl.knn_graph(x, bandwidth=2 * s),
-    "gaussian_graph": lambda x, s: jaxtl.gaussian_graph(x, bandwidth=2 * s),
-    "laplacian_penalty": lambda x, w: jaxtl.laplacian_penalty(x, ring(w)),
-    "predict_from_neighbors": lambda x, z: jaxtl.predict_from_neighbors(x, targets(x), z),
-    "fit_label_propagation": lambda x, w, s: jaxtl.fit_label_propagation(
-        ring(w), x, LABELED, lam=s
-    ),
-    "fit_poisson_learning": lambda w: jaxtl.fit_poisson_learning(
-        ring(w), ids(w), LABELED, num_classes=3
-    ),
-    "fit_laplacian_ridge": lambda x, w, s: jaxtl.fit_laplacian_ridge(
-        x, targets(x), LABELED, ring(w), lam=s
-    ),
-    "fit_self_training": lambda x, s: jaxtl.fit_self_training(
-        x, ids(x), LABELED, num_classes=3, threshold=0.4, ridge=s / 9
-    ),
-    "fit_cluster_labels": lambda x: jaxtl.fit_cluster_labels(
-        x, ids(x), LABELED, num_classes=3, num_clusters=4
-    ),
-    "fit_gaussian_mixture": lambda x, s: jaxtl.fit_gaussian_mixture(
-        x, ids(x), LABELED, num_classes=3, unlabeled_weight=s
-    ),
-    "stack_tasks": lambda x, z: jaxtl.fit_iwls(
-        *jaxtl.stack_tasks([(x, targets(x)), (z, targets(z))])[:2]
-    ),
-    "multitask_risk": lambda x, w: jaxtl.multitask_risk(x[:, 0], ids(x), num_tasks=4, weights=w),
-    "pooling_weights": lambda w, s: jaxtl.pooling_weights(120, 9, source_share=s, source_weights=w),
-    "task_graph_penalty": lambda x, w: jaxtl.task_graph_penalty([x[:3]], similarity(w)),
-    "agreement_penalty": lambda x, z: jaxtl.agreement_penalty(x[:90], z),
-    "easy_adapt_features": lambda x: jaxtl.easy_adapt_features(x, ids(x) % 2),
-    "fit_multitask_graph": lambda x, w, s: jaxtl.fit_multitask_graph(
-        x, targets(x), ids(x), similarity(w), lam=s, ridge=s
-    ),
-    "fit_multitask_shared": lambda x, w, s: jaxtl.fit_multitask_shared(
-        x, ids(x), np.arange(120) % 2, num_tasks=2, lam=s / 9, num_classes=3, weights=w
-    ),
-    "fit_easy_adapt": lambda x, z, s: jaxtl.fit_easy_adapt(
-        x[:2], targets(x)[:2], x[2:], targets(x)[2:], lam=s, x_unlabeled=z, agreement=s
-    ),
-    "fit_posterior_ratio": lambda x, w, s: jaxtl.fit_posterior_ratio(
-        x, ids(x), x, l1=s / 9, source_coef=x[:3], weights=w
-    ),
-    "fit_subspace_alignment": lambda x, z: jaxtl.fit_subspace_alignment(x, z, num_components=2),
-    "fit_coral": lambda x, z, s: jaxtl.fit_coral(x, z, ridge=s),
-    "fit_tca": lambda x, z, s: jaxtl.fit_tca(x, z, num_components=2, ridge=s, kernel_features=9),
-    "sweep": lambda w, s: jaxtl.sweep(jaxtl.flattened_weights, {"tau": s * jnp.ones(2)})(w).value,
-}
 NO_REAL_INPUT = {"encode_labels", "kfold_masks", "save", "load"}
 # These promise other things of bad values or of gradients, and their own tests transform them.
 TESTED_APART = {"train", "sample_batch", "reverse_gradient"}
-ARGS = *domains(shift=0.7), np.random.default_rng(0).lognormal(size=120), np.float64(0.4)
-LABELED = np.arange(120) % 4 == 0
-every_case = pytest.mark.parametrize("name", CASES)
+# Source rows x, target rows z, weights w and a setting s. All other data follows from them.
+ARGS = *domains(N, M, 4, shift=0.7), np.random.default_rng(0).lognormal(size=N), np.float64(0.4)
+FOLLOWS = {"y": "x", "params": "x", "log_probs": "x", "graph": "w", "similarity": "w", "ratio": "w"}
+LABELED = np.arange(N) % 4 == 0
+every_case = pytest.mark.parametrize("name", CALLS)
 
 
 def ids(x):
@@ -114,7 +37,7 @@ def targets(x):
 
 
 def ring(w):
-    return jaxtl.Graph.from_edges(np.arange(120), np.arange(1, 121) % 120, w, num_nodes=120)
+    return jaxtl.Graph.from_edges(np.arange(N), np.arange(1, N + 1) % N, w, num_nodes=N)
 
 
 def similarity(w):
@@ -127,11 +50,20 @@ def output(result, z):
 
 
 def used_arguments(name):
-    return ["xzws".index(argument) for argument in inspect.signature(CASES[name]).parameters]
+    used = {FOLLOWS.get(argument, argument) for argument in catalog.arguments(name)}
+    return [i for i in range(3) if "xzw"[i] in used] + [3] * bool(CALLS[name].varied)
 
 
 def case(name):
-    return lambda *args: CASES[name](*(args[i] for i in used_arguments(name)))
+    def run(x, z, w, s):
+        data = {"x": x, "z": z, "w": w, "ratio": w, "mask": None, "labeled": LABELED}
+        data |= {"y": targets(x), "params": x[:3], "log_probs": x[:, :3], "ids": ids(x)}
+        data |= {"task": np.arange(N) // 5 % 3, "similarity": similarity(w)}
+        if "graph" in catalog.arguments(name):
+            data["graph"] = ring(w)
+        return catalog.call(name, data, **(CALLS[name].varied or (lambda s: {}))(s))
+
+    return run
 
 
 def numbers(name):
@@ -139,7 +71,7 @@ def numbers(name):
 
 
 def test_every_public_function_has_a_case():
-    assert {name.split()[0] for name in CASES} | NO_REAL_INPUT | TESTED_APART == catalog.FUNCTIONS
+    assert {name.split()[0] for name in CALLS} | NO_REAL_INPUT | TESTED_APART == catalog.FUNCTIONS
     assert {name for name in vars(jaxtl) if not name.startswith("_")} == set(jaxtl.__all__)
 
 
@@ -156,8 +88,6 @@ def test_jit_and_nested_vmap_match_eager_calls(name):
 @every_case
 def test_gradients_match_differences_in_float64(name):
     used = used_arguments(name)
-    if name == "fit_covariate_shift":
-        used.remove(1)  # With a given ratio, the target rows enter only the diagnostics.
 
     def scalar(*chosen):
         args = dict(enumerate(ARGS)) | dict(zip(used, chosen, strict=True))

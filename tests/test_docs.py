@@ -80,7 +80,7 @@ def run_example(tmp_path, monkeypatch, capsys):
 
 def test_digits_example(run_example):
     plain, adapted = run_example("digits.py")[1]
-    assert adapted < 0.8 * plain
+    assert adapted < 0.45 * plain
 
 
 def test_two_moons_example(run_example):

@@ -11,17 +11,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
 import jaxtl
 from benchmarks.work import relative_error
 from tests import catalog
-from tests.catalog import CALLS, M, N
+from tests.catalog import M, N
 from tests.helpers import compilations
 
+CALLS = [name for name in catalog.CALLS if name not in catalog.NO_ROWS]
 CLEAN = catalog.data()
-PER_ROW = "x", "y", "ids", "task", "w", "labeled"
+PER_ROW = "x", "y", "ids", "task", "w", "labeled", "log_probs"
 ESTIMATORS = {name for name in CALLS if re.match("fit_(ratio|[a-z]+_ratio|kmm|rulsif|kliep)", name)}
 ESTIMATORS.remove("fit_posterior_ratio")
 UNIT_FREE = ESTIMATORS | {
@@ -33,6 +36,12 @@ DRAW_ROWS = {  # Their folds, centres or starting points depend on the order of 
     *("fit_ratio", "fit_kmm with rank", "fit_covariate_shift"),
     *("fit_kernel_features", "fit_cluster_labels"),
 }
+ITERATIVE = {
+    name: {"tol": 1e-9}
+    for name in (ESTIMATORS - {"fit_kde_ratio"})
+    | {"fit_logistic", "fit_label_propagation", "fit_poisson_learning", "fit_gaussian_mixture"}
+    | {"fit_multitask_graph", "fit_multitask_shared", "fit_easy_adapt", "fit_posterior_ratio"}
+} | {"fit_cluster_labels": {}, "fit_self_training": {"threshold": 0.4}}
 CHECKS = []
 
 
@@ -91,6 +100,7 @@ def any_kind_of_table(name):
     for convert in (
         *(np.ndarray.tolist, np.asfortranarray, scipy.sparse.csr_matrix, scipy.sparse.coo_array),
         *(frame, lambda x: frame(x).astype("Int64"), lambda x: jnp.asarray(x, jnp.uint8)),
+        *(lambda x: pl.from_pandas(frame(x)), lambda x: pa.table(frame(x))),
     ):
         assert_same(run(name, tables(convert)), expected)
     flags = tables(lambda x: x > 135)
@@ -100,12 +110,12 @@ def any_kind_of_table(name):
 @check("y", "ids", "w", "task", "labeled")
 def any_kind_of_vector(name):
     whole = CLEAN | {"y": (20 + 5 * CLEAN["y"]).round(), "w": np.ceil(40 * CLEAN["w"]).clip(0, 255)}
-    expected, keys = run(name, whole), taken(name, *PER_ROW[1:])
+    expected, keys = run(name, whole), taken(name, *PER_ROW[1:-1])
     for convert in (
         lambda v: v[:, None],
         lambda v: v.astype(bool if v.dtype == bool else np.uint8),
         lambda v: pd.Series(v, index=np.arange(N)[::-1]),
-        np.ndarray.tolist,
+        *(np.ndarray.tolist, pl.Series, lambda v: pa.chunked_array([v])),
     ):
         for key in keys:
             assert_same(run(name, whole, **{key: convert(whole[key])}), expected)
@@ -285,6 +295,13 @@ def saving_keeps_the_result_and_a_batch_of_them(name):
             np.testing.assert_array_equal(*(catalog.output(r, CLEAN["z"]) for r in (loaded, saved)))
 
 
+@check(only=ITERATIVE)
+def stops_where_it_is_told_to(name):
+    with pytest.warns(jaxtl.ConvergenceWarning):
+        fit = catalog.call(name, CLEAN, **ITERATIVE[name], max_steps=1)
+    assert not fit.info.converged
+
+
 @check(but=DRAW_ROWS)
 def row_order(name):
     for seed in range(3):
@@ -321,9 +338,3 @@ def units(name):
 @pytest.mark.parametrize(("name", "verify"), sorted(CHECKS, key=lambda p: p.values[0]))
 def test_pitfall(name, verify):
     verify(name)
-
-
-def test_every_function_that_takes_rows_is_listed():
-    takes_no_rows = {"encode_labels", "kfold_masks", "l2_penalty", "task_graph_penalty"}
-    passes_data_on = {"sweep", "train", "sample_batch", "reverse_gradient", "save", "load"}
-    assert {name.split()[0] for name in CALLS} | takes_no_rows | passes_data_on == catalog.FUNCTIONS

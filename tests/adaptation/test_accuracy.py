@@ -13,9 +13,9 @@ NUM_ROWS = {cases.airfoil: (None, 188), cases.digits: (800, 800)}
 @pytest.mark.parametrize(
     ("draw", "limit"),
     [
-        pytest.param(cases.airfoil, 0.92, marks=needs_data),
-        pytest.param(cases.abalone, 0.85, marks=needs_data),
-        (cases.digits, 0.80),
+        pytest.param(cases.airfoil, 0.90, marks=needs_data),
+        pytest.param(cases.abalone, 0.78, marks=needs_data),
+        (cases.digits, 0.45),
         (cases.diabetes_unshifted, 1.02),
     ],
 )
@@ -31,4 +31,4 @@ def test_subspace_alignment_on_office_caltech():
 
 
 def test_sinc_with_the_true_ratio():
-    assert cases.sinc_error(num_trials=300) <= 0.085
+    assert cases.sinc_error(num_trials=300) <= 0.083

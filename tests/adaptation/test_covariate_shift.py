@@ -154,3 +154,11 @@ def test_a_large_grid_holds_no_array_of_grid_by_rows_by_features():
     job = jax.jit(lambda x, y, r: jaxtl.fit_covariate_shift(x, y, x, ratio=r, **grid))
     memory = job.lower(x, y, y).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 21 * 20_000 * 64 * 4
+
+
+def test_probabilities_and_the_ratio_at_new_rows():
+    x, ids, _ = classification(3)
+    fit = jaxtl.fit_covariate_shift(x, ids, x + 0.5, num_classes=3)
+    np.testing.assert_array_equal(fit.predict_proba(x), fit.model.predict_proba(x))
+    np.testing.assert_allclose(fit.ratio(x), fit.source_ratio, rtol=1e-4)
+    np.testing.assert_allclose(fit.ratio(x + 1), jaxtl.fit_ratio(x, x + 0.5).ratio(x + 1), 1e-4)

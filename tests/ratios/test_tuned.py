@@ -18,7 +18,10 @@ from tests.helpers import domains, with_junk_rows
 @pytest.mark.parametrize("shift", [{"shift": 0.8}, {"shift": 0.0, "scale": 0.7}], ids=str)
 @pytest.mark.slow
 def test_beats_uniform_weights_on_gaussians(num_features, shift):
-    assert cases.relative_ratio_error(num_features, **shift) <= 0.6
+    assert (
+        cases.relative_ratio_error(num_features, **shift)
+        <= {1: 0.3, 5: 0.4, 20: 0.55}[num_features]
+    )
 
 
 def test_follows_a_ratio_that_no_quadratic_can():
@@ -26,7 +29,9 @@ def test_follows_a_ratio_that_no_quadratic_can():
     modes = np.array([-1.3, 1.3])
     x_source, x_target = rng.normal(size=1000), rng.normal(rng.choice(modes, 700), 0.3)
     ratio = norm.pdf(x_source[:, None], modes, 0.3).mean(axis=1) / norm.pdf(x_source)
-    weights = np.asarray(jaxtl.fit_ratio(x_source, x_target).weights)
+    fit = jaxtl.fit_ratio(x_source, x_target)
+    weights = np.asarray(fit.weights)
+    assert fit.kind in ("kernel", "shifted columns")
     assert weights.mean() == pytest.approx(1, abs=1e-5)
     assert np.std(weights - ratio) < 0.3 * np.std(ratio)
 
@@ -36,6 +41,7 @@ def test_no_shift_usually_gives_exactly_uniform_weights():
     spreads = np.array([fit.weights.std() for fit in fits])
     assert np.median(spreads) < 1e-6
     assert spreads.max() < 0.2
+    assert [fit.kind == "uniform" for fit in fits] == list(spreads < 1e-6)
 
 
 def test_leave_one_out_loss_matches_refitting():

@@ -5,6 +5,13 @@ from typing import Any, Protocol, runtime_checkable
 import jax
 
 
+class _ByInstance(type(Protocol)):  # type: ignore[misc]
+    """Asks the result rather than its class, which may serve regression and classes alike."""
+
+    def __instancecheck__(cls, result: Any) -> bool:
+        return all(hasattr(result, name) for name in dir(cls) if not name.startswith("_"))
+
+
 @runtime_checkable
 class Ratio(Protocol):
     """A density ratio, target over source, that extends to new rows."""
@@ -26,7 +33,7 @@ class Regressor(Protocol):
 
 
 @runtime_checkable
-class Classifier(Regressor, Protocol):
+class Classifier(Regressor, Protocol, metaclass=_ByInstance):
     """A model that also gives class probabilities."""
 
     def predict_proba(self, x: Any) -> Any:

@@ -73,7 +73,7 @@ def with_columns(array: Any, tables: Iterable[Any]) -> Any:
     return nw.from_numpy(array, frame.columns, backend=frame.implementation).to_native()
 
 
-def _numbers(column: nw.Series[Any]) -> np.ndarray | None:
+def _numbers(column: Any) -> np.ndarray | None:
     """A column's values, or ``None`` if they are text, times or anything else but numbers."""
     if column.dtype.is_temporal() or column.dtype == nw.String:
         return None
