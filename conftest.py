@@ -1,12 +1,19 @@
 """Settings shared by the tests and the doctests."""
 
-from pathlib import Path
+import os
 
 import jax
 import jax.numpy as jnp
 import pytest
 
 import jaxtl
+
+# Most of a run is compilation, which the workers and later runs can share.
+CACHE = (
+    os.environ.get("JAX_COMPILATION_CACHE_DIR") or os.path.dirname(__file__) + "/.pytest_cache/jax"
+)
+jax.config.update("jax_compilation_cache_dir", CACHE)
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 # jaxtl must work for users who forbid implicit promotion.
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -16,11 +23,3 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jnp, jaxtl=jaxtl)
-
-
-@pytest.fixture(autouse=True)
-def _room_for_programs():
-    """Linux allows a process 65,530 memory mappings, and one compiled program takes hundreds."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
-        jax.clear_caches()

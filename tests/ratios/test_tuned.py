@@ -9,8 +9,9 @@ from benchmarks import cases
 from benchmarks.covariate_shift.peers import logistic_regression
 from benchmarks.work import relative_error
 from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.candidates import leave_one_out
+from jaxtl._src.ratios.classifiers import held_out_loss
 from jaxtl._src.ratios.logistic import domain_problem
+from jaxtl._src.solvers.linear import whitening
 from tests.helpers import domains, with_junk_rows
 
 
@@ -52,7 +53,8 @@ def test_leave_one_out_loss_matches_refitting():
         loss -= model.predict_log_proba(x[i : i + 1])[0, int(y[i])]
     with jax.numpy_rank_promotion("allow"):
         problem = domain_problem(jnp.asarray(x), 40, None)
-        estimate = jax.jit(lambda p: leave_one_out(p, p.solve()[0]))(problem)
+        params = problem.solve()[0]
+        estimate = held_out_loss(problem, params, whitening(problem.derivatives(params)[2]))
     assert estimate == pytest.approx(
         loss - 80 * np.log(2), abs=0.1
     )  # The training loss is four nats lower.

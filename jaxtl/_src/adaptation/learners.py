@@ -31,8 +31,8 @@ class Learner(NamedTuple):
         ridges: The default penalties.
         num_matrices: Given the targets and the number of strengths, how many matrices with a row
             and a column for each feature one fold holds.
-        score: ``score(x, y, weightings, ratio, ridges, folds)`` is the held-out loss of each
-            weighting and ridge.
+        score: ``score(x, y, weightings, ratio, ridges, folds, counts)`` is the held-out loss of
+            each weighting and ridge.
         refit: ``refit(standardized, y, weights, mask, ridge, tol, max_steps=)`` is the model, in
             the data's units.
     """

@@ -9,8 +9,10 @@ from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.solvers.spectral import square_roots
 
 
@@ -42,27 +44,27 @@ def fit_coral(
     tables.warn_if_narrowing_loses(
         "x_target", checks.numeric("x_target", x_target), "subtract an offset first"
     )
-    result = boundary.run(
-        _coral, source.rows, target.rows, target.origin, checks.optional_setting("ridge", ridge)
-    )
-    unmoved = target._replace(origin=jnp.zeros_like(target.origin))
+    samples = maps.samples(source, target)
+    if ridge is None:
+        samples = [without_outliers(sample)[0] for sample in samples]
+    result = boundary.run(_coral, *samples, target.origin, checks.optional_setting("ridge", ridge))
+    unmoved = target._replace(origin=0 * target.origin)
     return boundary.finish("fit_coral", result, (source, unmoved), maps.FIX)
 
 
 @compiled
 def _coral(
-    source: jax.Array, target: jax.Array, origin: jax.Array, ridge: jax.Array | None
+    source: Sample, target: Sample, origin: jax.Array, ridge: jax.Array | None
 ) -> FeatureAlignment:
-    d = source.shape[1]
-    source_mean, target_mean = (scaling.mean_and_scale(x, None)[0] for x in (source, target))
-    source, target = source - source_mean, target - target_mean
+    d = source.rows.shape[1]
+    (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
     scale = jnp.ones(d)
     if ridge is None:
-        _, scale = scaling.mean_and_scale(jnp.concatenate([source, target]), None)
-        ridge = jnp.array(d / min(len(source), len(target)))
+        _, scale = scaling.pooled_mean_and_scale(source, target)
+        ridge = d / jnp.minimum(source.total, target.total)
 
-    def roots(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        covariance = rows.gram(x / scale, jnp.full(len(x), 1 / max(len(x) - 1, 1), float))
+    def roots(x: Sample) -> tuple[jax.Array, jax.Array]:
+        covariance = rows.gram(x.rows / scale, x.shares * x.total / jnp.maximum(x.total - 1, 1))
         return square_roots(covariance + ridge * jnp.eye(d))
 
     matrix = roots(source)[1] @ roots(target)[0] * scale / scale[:, None]

@@ -7,10 +7,13 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
+from jaxtl._src.base import scaling
 from jaxtl._src.base.results import Info, Result, given_field
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import all_finite, nan_unless
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.models.kernel_features import KernelFeatures
 
@@ -67,6 +70,18 @@ class FeatureAlignment(Result, tag="jaxtl/alignment"):
         return self._replace(
             _source=self._source._placed(source), _target=self._target._placed(target)
         )
+
+
+def samples(source: tables.Table, target: tables.Table) -> list[Sample]:
+    """Both domains, padded."""
+    n, m = len(source.rows), len(target.rows)
+    return [Padding.of(n, m).sample(source.rows), Padding.of(m, n).sample(target.rows)]
+
+
+def centered(sample: Sample) -> tuple[jax.Array, Sample]:
+    """The mean, and the rows less it. Masked rows stay zero."""
+    mean, _ = scaling.mean_and_scale(sample.rows, sample.counts)
+    return mean, sample._replace(rows=jnp.where(sample.keep[:, None], sample.rows - mean, 0))
 
 
 def check_components(value: int, sizes: dict[str, int]) -> int:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import jax
-
 from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import (
     FeatureAlignment,
@@ -11,8 +9,8 @@ from jaxtl._src.alignment.maps import (
     check_components,
     limit_directions,
 )
-from jaxtl._src.base import scaling
 from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.solvers.spectral import principal_directions
@@ -51,15 +49,14 @@ def fit_subspace_alignment(
         },
     )
     limit_directions(max(len(source.rows), len(target.rows)), len(source.origin))
-    result = boundary.run(_subspace_alignment, source.rows, target.rows, count=count)
+    result = boundary.run(_subspace_alignment, *maps.samples(source, target), count=count)
     return boundary.finish("fit_subspace_alignment", result, (source, target), maps.FIX)
 
 
 @compiled
-def _subspace_alignment(source: jax.Array, target: jax.Array, *, count: int) -> FeatureAlignment:
-    source_mean, target_mean = (scaling.mean_and_scale(x, None)[0] for x in (source, target))
-    own = principal_directions(source - source_mean, count)
-    common = principal_directions(target - target_mean, count)
+def _subspace_alignment(source: Sample, target: Sample, *, count: int) -> FeatureAlignment:
+    (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
+    own, common = (principal_directions(sample.rows, count) for sample in (source, target))
     return FeatureAlignment._from_maps(
         FeatureMap.create(source_mean, own @ (own.T @ common)),
         FeatureMap.create(target_mean, common),

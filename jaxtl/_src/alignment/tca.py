@@ -12,12 +12,14 @@ from jaxtl._src.alignment.maps import (
     check_components,
     limit_directions,
 )
-from jaxtl._src.base import scaling
+from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.models import kernel_features as nystrom
 from jaxtl._src.solvers.spectral import principal_directions
 
@@ -59,50 +61,52 @@ def fit_tca(
         >>> fit.transform_target(target).round(4).tolist()
         [[-1.0], [1.0]]
     """
-    source, target = tables.read_domains(x_source, x_target)
-    n, d = len(source.rows) + len(target), len(source.origin)
+    source, target, table, padding, m, _ = read_domains(x_source, x_target, tame=False)
+    n, d = padding.num_rows + m, len(table.origin)
     sizes, features = {"features": d, "rows in all": n}, None
     if kernel_features is not None:
         size = checks.count("kernel_features", kernel_features)
         limits.centers("kernel_features", min(size, n), n)
         sizes = {"kernel_features": size, "rows in all": n}
-        features = nystrom.kernel_features(
-            jnp.concatenate([source.rows, target]),
-            None,
-            kernels.choose_bandwidth(bandwidth, source, target),
-            checks.key(key),
-            num_features=size,
-        )
+        width = kernels.choose_bandwidth(bandwidth, table, source, target)
+        features = _features(source, target, width, checks.key(key), size=min(size, n))
     elif bandwidth is not None:
         raise ValueError("bandwidth needs kernel_features; pass both, or neither.")
     else:
         limit_directions(n, d)
     count = check_components(num_components, sizes)
     result = boundary.run(
-        _tca, source.rows, target, features, checks.optional_setting("ridge", ridge), count=count
+        _tca, source, target, features, checks.optional_setting("ridge", ridge), count=count
     )
-    return boundary.finish("fit_tca", result, (source, source), maps.FIX)
+    return boundary.finish("fit_tca", result, (table, table), maps.FIX)
+
+
+@compiled
+def _features(
+    source: Sample, target: Sample, width: jax.Array, key: jax.Array, *, size: int
+) -> nystrom.KernelFeatures:
+    both = rows.pool(source, target)
+    return nystrom.kernel_features(both.rows, both.mask, width, key, num_features=size)
 
 
 @compiled
 def _tca(
-    source: jax.Array,
-    target: jax.Array,
+    source: Sample,
+    target: Sample,
     features: nystrom.KernelFeatures | None,
     ridge: jax.Array | None,
     *,
     count: int,
 ) -> FeatureAlignment:
-    x = jnp.concatenate([source, target])
-    x = x if features is None else features._features(x)
-    mean, _ = scaling.mean_and_scale(x, None)
-    x = x - mean
-    gap = x[: len(source)].mean(axis=0) - x[len(source) :].mean(axis=0)
-    ridge = jnp.vdot(x, x) / (len(source) * len(target)) if ridge is None else ridge
+    both = rows.pool(source, target)
+    both = both if features is None else both._replace(rows=features._features(both.rows))
+    mean, (x, *_) = maps.centered(both)
+    gap = jnp.concatenate([source.shares, -target.shares]) @ x
+    ridge = jnp.vdot(x, x) / (source.total * target.total) if ridge is None else ridge
     # The inverse root of I + m m' / ridge, which is I - shrink m m', makes the problem symmetric.
     total = ridge + gap @ gap
     shrink = divide_or_zero(1.0, total + sqrt_or_zero(ridge) * sqrt_or_zero(total))
     directions = principal_directions(x - jnp.outer(shrink * x @ gap, gap), count)
-    both = FeatureMap.create(mean, directions - jnp.outer(shrink * gap, gap @ directions))
-    both = both._replace(features=features)
-    return FeatureAlignment._from_maps(both, both)
+    common = FeatureMap.create(mean, directions - jnp.outer(shrink * gap, gap @ directions))
+    common = common._replace(features=features)
+    return FeatureAlignment._from_maps(common, common)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 
 OWN_TAGS = "jaxtl/"
 # For each tag, the class that each module last gave it: a notebook may define one many times.
@@ -26,6 +26,16 @@ def given_field(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"given": True})
 
 
+def row_field(*, labels: bool = False) -> Any:
+    """A field with an entry for each row, which is padded and trimmed with them."""
+    return dataclasses.field(metadata={"rows": True, "labels": labels})
+
+
+def flag_field() -> Any:
+    """A field of booleans that vouch for the result. Bad input clears it, and a mean needs all."""
+    return dataclasses.field(metadata={"flag": True})
+
+
 def label_field() -> Any:
     """A field of class ids, in which -1 stands for none."""
     return dataclasses.field(metadata={"labels": True})
@@ -34,7 +44,7 @@ def label_field() -> Any:
 @dataclass_transform(
     frozen_default=True,
     kw_only_default=True,
-    field_specifiers=(static_field, given_field, label_field),
+    field_specifiers=(static_field, given_field, row_field, flag_field, label_field),
 )
 class Result:
     """The base of every result. Subclass it, with annotated fields, for a method of your own.
@@ -77,11 +87,23 @@ class Result:
     def _mean(self, axis: int) -> Self:
         """Averages a batch of results over one batch axis."""
         leaves = {k: v for k, v in vars(self).items() if k not in self._fields_marked("static")}
-        return self._replace(**tree_mean(leaves, axis))
+        for name in self._fields_marked("labels"):
+            raise TypeError(
+                f"{name} of a {type(self).__name__} holds class ids, which have no mean; return "
+                "scores or an error rate from the swept function instead."
+            )
+        flags = {k: leaves.pop(k) for k in self._fields_marked("flag")}
+        flags = jax.tree.map(lambda flag: flag.all(axis), flags)
+        return self._replace(**tree_mean(leaves, axis), **flags)
 
     def _fields_marked(self, mark: str) -> set[str]:
         fields = dataclasses.fields(cast(Any, self))
         return {field.name for field in fields if field.metadata.get(mark)}
+
+
+def is_result(node: Any) -> bool:
+    """For ``is_leaf``."""
+    return isinstance(node, Result)
 
 
 def tree_mean(tree: Any, axis: int) -> Any:
@@ -89,7 +111,7 @@ def tree_mean(tree: Any, axis: int) -> Any:
     return jax.tree.map(
         lambda node: node._mean(axis) if isinstance(node, Result) else jnp.mean(node, axis),
         tree,
-        is_leaf=lambda node: isinstance(node, Result),
+        is_leaf=is_result,
     )
 
 
@@ -117,7 +139,7 @@ class Info(Result, tag="jaxtl/info"):
         residual: Its measure of the remaining error, defined by each ``fit_*`` function.
     """
 
-    converged: jax.Array
+    converged: jax.Array = flag_field()
     num_steps: jax.Array
     residual: jax.Array
 
@@ -125,6 +147,11 @@ class Info(Result, tag="jaxtl/info"):
     def _of_formula(cls, ok: jax.Array) -> Self:
         """For a closed form, which either works or does not."""
         return cls(converged=ok, num_steps=jnp.int32(1), residual=nan_unless(ok, jnp.zeros(())))
+
+    def _and(self, other: "Info") -> Self:
+        """This solver's, but converged only if another was too."""
+        both = array_module(self, other).logical_and(self.converged, other.converged)
+        return self._replace(converged=jax.device_put(both))
 
     def _mean(self, axis: int) -> Self:
         return self._replace(

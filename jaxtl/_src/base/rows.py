@@ -1,11 +1,16 @@
-"""Work over many rows in bounded memory: blocked sums and subsamples."""
+"""Work over many rows in bounded memory: blocked sums and subsamples.
+
+A ``mask`` here is ``None`` for all rows, booleans, or floats that say what each row counts for.
+"""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jaxtl._src.base.compiling import compiled
 
 T = TypeVar("T")
 
@@ -69,36 +74,49 @@ def with_ones(x: jax.Array) -> jax.Array:
     return jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
 
 
-def kept_rows(mask: jax.Array, ranks: jax.Array) -> jax.Array:
-    """Indices of the rows that would sit at ``ranks`` if the masked rows were deleted."""
-    return jnp.searchsorted(jnp.cumsum(mask, dtype=jnp.int32), ranks + 1).clip(max=len(mask) - 1)
-
-
-def sample_rows(
-    x: jax.Array, mask: jax.Array | None, size: int, key: jax.Array | None = None
+def sample_indices(
+    num_rows: int, mask: jax.Array | None, size: int, key: jax.Array | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """Takes one row from each of ``size`` equal runs of the kept rows, or all if there are fewer.
 
     This needs no sort, never repeats a row, and treats a masked row as a deleted one.
 
     Returns:
-        ``min(size, len(x))`` rows, and which of them are real: the mask may leave too few.
+        ``min(size, num_rows)`` indices, and which of them are real: the mask may leave too few.
     """
-    steps = np.arange(min(size, len(x)) + 1, dtype=np.int32)
-    count = len(x) if mask is None else jnp.sum(mask, dtype=jnp.int32)
-    runs = jnp.clip(count, 1, size)
-    edges = steps * (count // runs) + steps * (count % runs) // runs
+    steps = np.arange(min(size, num_rows) + 1, dtype=np.int32)
+    seen = None if mask is None else jnp.cumsum(mask.astype(bool), dtype=jnp.int32)
+    count = num_rows if seen is None else seen[-1]
+    runs, div = jnp.clip(count, 1, size).astype(jnp.int32), jax.lax.div
+    whole = div(jnp.int32(count), runs)
+    edges = steps * whole + div(steps * (count - whole * runs), runs)
     if key is None:  # Multiples of the golden ratio cannot fall in step with periodic data.
         offsets = jnp.asarray(steps[1:] * 0.6180339887498949 % 1)
     else:  # In float32, so that a key picks the same rows once float64 is enabled.
         offsets = jax.random.uniform(key, (len(steps) - 1,), jnp.float32)
     ranks = edges[:-1] + (offsets * jnp.diff(edges).astype(offsets.dtype)).astype(jnp.int32)
-    return x[ranks if mask is None else kept_rows(mask, ranks)], jnp.asarray(steps[:-1]) < count
+    if seen is not None:  # Comparing all pairs compiles sooner than a search.
+        method = "compare_all" if len(ranks) * num_rows <= _BLOCK_ENTRIES else "scan"
+        ranks = jnp.searchsorted(seen[:-1], ranks + 1, method=method)
+    return ranks, jnp.asarray(steps[:-1]) < count
+
+
+def sample_rows(
+    x: jax.Array, mask: jax.Array | None, size: int, key: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """The rows at :func:`sample_indices`, and which of them are real."""
+    indices, real = sample_indices(len(x), mask, size, key)
+    return x[indices], real
 
 
 def row_mask(x: jax.Array, mask: jax.Array | None) -> jax.Array:
-    """The mask, or all True in place of ``None``."""
-    return jnp.ones(len(x), bool) if mask is None else mask
+    """Which rows are kept."""
+    return jnp.ones(len(x), bool) if mask is None else mask.astype(bool)
+
+
+def row_counts(x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """What each row counts for, as floats."""
+    return jnp.ones(len(x)) if mask is None else mask.astype(float)
 
 
 def row_count(x: jax.Array, mask: jax.Array | None) -> jax.Array:
@@ -107,16 +125,81 @@ def row_count(x: jax.Array, mask: jax.Array | None) -> jax.Array:
 
 
 def row_shares(x: jax.Array, mask: jax.Array | None) -> jax.Array:
-    """One over the number of kept rows for each of them, and zero for masked rows."""
-    return row_mask(x, mask).astype(float) / row_count(x, mask)
+    """Each row's share of a mean; zero for masked rows."""
+    return row_counts(x, mask) / row_count(x, mask)
 
 
-def pool(
-    source: jax.Array, target: jax.Array, mask: jax.Array | None
-) -> tuple[jax.Array, jax.Array | None]:
-    """Stacks source on target rows, and extends the source's mask over the stack."""
-    pooled_mask = None if mask is None else jnp.pad(mask, (0, len(target)), constant_values=True)
-    return jnp.concatenate([source, target]), pooled_mask
+class Sample(NamedTuple):
+    """Rows from one distribution.
+
+    Attributes:
+        rows: Shape ``(n, d)``.
+        mask: The rows that are present, or ``None`` for all.
+        weights: What each counts for, or ``None`` for one. It is zero wherever the mask is False.
+        groups: Ids below ``n``. Rows that share one are not independent draws.
+    """
+
+    rows: jax.Array
+    mask: jax.Array | None = None
+    weights: jax.Array | None = None
+    groups: jax.Array | None = None
+
+    @property
+    def counts(self) -> jax.Array | None:
+        """The weights, or failing those the mask."""
+        return self.mask if self.weights is None else self.weights
+
+    @property
+    def keep(self) -> jax.Array:
+        """Which rows are present."""
+        return row_mask(self.rows, self.mask)
+
+    @property
+    def total(self) -> jax.Array:
+        """What the rows count for in all."""
+        return row_count(self.rows, self.counts)
+
+    @property
+    def shares(self) -> jax.Array:
+        """Each row's share of a mean."""
+        return row_shares(self.rows, self.counts)
+
+    @property
+    def group_ids(self) -> jax.Array:
+        """The groups, or failing those one for each row."""
+        return jnp.arange(len(self.rows), dtype=jnp.int32) if self.groups is None else self.groups
+
+    def at_most(self, size: int) -> "Sample":
+        """A fixed subsample, if there are more rows than that."""
+        return self if len(self.rows) <= size else _subsample(self, size=size)
+
+
+@compiled
+def _subsample(sample: Sample, *, size: int) -> Sample:
+    indices, real = sample_indices(len(sample.rows), sample.counts, size)
+    weights = None if sample.weights is None else jnp.where(real, sample.weights[indices], 0)
+    groups = None
+    if sample.groups is not None:
+        first = jnp.full(len(sample.rows), size, jnp.int32)
+        places = jnp.arange(size, dtype=jnp.int32)
+        groups = first.at[sample.groups[indices]].min(places)[sample.groups[indices]]
+    return Sample(sample.rows[indices], real, weights, groups)
+
+
+def pool(first: Sample, second: Sample) -> Sample:
+    """Stacks two samples, which have no group in common."""
+
+    def stack(field: str, read: Callable[[Sample], jax.Array], offset: int = 0) -> jax.Array | None:
+        if getattr(first, field) is None and getattr(second, field) is None:
+            return None
+        return jnp.concatenate([read(first), read(second) + offset if offset else read(second)])
+
+    return Sample(
+        jnp.concatenate([first.rows, second.rows]),
+        stack("mask", lambda sample: sample.keep),
+        stack("weights", lambda sample: row_counts(sample.rows, sample.counts)),
+        stack("groups", lambda sample: sample.group_ids, len(first.rows)),
+    )
 
 
 def group_rows(groups: jax.Array, num_groups: int, size: int) -> tuple[jax.Array, jax.Array]:
@@ -128,13 +211,18 @@ def group_rows(groups: jax.Array, num_groups: int, size: int) -> tuple[jax.Array
     """
     counts = jnp.zeros(num_groups, jnp.int32).at[groups].add(1)
     num_chunks = -(-counts // size)
-    most_chunks = (len(groups) + num_groups * (size - 1)) // size
+    length = most_chunks(len(groups), num_groups, size)
     ids = jnp.arange(num_groups, dtype=jnp.int32)
-    owners = jnp.repeat(ids, num_chunks, total_repeat_length=most_chunks)
-    chunk = jnp.arange(most_chunks, dtype=jnp.int32) - _preceding(num_chunks)[owners]
+    owners = jnp.repeat(ids, num_chunks, total_repeat_length=length)
+    chunk = jnp.arange(length, dtype=jnp.int32) - _preceding(num_chunks)[owners]
     place = chunk * size + jnp.arange(size, dtype=jnp.int32)[:, None]
     order = jnp.pad(jnp.argsort(groups), (0, 1), constant_values=-1)
     return order[jnp.where(place < counts[owners], _preceding(counts)[owners] + place, -1)], owners
+
+
+def most_chunks(num_rows: int, num_groups: int, size: int) -> int:
+    """How many chunks :func:`group_rows` may need."""
+    return (num_rows + num_groups * (size - 1)) // size
 
 
 def _preceding(counts: jax.Array) -> jax.Array:

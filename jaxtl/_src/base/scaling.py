@@ -1,10 +1,14 @@
 """Column statistics that make results independent of the features' units."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
+from jaxtl._src.base.rows import Sample
 
 
 def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
@@ -20,23 +24,18 @@ def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     return jnp.where(constant, low, 0), jnp.where(constant, 1, jnp.maximum(-low, high))
 
 
-def mean_and_deviation(
-    x: jax.Array, mask: jax.Array | None, weights: jax.Array | None = None
-) -> tuple[jax.Array, jax.Array]:
-    """Each column's mean and standard deviation, exactly zero for a constant column.
-
-    Any weights must be zero for the masked rows.
-    """
+@compiled
+def mean_and_deviation(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+    """Each column's mean and standard deviation, exactly zero for a constant column."""
     shift, scale = bounds(x, mask)
-    shares = rows.row_shares(x, mask) if weights is None else weights / weights.sum()
+    shares = rows.row_shares(x, mask)
     mean = shares @ x
     # Rounding must not move a constant column's mean, and only such a column has a shift.
     mean = jnp.where(shift == 0, mean, shift + (mean - jax.lax.stop_gradient(mean)))
     squares = ((x - mean) / scale) ** 2
     # A product would store the squares, and XLA would store equal shares once for every column.
     # jaxlib 0.10 gets these sums right, as a selection follows them.
-    equal = mask is None and weights is None
-    variance = squares.mean(axis=0) if equal else jnp.sum(shares[:, None] * squares, axis=0)
+    variance = squares.mean(axis=0) if mask is None else jnp.sum(shares[:, None] * squares, axis=0)
     return mean, scale * sqrt_or_zero(variance)
 
 
@@ -46,15 +45,17 @@ def mean_and_scale(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax
     return mean, jnp.where(deviation == 0, 1, deviation)
 
 
+def moments(*samples: Sample) -> list[tuple[jax.Array, jax.Array]]:
+    """:func:`mean_and_deviation` of each. As a stage, one program serves every caller."""
+    return [mean_and_deviation(sample.rows, sample.counts) for sample in samples]
+
+
 def pooled_mean_and_scale(
-    source: jax.Array, target: jax.Array, mask: jax.Array | None
+    source: Sample, target: Sample, known: Any = None
 ) -> tuple[jax.Array, jax.Array]:
-    """What standardises the rows of both domains, without stacking them."""
-    (a, a_spread), (b, b_spread) = (
-        mean_and_deviation(source, mask),
-        mean_and_deviation(target, None),
-    )
-    share = len(target) / (rows.row_count(source, mask) + len(target))
+    """What standardises both domains, without stacking them. Their ``moments`` may be known."""
+    (a, a_spread), (b, b_spread) = known or moments(source, target)
+    share = target.total / (source.total + target.total)
     parts = jnp.stack([a_spread, b_spread, b - a])
     unit = jax.lax.stop_gradient(jnp.abs(parts).max(axis=0))  # Their squares might overflow.
     variance = jnp.stack([1 - share, share, share * (1 - share)]) @ divide_or_zero(parts, unit) ** 2

@@ -1,11 +1,20 @@
 """Telling traced values from concrete ones, and how compiled code reports bad values."""
 
+import hashlib
+import uuid
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 T = TypeVar("T")
+
+plain_backend = ContextVar[str | None]("plain_backend", default=None)
+with jax.core.eval_context():
+    _UNTRANSFORMED = get_opaque_trace_state()
 
 
 def is_traced(*trees: Any) -> bool:
@@ -13,9 +22,19 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_direct() -> bool:
+    """Whether this code runs outside ``jit``, ``vmap``, ``grad`` and every other transformation."""
+    return get_opaque_trace_state() == _UNTRANSFORMED
+
+
 def is_eager(*trees: Any) -> bool:
     """Whether work on these values would run at once. Inside ``jit``, even constants' would not."""
-    return not is_traced(trees) and not is_traced(jax.device_put(False))
+    return not is_traced(trees) and (is_direct() or not is_traced(jax.device_put(False)))
+
+
+def array_module(*trees: Any) -> Any:
+    """NumPy for checks on concrete input, which then compile nothing; otherwise ``jax.numpy``."""
+    return jnp if is_traced(trees) else np
 
 
 def all_finite(*trees: Any) -> jax.Array:
@@ -45,7 +64,7 @@ def select(flag: jax.Array, if_true: T, if_false: T) -> T:
 
 @jax.custom_batching.custom_vmap
 def any_in_batch(flag: jax.Array) -> jax.Array:
-    """Whether the flag is set in any member of the enclosing ``vmap``s.
+    """Whether each flag is set in any member of the enclosing ``vmap``s.
 
     A ``cond`` on a batched flag runs both branches; one on this runs a single branch.
     """
@@ -54,4 +73,18 @@ def any_in_batch(flag: jax.Array) -> jax.Array:
 
 @any_in_batch.def_vmap
 def _reduce_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return any_in_batch(flags.any()), False
+    return any_in_batch(flags.any(axis=0)), False
+
+
+def fingerprint(array: Any) -> str:
+    """Text that only equal arrays share. A tracer's is shared with nothing."""
+    if is_traced(array):
+        return uuid.uuid4().hex
+    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    data = np.ascontiguousarray(jax.random.key_data(array) if is_key else array)
+    return f"{array.dtype}{array.shape}{hashlib.sha256(data.view(np.uint8)).hexdigest()}"
+
+
+def is_plain() -> bool:
+    """Whether this is being traced for a direct call, which no one can differentiate or move."""
+    return plain_backend.get() is not None

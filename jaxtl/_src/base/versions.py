@@ -8,8 +8,13 @@ import jax
 
 _VERSION = jax.__version_info__[:2]
 
-# In 0.10, the older CPU code generator compiles a third sooner, to code about as fast.
-CPU_OPTIONS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if _VERSION == (0, 10) else {}
+# In 0.10, the older CPU code generator compiles a third sooner, and its first level of optimisation
+# a tenth sooner again, to code about as fast.
+CPU_OPTIONS: dict[str, Any] = (
+    {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+    if _VERSION == (0, 10)
+    else {}
+)
 
 # A batched CPU factorisation blocks its thread while it waits for others in the same pool, so two
 # that run at once deadlock a two-core machine.

@@ -9,7 +9,7 @@ class ConvergenceWarning(UserWarning):
 
 
 class OverlapWarning(UserWarning):
-    """Most target rows lie away from every source row, where no weighting can reach them."""
+    """The target lies where the source has few rows or none, so weighting cannot be trusted."""
 
 
 class UnreachedWarning(UserWarning):

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled, intensive
 from jaxtl._src.experiments.folds import Folds
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.logistic_problem import LogisticProblem
@@ -15,6 +16,7 @@ from jaxtl._src.solvers.least_squares import center
 from jaxtl._src.solvers.linear import ridge_path, whitening
 
 
+@compiled
 def squared_losses(
     x: jax.Array,
     targets: Targets,
@@ -22,25 +24,29 @@ def squared_losses(
     ratio: jax.Array,
     ridges: jax.Array,
     folds: Folds,
+    counts: jax.Array,
 ) -> jax.Array:
     """Validation losses of least squares, shape ``(candidates, ridges)``, for standardised ``x``.
 
-    The rows enter only through one Gram matrix for each weighting and fold block. One ``eigh`` for
+    The rows enter only through one Gram matrix for each weighting and chunk of a fold. One ``eigh`` for
     each then serves every ridge, and a validation loss is a quadratic form.
     """
     d, y = x.shape[1], targets.values.reshape(len(x), -1)
     # A quadratic form in y itself would cancel to rounding error when the fit is close, so the
     # fits are taken relative to a rough one.
-    blocks = rows.with_ones(jnp.concatenate([x, y], axis=1))[folds.indices]
-    pilot, residuals = _pilot_fit(blocks, folds.real, d)
+    order, owners = folds.chunks()
+    real = jnp.where(order < 0, 0, counts[order])
+    blocks = rows.with_ones(jnp.concatenate([x, y], axis=1))[order]
+    pilot, residuals = _pilot_fit(blocks, real, d)
     blocks = blocks.at[..., d:-1].set(residuals)
-    weightings = jnp.concatenate(
-        [candidates[:, folds.indices] * folds.real, folds.validation_weights(ratio)[None]]
-    )
+
+    weightings = jnp.vstack([candidates, ratio])[:, order] * (real / real.sum())
     grams = jax.lax.map(
-        lambda fold: jax.vmap(rows.gram, (None, 0))(*fold), (blocks, weightings.swapaxes(0, 1))
+        lambda chunk: jax.vmap(rows.gram, (None, 0))(*chunk), (blocks, weightings.swapaxes(0, 1))
     )
-    training = jnp.einsum("fg,gcij->cfij", folds.training_shares(), grams[:, :-1])
+    own, sizes = jax.nn.one_hot(owners, folds.num_folds).T, real.sum(axis=1) / real.sum()
+    training = jnp.einsum("fg,gcij->cfij", (1 - own) / ((1 - own) @ sizes)[:, None], grams[:, :-1])
+    validation = jnp.tensordot(own / (own @ sizes)[:, None] / folds.num_folds, grams[:, -1], 1)
 
     def score(training: jax.Array, validation: jax.Array) -> jax.Array:
         mean, scatter = center(training)
@@ -49,7 +55,7 @@ def squared_losses(
         errors = jax.vmap(_error_map)(coefs, mean[d:] - mean[:d] @ coefs)
         return jnp.maximum(jnp.einsum("rik,ij,rjk->r", errors, validation, errors), 0)
 
-    return jax.vmap(jax.vmap(score), (0, None))(training, grams[:, -1]).sum(axis=1)
+    return jax.vmap(jax.vmap(score), (0, None))(training, validation).sum(axis=1)
 
 
 def _pilot_fit(blocks: jax.Array, real: jax.Array, d: int) -> tuple[jax.Array, jax.Array]:
@@ -67,6 +73,7 @@ def _error_map(coef: jax.Array, level: jax.Array) -> jax.Array:
     return jnp.concatenate([coef, -jnp.eye(len(level)), level[None]])
 
 
+@intensive
 def log_losses(
     x: jax.Array,
     y: Targets,
@@ -74,23 +81,22 @@ def log_losses(
     ratio: jax.Array,
     ridges: jax.Array,
     folds: Folds,
+    counts: jax.Array,
 ) -> jax.Array:
     """Validation log losses, shape ``(candidates, ridges)``; NaN where a fit did not converge."""
     num_classes = y.num_classes
     assert num_classes
-    x, ids = x[folds.indices.ravel()], y.values[folds.indices.ravel()]
-    validation = jnp.eye(len(folds.real))[:, :, None] * folds.validation_weights(ratio)
+    ids, (training, validation) = y.values, folds.shares(counts)
     order = jnp.argsort(-ridges)
 
     def score(training: jax.Array, validation: jax.Array) -> jax.Array:
-        problem = LogisticProblem.create(x, ids, num_classes, training.ravel(), jnp.ones(()))
+        problem = LogisticProblem.create(x, ids, num_classes, training, jnp.ones(()))
         losses, info = problem.solve_path(
-            ridges[order], lambda _, params: problem.losses(params) @ validation.ravel()
+            ridges[order], lambda _, params: problem.losses(params) @ validation
         )
         return jnp.where(info.converged, losses, jnp.nan)
 
     def score_candidate(weights: jax.Array) -> jax.Array:
-        training = folds.training_shares()[:, :, None] * weights[folds.indices] * folds.real
-        return jax.vmap(score)(training, validation).sum(axis=0)
+        return jax.vmap(score)(training * weights, validation * ratio).sum(axis=0)
 
     return jax.lax.map(score_candidate, candidates)[:, jnp.argsort(order)]

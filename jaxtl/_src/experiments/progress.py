@@ -25,14 +25,14 @@ def bar(total: int, unit: str, progress: bool | None) -> tqdm:
         unit=unit,
         delay=0 if progress else _QUIET_SECONDS,
         leave=bool(progress),
-        disable=jax.process_index() > 0,
+        disable=progress is False or jax.process_index() > 0,
     )
 
 
 def split_steps(num_steps: int, size: int, progress: bool | None) -> list[int]:
     """The lengths of the parts in which to take steps that each touch ``size`` numbers."""
     work = num_steps * max(size, _LEAST_STEP_WORK)
-    wanted = {True: _MOST_PARTS, False: 1, None: work // _PART_WORK}[progress]
+    wanted = _MOST_PARTS if progress else work // _PART_WORK  # Without a bar too, for Ctrl-C.
     wanted = max(1, min(wanted, _MOST_PARTS, num_steps))
     # Equal parts share one compiled loop.
     count = next((n for n in range(wanted, wanted // 5, -1) if num_steps % n == 0), wanted)

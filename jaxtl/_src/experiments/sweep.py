@@ -1,5 +1,6 @@
 """Runs a function over a grid of settings as one compiled program."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -9,7 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.compiling import compiled, cpu_options
+from jaxtl._src.base.fallbacks import deferring
+from jaxtl._src.base.programs import Program, kind_of, program
 from jaxtl._src.base.tracing import is_eager, is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 from jaxtl._src.experiments import progress as bars
@@ -62,11 +65,11 @@ def sweep(
     axes = sweep_inputs.read_grid(grid)
     hashable = fn if isinstance(fn, Hashable) else functools.partial(fn)
     chunks, devices = sweep_inputs.read_chunk(chunk, axes), sweep_inputs.read_devices(devices)
-    program = _program(hashable, Layout(tuple(axes), chunks, devices))
+    runner = _program(hashable, Layout(tuple(axes), chunks, devices))
     progress = bars.check(progress)
 
     def run(*data: Any) -> SweepResult:
-        return program(sweep_inputs.read_data(data), axes, progress)
+        return runner(sweep_inputs.read_data(data), axes, progress)
 
     return run
 
@@ -76,7 +79,7 @@ class _Program:
 
     def __init__(self, fn: Function, layout: Layout):
         self._fn, self._layout, self._names = fn, layout, layout.names
-        self._compiled = jax.jit(self._over_grid)
+        self._traced = jax.jit(self._over_grid)
         self._checked: set[Hashable] = set()
 
     def __call__(
@@ -100,43 +103,62 @@ class _Program:
         self, data: tuple[Any, ...], grid: dict[str, Any], progress: bool | None
     ) -> SweepResult:
         if not is_eager(data, grid):
-            return self._compiled(data, grid)
+            return self._traced(data, grid)[0]
         layout, sizes = self._layout, [length(axis) for axis in grid.values()]
         data = layout.scatter(data)
         if progress is False or not (progress or any(layout.chunks)):
-            self._check_memory(data, grid := layout.scatter(grid))
-            return layout.gather(self._compiled(data, grid))
+            return self._run_part(data, layout.scatter(grid))
 
         position, width = layout.parts(sizes)
         name, size, values = self._names[position], sizes[position], []
         parts = [grid | {name: take(grid[name], i)} for i in padded_indices(size, width)]
         parts = layout.scatter(parts)
-        self._check_memory(data, parts[0], copies=2 * len(parts) - 1)
         with bars.bar(math.prod(sizes), "cell", progress) as bar:
             for start, part in zip(range(0, size, width), parts, strict=True):
-                values.append(
-                    jax.block_until_ready(layout.gather(self._compiled(data, part).value))
-                )
+                values.append(self._run_part(data, part, copies=2 * len(parts) - 1).value)
                 bar.update(min(width, size - start) * math.prod(sizes) // size)
         return _join(values, grid, names=self._names, position=position)
 
-    def _over_grid(self, data: tuple[Any, ...], grid: dict[str, Any]) -> SweepResult:
-        value = self._layout.map(self._fn, data, grid)
-        return SweepResult._from_grid(value, {name: grid[name] for name in self._names})
+    def _run_part(
+        self, data: tuple[Any, ...], grid: dict[str, Any], copies: int = 1
+    ) -> SweepResult:
+        def attempt(fallbacks: bool) -> tuple[SweepResult, list[jax.Array]]:
+            self._check_memory(data, grid, copies, fallbacks)
+            found = self._compiled(data, grid, fallbacks)(data, grid)
+            return self._layout.gather(found)
 
-    def _check_memory(self, data: tuple[Any, ...], grid: dict[str, Any], copies: int = 1) -> None:
+        result, sufficed = attempt(False)
+        return result if all(np.all(np.asarray(flag)) for flag in sufficed) else attempt(True)[0]
+
+    def _compiled(self, data: tuple[Any, ...], grid: dict[str, Any], fallbacks: bool) -> Program:
+        fn = functools.partial(self._over_grid, fallbacks=fallbacks)
+        return program((self, fallbacks), fn, (data, grid), **cpu_options())
+
+    def _over_grid(
+        self, data: tuple[Any, ...], grid: dict[str, Any], fallbacks: bool = True
+    ) -> tuple[SweepResult, list[jax.Array]]:
+        value, flags = self._layout.map(functools.partial(self._cell, fallbacks), data, grid)
+        return SweepResult._from_grid(value, {name: grid[name] for name in self._names}), flags
+
+    def _cell(self, fallbacks: bool, /, *data: Any, **settings: Any) -> tuple[Any, list[jax.Array]]:
+        with contextlib.nullcontext([]) if fallbacks else deferring() as flags:
+            return self._fn(*data, **settings), flags
+
+    def _check_memory(
+        self, data: tuple[Any, ...], grid: dict[str, Any], copies: int, fallbacks: bool
+    ) -> None:
         def need_of(layout: Layout) -> sweep_memory.Need:
-            program = self if layout == self._layout else _program(self._fn, layout)
-            return sweep_memory.measure(program._compiled.lower(data, grid), copies)
+            trial = self if layout == self._layout else _program(self._fn, layout)
+            lowered = trial._compiled(data, grid, fallbacks).jitted.lower(data, grid)
+            return sweep_memory.measure(lowered, copies)
 
-        leaves, structure = jax.tree.flatten((data, grid))
-        if (seen := (structure, copies, *map(jax.typeof, leaves))) not in self._checked:
+        if (seen := (kind_of((data, grid)), copies, fallbacks)) not in self._checked:
             sweep_memory.require_room(self._layout, [length(grid[k]) for k in self._names], need_of)
             self._checked.add(seen)
 
     def _trace(self, data: tuple[Any, ...], settings: dict[str, Any], **traced: Any) -> None:
         """Traces one cell without running it, so that ``fn``'s checks see concrete settings."""
-        jax.eval_shape(lambda data, traced: self._fn(*data, **settings | traced), data, traced)
+        jax.eval_shape(lambda data, rest: self._cell(False, *data, **settings | rest), data, traced)
 
     def _check_ends(self, data: tuple[Any, ...], grid: dict[str, Any]) -> None:
         """Raises what ``fn`` would at the lowest and highest value of each numeric axis."""

@@ -27,7 +27,7 @@ def read_grid(grid: Mapping[str, Any]) -> dict[str, Any]:
             )
         if isinstance(values, list) and _is_stack(values):
             values = jnp.stack(values)
-        axes[name] = trees.as_arrays(label, values)
+        axes[name] = jax.tree.map(checks.batchable, trees.as_arrays(label, values))
         trees.leading_length(label, axes[name], ", and bind a fixed setting with functools.partial")
     cells = math.prod(len(jax.tree.leaves(axis)[0]) for axis in axes.values())
     fix = "coarsen it, or draw settings at random and pass them as one axis, a dict of arrays"

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import jax
 from jaxtl._src.base import versions
 from jaxtl._src.experiments.sweep_layout import Layout
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _ADVISED_SHARE = 0.5  # Of the memory. The process holds more than the program's own arrays.
 
 
@@ -31,6 +31,8 @@ def measure(lowered: jax.stages.Lowered, copies: int) -> Need:
             raise
         return Need(0, math.inf)
     sizes: Any = program.memory_analysis()
+    if sizes is None:  # The backend does not say, so there is no ground to refuse.
+        return Need(0, 0)
     kept = sizes.argument_size_in_bytes + copies * sizes.output_size_in_bytes
     return Need(kept, sizes.temp_size_in_bytes + versions.library_bytes(program.as_text() or ""))
 
@@ -42,9 +44,21 @@ def capacity(devices: list[Any]) -> float:
     if os.name != "posix":
         return math.inf
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        total = min(total, int(limit))
-    return total / len(devices)
+    return min([total, *_container_limits()]) / len(devices)
+
+
+def _container_limits() -> Iterator[int]:
+    """The limits on this process's control group and on each above it, in either version."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        own = Path(path.lstrip("/"))
+        for folder in (own, *own.parents):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            file = _CGROUPS / controllers / folder / name
+            if file.exists() and (limit := file.read_text().strip()).isdigit():
+                yield int(limit)
 
 
 def require_room(layout: Layout, sizes: list[int], need_of: Callable[[Layout], Need]) -> None:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.compiling import compiled, intensive
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.outliers import without_outliers
+from jaxtl._src.inputs.padding import padded_sample, row_by_row
 
 
 def kde_log_density(
@@ -35,29 +39,38 @@ def kde_log_density(
     """
     table = tables.read("samples", samples)
     queries = tables.read_like("x", x, "samples", table.origin, table.columns)
-    width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, table)
-    return log_density(queries, table.rows, width)
+    limits.pairs("kde_log_density", len(queries), len(table.rows), "estimate it from a subsample")
+    sample = padded_sample(table.rows)
+    return row_by_row(log_density, (queries,), sample, choose_width(bandwidth, table, sample))
 
 
-@compiled
-def log_density(
-    x: jax.Array, samples: jax.Array, bandwidth: jax.Array | None, mask: jax.Array | None = None
-) -> jax.Array:
-    """The log density at checked rows. A mask on the samples needs a given bandwidth."""
-    m, d = samples.shape
-    limits.pairs("The density estimate", len(x), m, "estimate it from a subsample")
-    count = rows.row_count(samples, mask)
-    width = _scott_bandwidth(samples) if bandwidth is None else bandwidth
+def choose_width(bandwidth: ArrayLike | None, table: tables.Table, *samples: Sample) -> jax.Array:
+    """Checks a bandwidth, or takes Scott's rule over the samples together."""
+    if bandwidth is None:
+        return _scott_bandwidth(without_outliers(*samples))
+    return kernels.check_bandwidth(bandwidth, table)
+
+
+@intensive
+def log_density(x: jax.Array, sample: Sample, width: jax.Array) -> jax.Array:
+    """The log density at checked rows."""
+    m, d = sample.rows.shape
+
+    counts = rows.row_counts(sample.rows, sample.counts)
+    logs = 0 if sample.counts is None else jnp.log(jnp.where(counts == 0, 1, counts))
+    keep = None if sample.counts is None else counts != 0
 
     @jax.checkpoint
     def log_sums(block: jax.Array) -> jax.Array:
-        return jax.nn.logsumexp(kernels.log_rbf(block, samples, width), axis=1, where=mask)
+        return jax.nn.logsumexp(kernels.log_rbf(block, sample.rows, width) + logs, 1, where=keep)
 
     log_volume = d * (jnp.log(width).mean() + math.log(2 * math.pi) / 2)
-    return rows.map_blocks(log_sums, rows.block_rows(m), x) - jnp.log(count) - log_volume
+    return rows.map_blocks(log_sums, rows.block_rows(m), x) - jnp.log(sample.total) - log_volume
 
 
-def _scott_bandwidth(samples: jax.Array) -> jax.Array:
-    _, deviation = scaling.mean_and_deviation(samples, None)
-    factor = float(len(samples)) ** (-1 / (jnp.sum(deviation > 0, dtype=float) + 4))
+@compiled
+def _scott_bandwidth(samples: tuple[Sample, ...]) -> jax.Array:
+    sample = functools.reduce(rows.pool, samples)
+    _, deviation = scaling.mean_and_deviation(sample.rows, sample.counts)
+    factor = sample.total ** (-1 / (jnp.sum(deviation > 0, dtype=float) + 4))
     return jnp.where(deviation == 0, 1, factor * deviation)

@@ -17,6 +17,7 @@ from jaxtl._src.base.results import Result, over_batch, static_field
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 
 # Maps an edge's weight, the value at a node and the value at its neighbour to a term.
 EdgeTerm = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
@@ -61,7 +62,8 @@ class Graph(Result):
         else:
             a = _edge_weights("a", a)
             if is_traced(a) or np.count_nonzero(a) > _DENSEST_SPARSE * a.size:
-                return dense_graph(a)
+                padding = Padding.of(len(a), fine=True)
+                return dense_graph(padding(padding(a), axis=1))._trimmed(padding)
             senders, receivers = np.nonzero(a)
             values = a[senders, receivers]
         ends = senders.astype(np.int32), receivers.astype(np.int32)
@@ -93,7 +95,33 @@ class Graph(Result):
         """The symmetric adjacency matrix, shape ``(n, n)``."""
         fix = "pass the Graph itself, which every function takes"
         limits.entries("The adjacency matrix", (self.num_nodes, self.num_nodes), fix)
-        return _to_dense(self)
+        if self._loops.ndim > 1:
+            return _to_dense(self)
+        graph, padding = self._padded(fine=True)
+        return padding.trim(padding.trim(_to_dense(graph)), axis=1)
+
+    def _padded(self, fine: bool = False) -> tuple[Self, Padding]:
+        """The graph with lone nodes added up to its size class, and that padding."""
+        padding = Padding.of(self.num_nodes, fine=fine or isinstance(self, DenseGraph))
+        if not padding.active:
+            return self, padding
+        sizes = {"num_nodes": padding.size, "_loops": padding(self._loops)}
+        return self._replace(**sizes, **self._padded_edges(padding)), padding
+
+    def _trimmed(self, padding: Padding) -> Self:
+        """Undoes the padding of the nodes."""
+        if not padding.active:
+            return self
+        sizes = {"num_nodes": padding.num_rows, "_loops": padding.trim(self._loops)}
+        return self._replace(**sizes, **self._trimmed_edges(padding))
+
+    @abc.abstractmethod
+    def _padded_edges(self, nodes: Padding) -> dict[str, Any]:
+        """The fields that hold the edges, padded."""
+
+    @abc.abstractmethod
+    def _trimmed_edges(self, nodes: Padding) -> dict[str, Any]:
+        """The fields that hold the edges, trimmed."""
 
     def _edges(self) -> tuple[np.ndarray, np.ndarray]:
         """On the host: the ends of each edge, shape ``(edges, 2)``, and its weight."""
@@ -172,6 +200,19 @@ class SparseGraph(Graph, tag="jaxtl/sparse-graph"):
     def _ends(self) -> tuple[Any, Any]:
         return self._owners, self._neighbors
 
+    def _padded_edges(self, nodes: Padding) -> dict[str, Any]:
+        chunks, last = nodes.scaled(len(self._owners)), nodes.size - 1
+        return {
+            "_weights": chunks(self._weights, axis=1),
+            "_neighbors": chunks(self._neighbors, last, axis=1),
+            "_owners": chunks(self._owners, last),
+        }
+
+    def _trimmed_edges(self, nodes: Padding) -> dict[str, Any]:
+        last = nodes.num_rows - 1
+        ends = {k: np.asarray(getattr(self, k)).clip(max=last) for k in ("_neighbors", "_owners")}
+        return jax.device_put(ends)
+
 
 class DenseGraph(Graph, tag="jaxtl/dense-graph"):
     """``_weights`` is the adjacency matrix, less its diagonal."""
@@ -188,6 +229,12 @@ class DenseGraph(Graph, tag="jaxtl/dense-graph"):
 
     def _ends(self) -> tuple[Any, Any]:
         return np.arange(self.num_nodes)[:, None], np.arange(self.num_nodes)
+
+    def _padded_edges(self, nodes: Padding) -> dict[str, Any]:
+        return {"_weights": nodes(nodes(self._weights), axis=1)}
+
+    def _trimmed_edges(self, nodes: Padding) -> dict[str, Any]:
+        return {"_weights": nodes.trim(nodes.trim(self._weights), axis=1)}
 
 
 def check_graph(graph: Any, name: str | None = None, num_rows: int = 0) -> Graph:
@@ -223,11 +270,25 @@ def dense_graph(a: jax.Array) -> Graph:
     return DenseGraph(num_nodes=len(a), _loops=jnp.diag(a), _weights=weights)
 
 
-@compiled
 def sparse_graph(
     senders: jax.Array, receivers: jax.Array, weights: jax.Array, *, num_nodes: int
 ) -> Graph:
     """A graph from checked edges. A node id of -1 makes its edge's weight NaN."""
+    nodes = Padding.of(num_nodes)
+    edges = nodes.scaled(len(weights))
+    ends = edges((senders, receivers), nodes.size)  # Out of range, so that no node has them.
+    graph = _sparse_graph(*ends, edges(weights), num_nodes=nodes.size)
+    # As many chunks as the real edges could need, so that like graphs have like shapes.
+    count = rows.most_chunks(2 * len(weights), num_nodes, _CHUNK_EDGES)
+    chunks = nodes._replace(num_rows=count, size=len(graph._owners))
+    wide = chunks.trim({"_weights": graph._weights, "_neighbors": graph._neighbors}, axis=1)
+    return graph._replace(**wide, _owners=chunks.trim(graph._owners))._trimmed(nodes)
+
+
+@compiled
+def _sparse_graph(
+    senders: jax.Array, receivers: jax.Array, weights: jax.Array, *, num_nodes: int
+) -> SparseGraph:
     weights = nan_unless((senders >= 0) & (receivers >= 0), weights)
     # The added self edge of weight zero is what fills the unused places.
     starts = jnp.pad(jnp.concatenate([senders, receivers]).clip(0), (0, 1))

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, precise
+from jaxtl._src.base.compiling import compiled, intensive, precise, staged
+from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.outliers import without_outliers
+from jaxtl._src.inputs.padding import Padding, padded_sample
 
 Kernel = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -39,7 +47,10 @@ def rbf_kernel(x: ArrayLike, z: ArrayLike, *, bandwidth: ArrayLike | None) -> ja
     table = tables.read("x", x)
     other = tables.read_like("z", z, "x", table.origin, table.columns)
     limits.entries("The kernel", (len(table.rows), len(other)), "use fit_kernel_features")
-    return rbf(table.rows, other, choose_bandwidth(bandwidth, table, other))
+    left, right = (Padding.of(len(v), fine=True) for v in (table.rows, other))
+    first, second = left.sample(table.rows), right.sample(other)
+    kernel = rbf(first.rows, second.rows, choose_bandwidth(bandwidth, table, first, second))
+    return right.trim(left.trim(kernel), axis=1)
 
 
 def median_bandwidth(x: ArrayLike) -> jax.Array:
@@ -55,7 +66,7 @@ def median_bandwidth(x: ArrayLike) -> jax.Array:
         >>> jaxtl.median_bandwidth([0.0, 1.0, 3.0]).item()
         2.0
     """
-    return median_distance(tables.read("x", x).rows, None)
+    return median_distance(padded_sample(tables.read("x", x).rows))
 
 
 def squared_mmd(
@@ -79,19 +90,18 @@ def squared_mmd(
         >>> round(jaxtl.squared_mmd([0.0], [2.0], bandwidth=2.0).item(), 4)
         0.7869
     """
-    source, target = tables.read_domains(x_source, x_target)
-    size, fix = len(source.rows) + len(target), "pass a subsample, or compare fit_kernel_features"
+    source, target, table, padding, m, _ = read_domains(x_source, x_target, tame=False)
+    size, fix = padding.num_rows + m, "pass a subsample, or compare fit_kernel_features"
     limits.pairs("squared_mmd", size, size, fix)
-    weights = checks.optional_weights(weights, len(source.rows), None, allow_all_zero=True)
-    return _squared_mmd(source.rows, target, choose_bandwidth(bandwidth, source, target), weights)
+    weights = checks.optional_weights(weights, padding.num_rows, None, allow_all_zero=True)
+    width = choose_bandwidth(bandwidth, table, source, target)
+    return _squared_mmd(source, target, width, padding(weights))
 
 
-def choose_bandwidth(
-    bandwidth: ArrayLike | None, x: tables.Table, other: jax.Array | None = None
-) -> jax.Array:
-    """Checks a bandwidth, or computes the default from ``x`` and any ``other`` rows."""
+def choose_bandwidth(bandwidth: ArrayLike | None, x: tables.Table, *samples: Sample) -> jax.Array:
+    """Checks a bandwidth for ``x``, or computes the default from the samples together."""
     if bandwidth is None:
-        return _default_bandwidth(x.rows, x.rows[:0] if other is None else other, x.mask)
+        return default_bandwidth(without_outliers(*samples))
     return check_bandwidth(bandwidth, x)
 
 
@@ -149,7 +159,7 @@ def log_rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     return -0.5 / bandwidth**2 * squared_distances(x, z)  # A sweep shares the distances.
 
 
-@compiled
+@intensive
 def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     """The RBF kernel on checked rows."""
     return jnp.exp(log_rbf(x, z, bandwidth))
@@ -162,45 +172,56 @@ def kernel_sum(kernel: Kernel, x: jax.Array, z: jax.Array, weights: jax.Array) -
     return rows.sum_blocks(lambda z, w: w @ kernel(z, x), *blocks)
 
 
-@compiled
+@intensive
 def _squared_mmd(
-    source: jax.Array, target: jax.Array, bandwidth: jax.Array, weights: jax.Array
+    source: Sample, target: Sample, bandwidth: jax.Array, weights: jax.Array
 ) -> jax.Array:
-    x = jnp.concatenate([source, target])
-    signed = jnp.concatenate([weights / len(source), -rows.row_shares(target, None)])
+    x = jnp.concatenate([source.rows, target.rows])
+    signed = jnp.concatenate([weights * source.shares, -target.shares])
     return jnp.maximum(signed @ kernel_sum(lambda a, b: rbf(a, b, bandwidth), x, x, signed), 0)
 
 
-@compiled
-def _default_bandwidth(x: jax.Array, other: jax.Array, mask: jax.Array | None) -> jax.Array:
-    pooled, mask = rows.pool(x, other, mask)
-    _, scale = scaling.mean_and_scale(pooled, mask)
-    return scale * median_distance(pooled / scale, mask)
+@staged
+def default_bandwidth(samples: tuple[Sample, ...]) -> jax.Array:
+    """Each feature's scale times the median standardised distance, over one sample or two."""
+    return _scaled_median(*_standardized_subsample(samples, scaling.moments(*samples)))
 
 
 @compiled
-def median_distance(x: jax.Array, mask: jax.Array | None, *, size: int = _MEDIAN_ROWS) -> jax.Array:
+def _standardized_subsample(samples: tuple[Sample, ...], moments: Any) -> tuple[Sample, jax.Array]:
+    _, scale = scaling.pooled_mean_and_scale(samples[0], samples[-1], [moments[0], moments[-1]])
+    few = functools.reduce(rows.pool, samples)._replace(groups=None).at_most(_MEDIAN_ROWS)
+    return few._replace(rows=few.rows / scale), scale
+
+
+@intensive
+def _scaled_median(sample: Sample, scale: jax.Array) -> jax.Array:
+    return scale * median_distance(sample)
+
+
+@intensive
+def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS) -> jax.Array:
     """The median non-zero distance within a subsample of at most ``size`` kept rows."""
-    sample, real = rows.sample_rows(x, mask, size)
-    fixed = jax.lax.stop_gradient(sample)
-    squared = jnp.where(real[:, None] & real, squared_distances(fixed, fixed), 0).ravel()
-    count = jnp.sum(squared > 0)
-    # Every pair appears twice, so these two ranks are the middle pair or the middle two.
-    lower = _order_statistic(squared, len(squared) - count // 2 - 1)
-    tied = jnp.sum(squared <= lower) > len(squared) - count // 2
-    upper = jnp.where(tied, lower, jnp.min(squared, where=squared > lower, initial=jnp.inf))
-    i, j = jnp.divmod(jnp.argmax(squared == jnp.stack([lower, upper])[:, None], 1), len(sample))
-    middle = jnp.sum((sample[i] - sample[j]) ** 2, axis=1)
-    return nan_unless(jnp.isfinite(x).all(), jnp.sqrt(jnp.where(count > 0, middle, 1)).mean())
+    few = sample._replace(groups=None).at_most(size)
+    x, w = jax.lax.stop_gradient((few.rows, few.weights))
+    squared = jnp.where(few.keep[:, None] & few.keep, squared_distances(x, x), 0)
+    if squared.dtype != jnp.float32:  # A TPU cannot read the bits of a float64.
+        squared = divide_or_zero(squared, squared.max()).astype(jnp.float32)
+    bits = squared.view(jnp.int32)
 
-
-def _order_statistic(values: jax.Array, rank: jax.Array) -> jax.Array:
-    """``sort(values)[rank]`` for non-negative floats, found bit by bit: a sort is far slower."""
-    width = 8 * values.dtype.itemsize
-    bits = values.view(f"int{width}")
+    def amount(pairs: jax.Array) -> jax.Array:
+        return pairs.sum(dtype=jnp.int32) if w is None else w @ pairs.astype(float) @ w
 
     def set_bit(step: jax.Array, found: jax.Array) -> jax.Array:
-        trial = found | (1 << (width - 2 - step).astype(bits.dtype))
-        return jnp.where(jnp.sum(bits < trial) <= rank, trial, found)
+        trial = found | (1 << (30 - step).astype(jnp.int32))
+        return jnp.where(2 * amount(bits >= trial) > positive, trial, found)
 
-    return jax.lax.fori_loop(0, width - 1, set_bit, jnp.zeros((), bits.dtype)).view(values.dtype)
+    # The lower of the two middle values, found bit by bit: a sort is far slower.
+    positive = amount(bits > 0)
+    lower = jax.lax.fori_loop(0, 31, set_bit, jnp.int32(0))
+    following = jnp.min(bits, where=bits > lower, initial=np.iinfo(np.int32).max)
+    upper = jnp.where(2 * amount(bits > lower) < positive, lower, following)
+    found = jnp.argmax(bits.ravel() == jnp.stack([lower, upper])[:, None], axis=1)
+    i, j = jnp.divmod(found, len(x))
+    middle = jnp.where(positive > 0, jnp.sum((few.rows[i] - few.rows[j]) ** 2, axis=1), 1)
+    return nan_unless(jnp.isfinite(sample.rows).all(), jnp.sqrt(middle).mean())

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import any_in_batch, nan_unless
 from jaxtl._src.geometry.kernels import squared_distances
@@ -37,9 +37,11 @@ class Neighbors(NamedTuple):
     unit: jax.Array
 
 
-@compiled
-def nearest(x: jax.Array, queries: jax.Array | None, *, k: int) -> Neighbors:
-    """Finds ``k`` rows of ``x`` for each query. With no queries, ``k`` other rows for each row.
+@intensive
+def nearest(
+    x: jax.Array, queries: jax.Array | None, mask: jax.Array | None = None, *, k: int
+) -> Neighbors:
+    """Finds ``k`` kept rows of ``x`` for each query. With no queries, ``k`` other rows for each row.
 
     The rows should be about an origin amid them. Gradients reach the distances.
     """
@@ -52,7 +54,7 @@ def nearest(x: jax.Array, queries: jax.Array | None, *, k: int) -> Neighbors:
     finite = jnp.isfinite(x).all() & jnp.isfinite(queries).all(axis=1, keepdims=True)
     unit = typical_length(x)
     x, queries = in_units(x, unit), in_units(queries, unit)
-    indices = _search(*jax.lax.stop_gradient((x, queries)), own, k)
+    indices = _search(*jax.lax.stop_gradient((x, queries)), own, rows.row_mask(x, mask), k)
     measure = jax.checkpoint(lambda block, ids: _distances(block, x, ids))
     squared = rows.map_blocks(measure, rows.block_rows(k * x.shape[1]), queries, indices)
     return Neighbors(indices, nan_unless(finite, squared), unit)
@@ -75,20 +77,21 @@ def _distances(queries: jax.Array, x: jax.Array, indices: jax.Array) -> jax.Arra
     return jnp.einsum("mkd,mkd->mk", differences, differences)
 
 
-def _search(x: jax.Array, queries: jax.Array, own: jax.Array, k: int) -> jax.Array:
+def _search(x: jax.Array, queries: jax.Array, own: jax.Array, keep: jax.Array, k: int) -> jax.Array:
     n, d = x.shape
     size = min(n, k + 1 + _SPARE_CANDIDATES)
     group = max(1, round(math.sqrt(n / size)))
     padding = (0, -n % group)
     padded = jnp.pad(x, (padding, (0, 0)))
-    unreal = jnp.pad(jnp.zeros(n), padding, constant_values=jnp.finfo(x.dtype).max / 4)
+    unreal = jnp.where(jnp.pad(keep, padding), 0, jnp.finfo(x.dtype).max / 4)
     discount = 1 - (4 + 2 * math.sqrt(d)) * epsilon()
     extended = jnp.column_stack([-2 * padded, discount * jnp.vecdot(padded, padded) + unreal]).T
 
     def search_block(block: jax.Array, own: jax.Array) -> jax.Array:
         def rank(shortlist: jax.Array) -> tuple[jax.Array, jax.Array]:
             shortlist = shortlist.clip(max=n - 1)
-            squared = jnp.where(shortlist == own[:, None], jnp.inf, _distances(block, x, shortlist))
+            barred = (shortlist == own[:, None]) | ~keep[shortlist]
+            squared = jnp.where(barred, jnp.inf, _distances(block, x, shortlist))
             values, order = jax.lax.top_k(-squared, k)
             return jnp.take_along_axis(shortlist, order, axis=1), -values.min(axis=1)
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.compiling import compiled
-from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.results import Result, is_result
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 
@@ -65,8 +65,7 @@ def _spoiled(ok: jax.Array, tree: T) -> T:
         spared = node._fields_marked("static") | node._fields_marked("given")
         changes = {k: _spoiled(ok, v) for k, v in vars(node).items() if k not in spared}
         changes |= {k: jnp.where(ok, changes[k], -1) for k in node._fields_marked("labels")}
-        if isinstance(node, Info):
-            changes["converged"] &= ok
+        changes |= {k: changes[k] & ok for k in node._fields_marked("flag")}
         return node._replace(**changes)
 
-    return jax.tree.map(spoil, tree, is_leaf=lambda node: isinstance(node, Result))
+    return jax.tree.map(spoil, tree, is_leaf=is_result)

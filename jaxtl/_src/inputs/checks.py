@@ -17,16 +17,19 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxtl._src.base.floats import default_tolerance
+from jaxtl._src.base.results import over_batch
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import frames
 
 ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
 
 _MAX_DENSIFIED_ENTRIES = 250_000_000
+_KEYS = "threefry2x32"
+_TO_NUMBERS = "encode it as numbers, as with jaxtl.fit_table_encoder"
 _ENCODE = "convert labels with jaxtl.encode_labels"
 
 
-def numeric(name: str, value: Any, fix: str = "encode it as numbers") -> Any:
+def numeric(name: str, value: Any, fix: str = _TO_NUMBERS) -> Any:
     """Returns a tracer or a NumPy array of real numbers, not yet narrowed to the working type."""
     if is_traced(value):
         return jnp.asarray(value)
@@ -42,7 +45,11 @@ def numeric(name: str, value: Any, fix: str = "encode it as numbers") -> Any:
     if (from_frame := frames.to_numbers(name, value, fix)) is not None:
         return from_frame
     try:
+        if np.ma.is_masked(value):
+            value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
         array = np.asarray(value)
+        if array.dtype.kind == "O" and any(isinstance(v, str | bytes) for v in array.flat):
+            raise ValueError("it holds text")
         if array.dtype.kind in "OV":
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -120,15 +127,16 @@ def vector(name: str, array: Any, num_rows: int | None = None) -> Any:
 
 def mask(value: ArrayLike | None, num_rows: int) -> jax.Array | None:
     """Checks an optional boolean row mask."""
-    return None if value is None else _booleans("mask", value, num_rows, "to keep")
+    return None if value is None else flags("mask", value, num_rows, "to keep")
 
 
 def labeled(value: ArrayLike, num_rows: int) -> jax.Array:
     """Checks the flags of the rows that have a label."""
-    return _booleans("labeled", value, num_rows, "with a label")
+    return flags("labeled", value, num_rows, "with a label")
 
 
-def _booleans(name: str, value: ArrayLike, num_rows: int, meaning: str) -> jax.Array:
+def flags(name: str, value: ArrayLike, num_rows: int, meaning: str) -> jax.Array:
+    """Checks a boolean for each row, one at least of which must be True."""
     array = vector(name, numeric(name, value), num_rows)
     if array.dtype != bool:
         raise TypeError(f"{name} has dtype {array.dtype}; pass booleans, True for rows {meaning}.")
@@ -191,7 +199,7 @@ def indices(name: str, array: Any, size: int, what: str, mask: jax.Array | None 
     if not is_traced(array, mask):
         fix = f"{what} must be whole numbers from 0 to {size - 1}"
         return require(name, array.astype(float), ok, fix, mask).astype(np.int32)
-    ids = jnp.asarray(array, float if array.dtype.kind == "f" else jnp.int32)
+    ids = jnp.asarray(array, float if jnp.issubdtype(array.dtype, jnp.floating) else jnp.int32)
     ids = ids if mask is None else jnp.where(mask, ids, 0)
     return jnp.where(ok(ids), ids, -1).astype(jnp.int32)
 
@@ -265,13 +273,32 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def choice(name: str, value: Any, options: tuple[str, ...]) -> str:
+    """Checks a setting that is one of a few words."""
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} is {value!r}; pass one of {options}.")
+    return value
+
+
 def key(value: Any) -> jax.Array:
     """Checks one random key. ``None`` is a fixed seed."""
     if value is None:
-        return jax.random.key(0)
+        value = np.zeros(2, np.uint32)  # The data of jax.random.key(0), which would compile.
     if isinstance(value, jax.Array | np.ndarray):
-        if value.dtype == np.uint32 and value.shape == (2,):
-            return jax.random.wrap_key_data(jnp.asarray(value))
+        if value.dtype == np.uint32 and value.shape in ((2,), (4,)):
+            value = jax.random.wrap_key_data(value, impl=_KEYS if len(value) == 2 else "rbg")
         if jnp.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
-            return jnp.asarray(value)
+            return batchable(value)
     raise TypeError(f"key is {value!r}; pass one key, such as jax.random.key(0).")
+
+
+def batchable(keys: Any) -> jax.Array:
+    """Converts ``rbg`` keys, whose draws would depend on the batch and on the padded size."""
+    if "rbg" not in str(keys.dtype):
+        return keys
+
+    def convert(words: jax.Array) -> jax.Array:
+        first = jax.random.wrap_key_data(words[:2], impl=_KEYS)
+        return jax.random.fold_in(jax.random.fold_in(first, words[2]), words[3])
+
+    return over_batch(convert, keys.ndim)(jax.random.key_data(keys))

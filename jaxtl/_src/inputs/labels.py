@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxtl._src.base.tracing import is_traced
@@ -34,19 +35,37 @@ def encode_labels(
     """
     if is_traced(y):
         raise TypeError("y is traced; call encode_labels once, outside jit, vmap and sweep.")
-    # As objects, because NumPy would turn a NaN among strings into the class "nan".
-    labels = checks.vector("y", frames.to_objects("y", y))
-    known = np.arange(len(labels))
-    known = known if labeled is None else known[checks.labeled(labeled, len(labels))]
-    for row, label in zip(known, labels[known], strict=True):
-        if label is None or str(label == label) != "True" or label in (np.inf, -np.inf):
-            raise ValueError(f"y has {label} at row {row}; drop such rows, or pass labeled.")
-    ids = np.full(len(labels), -1, np.int32)
-    # A column with gaps turns whole numbers into floats, so its known labels are converted alone.
-    gaps = frames.as_frame("y", y) is not None and len(known) < len(labels)
-    present = labels[known] if gaps else np.asarray(y).reshape(-1)[known]
+    return encode("y", y, labeled, "drop such rows, or pass labeled")
+
+
+def encode(
+    name: str, y: Any, labeled: Any, fix: str, num_rows: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ids and sorted classes. ``fix`` is the advice for a missing value."""
+    values, missing = read_labels(name, y, num_rows)
+    known = (
+        np.ones(len(missing), bool) if labeled is None else checks.labeled(labeled, len(missing))
+    )
+    for row in np.flatnonzero(known & missing)[:1]:
+        raise ValueError(f"{name} has {values[row]} at row {row}; {fix}.")
+    ids, present = np.full(len(missing), -1, np.int32), values[known]
     try:
         classes, ids[known] = np.unique(present, return_inverse=True)
     except TypeError as error:
-        raise TypeError(f"y mixes kinds of label ({error}); convert them to one kind.") from None
-    return ids, np.array(classes.tolist()) if gaps else classes
+        raise TypeError(
+            f"{name} mixes kinds of label ({error}); convert them to one kind."
+        ) from None
+    return ids, np.array(classes.tolist()) if classes.dtype == object else classes
+
+
+def read_labels(name: str, y: Any, num_rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """One value of any kind for each row, and which are missing."""
+    if isinstance(y, np.ndarray | jax.Array) and y.dtype.kind in "biufUmM":
+        values = checks.vector(name, np.asarray(y), num_rows)
+        absent = np.isnan(values) | np.isinf(values) if values.dtype.kind in "fmM" else False
+        hidden = np.ma.getmaskarray(y).reshape(-1)
+        return (np.where(hidden, None, values) if hidden.any() else values), hidden | absent
+    # As objects, because NumPy would turn a NaN among strings into the class "nan".
+    values = checks.vector(name, frames.to_objects(name, y), num_rows)
+    missing = [v is None or str(v == v) != "True" or v in (np.inf, -np.inf) for v in values]
+    return values, np.array(missing)

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Result, given_field, over_batch, static_field
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.tracing import array_module
 from jaxtl._src.inputs import frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 
 F = TypeVar("F", bound="RowFunction")
 
@@ -32,19 +31,26 @@ class RowFunction(Result):
 
     def _placed(self, x: tables.Table) -> Self:
         """Moves a result fitted on ``x.rows`` to the data's own coordinates."""
-        return self._replace(origin=jnp.asarray(x.origin), _columns=x.columns)
+        return self._replace(origin=jax.device_put(x.origin), _columns=x.columns)
 
     def _evaluate(
-        self, fn: Callable[..., jax.Array], x: ArrayLike, *others: Callable[[int], jax.Array]
+        self,
+        fn: Callable[..., jax.Array],
+        x: ArrayLike,
+        *others: Callable[[int], jax.Array],
     ) -> jax.Array:
         """Checks ``x`` and computes ``fn(self, x - origin, ...)`` for each member of a batch.
 
         Each of ``others`` checks and returns a further argument, given the number of rows.
         """
-        xp: Any = jnp if is_traced(self.origin) else np
+        xp = array_module(self.origin)
         first = xp.nan_to_num(xp.asarray(self.origin).reshape(-1, self.origin.shape[-1])[0])
         rows = tables.read_like("x", x, "the training data", first, self._columns)
-        return _evaluate_batch(self, rows, first, [check(len(rows)) for check in others], fn=fn)
+        padding, extra = Padding.of(len(rows)), [check(len(rows)) for check in others]
+        # Its own per-row outputs are not read, and their length would fix the program's shape.
+        bare = self._replace(**dict.fromkeys(self._fields_marked("rows")))
+        found = _evaluate_batch(bare, padding(rows), first, padding(extra), fn=fn)
+        return padding.trim(found, axis=self.origin.ndim - 1)
 
     def _at_origin(self, offset: jax.Array, rows: jax.Array) -> tuple[Self, jax.Array]:
         """The result and rows to pass on, given rows about a point ``offset`` from the origin."""

@@ -21,9 +21,10 @@ from jaxtl._src.base.warning_types import warn
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.frames import Columns, column_names
+from jaxtl._src.inputs.padding import empty_rows
+from jaxtl._src.inputs.rounding import made_constant, made_constant_in_both
 
 _ORIGIN_SAMPLE = 31
-_ALIGNMENT = 64
 _NAMED = 10  # Columns in one error.
 _ROWS_AT_ONCE = 240
 _COARSEST_ROUNDING = 1e-3  # As a share of a column's standard deviation.
@@ -50,7 +51,8 @@ def read(name: str, x: ArrayLike, mask: ArrayLike | None = None, *, center: bool
     else:
         origin = _host_origin(array, keep)
     columns = column_names(x)
-    return Table(_subtract(name, array, origin, keep, columns), origin, keep, columns)
+    centered = _subtract(name, array, origin, keep, columns)
+    return Table(made_constant(centered, origin, keep, array.dtype), origin, keep, columns)
 
 
 def read_like(
@@ -63,13 +65,14 @@ def read_like(
     return _subtract(name, array, origin, None, column_names(x))
 
 
-def read_domains(
+def read_pair(
     x_source: ArrayLike, x_target: ArrayLike, mask: ArrayLike | None = None
 ) -> tuple[Table, jax.Array]:
     """Checks both domains, and returns the source with the target's rows about the same origin."""
     source = read("x_source", x_source, mask)
     target = read_like("x_target", x_target, "x_source", source.origin, source.columns)
-    return source._replace(columns=source.columns or column_names(x_target)), target
+    first, target = made_constant_in_both(source.rows, target, source.origin, source.mask)
+    return source._replace(rows=first, columns=source.columns or column_names(x_target)), target
 
 
 def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:
@@ -180,18 +183,10 @@ def _subtract(
     if is_traced(origin):
         near = _host_origin(array, mask)
         return _subtract(name, array, near, mask, columns) + (near - origin)[None]
-    narrowed = _aligned_empty(array.shape)
+    narrowed = empty_rows(array.shape, jnp.result_type(float))
     with np.errstate(over="ignore"):  # Subtracts at the input's precision, with no wide copy.
         # NumPy is slow to broadcast a short row, so it is given several at once.
         group = math.gcd(len(array), _ROWS_AT_ONCE) if array.flags.c_contiguous else 1
         wide, out = (v.reshape(-1, group * v.shape[1]) for v in (array, narrowed))
         np.subtract(wide, np.tile(np.asarray(origin), group), out=out, casting="unsafe")
     return checks.finite(name, narrowed, mask, columns)
-
-
-def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """Floats that JAX can use on a CPU where they lie, with no copy at each call."""
-    dtype = np.dtype(jnp.result_type(float))
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)

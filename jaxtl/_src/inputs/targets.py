@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import jax
 import numpy as np
 
-from jaxtl._src.base.results import Result, static_field
+from jaxtl._src.base.results import Result, row_field, static_field
+from jaxtl._src.base.tracing import any_in_batch, array_module, is_traced
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
+
+_GIANT = 1e4  # Times the largest value in use.
 
 
 class Targets(Result):
@@ -19,7 +25,7 @@ class Targets(Result):
         num_classes: ``None`` for regression.
     """
 
-    values: jax.Array
+    values: jax.Array = row_field()
     origin: jax.Array
     num_classes: int | None = static_field()
 
@@ -43,3 +49,59 @@ def read_targets(
     table = tables.read(name, array, mask, center=center)
     values, origin = table.rows.reshape(array.shape), table.origin.reshape(array.shape[1:])
     return Targets(values=values, origin=origin, num_classes=None)
+
+
+class Weighted(NamedTuple):
+    """Checked rows with their targets, weights and mask."""
+
+    x: jax.Array
+    y: Targets
+    weights: jax.Array
+    mask: jax.Array | None
+
+    def padded(self, padding: Padding | None = None) -> Weighted:
+        """At the size class of the rows."""
+        padding = padding or Padding.of(len(self.x))
+        return Weighted(*padding((self.x, self.y, self.weights)), padding.mask(self.mask))
+
+
+def read_weighted(
+    table: tables.Table,
+    y: ArrayLike,
+    weights: ArrayLike | None,
+    num_classes: int | None = None,
+    *,
+    center: bool = True,
+    name: str = "y",
+) -> Weighted:
+    """Checks what a supervised fit takes beside its table."""
+    n, mask = len(table.rows), table.mask
+    targets = read_targets(name, y, n, mask, num_classes, center=center)
+    data = Weighted(table.rows, targets, checks.optional_weights(weights, n, mask), mask)
+    return data if weights is None else without_idle_giants(data)
+
+
+def without_idle_giants(data: Weighted) -> Weighted:
+    """Masks each row of weight zero that is so large that it would set the scales, or overflow.
+
+    Other such rows stay, since they count toward the mean and have a gradient in their weight.
+    """
+    x, y, weights, mask = data
+    xp = array_module(data)
+    # Over a whole batch, so that its members can go on sharing the rows.
+    used = any_in_batch(weights != 0) if is_traced(weights) else weights != 0
+    if not is_traced(used) and used.all():
+        return data
+
+    def is_giant(values: Any) -> Any:
+        sizes = xp.abs(values.reshape(len(x), -1))
+        largest = xp.where(used[:, None], sizes, 0).max(axis=0, keepdims=True)
+        return xp.any(sizes / _GIANT > xp.where(largest == 0, _GIANT, largest), axis=1)
+
+    keep = ~(is_giant(x) if y.num_classes else is_giant(x) | is_giant(y.values))
+    if xp is np and keep.all():
+        return data
+    y = y._replace(values=xp.where(keep.reshape(-1, *[1] * (y.values.ndim - 1)), y.values, 0))
+    return Weighted(
+        xp.where(keep[:, None], x, 0), y, weights, keep if mask is None else keep & mask
+    )

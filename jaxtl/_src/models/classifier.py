@@ -10,7 +10,9 @@ from typing import ParamSpec
 import jax
 import jax.numpy as jnp
 
+from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 
 P = ParamSpec("P")
@@ -25,11 +27,11 @@ def from_logits(
 
     def predict_proba(*args: P.args, **kwargs: P.kwargs) -> jax.Array:
         """Class probabilities of shape ``(n, C)``."""
-        return jax.nn.softmax(logits(*args, **kwargs))
+        return over_classes(_softmax, logits(*args, **kwargs))
 
     def predict(*args: P.args, **kwargs: P.kwargs) -> jax.Array:
         """The likeliest class ids, shape ``(n,)``; -1 where the logits are NaN. No gradient."""
-        return likeliest(logits(*args, **kwargs))
+        return over_classes(likeliest, logits(*args, **kwargs))
 
     for method in (predict_proba, predict):
         method.__qualname__ = logits.__qualname__.removesuffix("logits") + method.__name__
@@ -51,6 +53,18 @@ class RowClassifier(RowFunction):
         """The logits at checked rows."""
 
 
+def over_classes(fn: Callable[[jax.Array], jax.Array], scores: jax.Array) -> jax.Array:
+    """Applies a compiled function of each row's class scores, shape ``(..., n, C)``."""
+    padding, axis = Padding.of(scores.shape[-2]), scores.ndim - 2
+    return padding.trim(fn(padding(scores, axis=axis)), axis)
+
+
+@compiled
+def _softmax(logits: jax.Array) -> jax.Array:
+    return jax.nn.softmax(logits)
+
+
+@compiled
 def likeliest(scores: jax.Array) -> jax.Array:
     """The class with the highest score in each row, or -1 where one is NaN."""
     return jnp.where(jnp.isnan(scores).any(-1), -1, scores.argmax(-1))

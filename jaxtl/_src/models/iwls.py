@@ -8,7 +8,7 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearRegressor, rescale
 from jaxtl._src.solvers.least_squares import least_squares, qr_if_needed
 
@@ -50,11 +50,9 @@ def fit_iwls(
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     table = tables.read("x", x, mask, center=fit_intercept)
     limits.features("x", len(table.origin))
-    outputs = read_targets("y", y, len(table.rows), table.mask, center=fit_intercept)
-    weights = checks.optional_weights(weights, len(table.rows), table.mask)
+    data = read_weighted(table, y, weights, center=fit_intercept).padded()
     ridge = checks.setting("ridge", ridge)
-    data = table.rows, outputs, weights, table.mask, ridge
-    model = boundary.run(qr_if_needed(iwls), *data, fit_intercept=fit_intercept)
+    model = boundary.run(qr_if_needed(iwls), *data, ridge, fit_intercept=fit_intercept)
     return boundary.finish("fit_iwls", model, table, COLLINEAR_FIX)
 
 

@@ -11,6 +11,7 @@ from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import padded_sample
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.solvers.linear import whitening
 
@@ -67,11 +68,12 @@ def fit_kernel_features(
     table = tables.read("x", x)
     num_features = min(checks.count("num_features", num_features), len(table.rows))
     limits.centers("num_features", num_features, num_features)
+    sample = padded_sample(table.rows)
     result = boundary.run(
         kernel_features,
-        table.rows,
-        None,
-        kernels.choose_bandwidth(bandwidth, table),
+        sample.rows,
+        sample.mask,
+        kernels.choose_bandwidth(bandwidth, table, sample),
         checks.key(key),
         num_features=num_features,
     )

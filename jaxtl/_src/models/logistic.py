@@ -9,7 +9,7 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
@@ -61,10 +61,7 @@ def fit_logistic(
     limits.features("x", len(table.origin), num_classes)
     model = boundary.run(
         logistic,
-        table.rows,
-        read_targets("y", y, len(table.rows), table.mask, num_classes),
-        checks.optional_weights(weights, len(table.rows), table.mask),
-        table.mask,
+        *read_weighted(table, y, weights, num_classes).padded(),
         checks.optional_setting("ridge", ridge),
         checks.tolerance(tol),
         fit_intercept=fit_intercept,

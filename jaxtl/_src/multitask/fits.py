@@ -9,10 +9,12 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry.graph import Graph, check_similarity
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.multitask import models, problem
 from jaxtl._src.multitask.couplings import Agreement, Coupling, GraphCoupling, MeanCoupling
@@ -152,6 +154,7 @@ class Static(NamedTuple):
     num_tasks: int
     fit_intercept: bool
     max_steps: int | None
+    wide: bool
 
 
 class Data(NamedTuple):
@@ -177,24 +180,27 @@ def read(
     tol: ArrayLike | None,
     max_steps: int | None,
     names: tuple[str, str] = ("x", "y"),
+    num_unlabeled: int = 0,
 ) -> tuple[tables.Table, Data, Static]:
     """Checks what the multi-task fits have in common."""
     center = checks.flag("fit_intercept", fit_intercept)
     table = tables.read(names[0], x, mask, center=center)
-    n, keep = len(table.rows), table.mask
-    if (d := len(table.origin)) <= n + 1:
+    n = len(table.rows)
+    wide = (d := len(table.origin)) + center > n + num_unlabeled + 1
+    if not wide:
         limits.features(names[0], d, num_tasks)
     else:  # The fit then factors a matrix of the rows.
         limits.at_most(
             names[0], n, "rows and more features", limits.MAX_SIDE, "reduce the features"
         )
-    targets = read_targets(names[1], y, n, keep, num_classes, center=center)
-    ids, weights = task_ids(task, n, num_tasks, keep), checks.optional_weights(weights, n, keep)
-    data = Data(
-        table.rows, targets, ids, weights, keep, checks.optional_setting("tol", tol, positive=True)
-    )
+    padding = Padding.of(n, fine=wide)
+    x, y, weights, keep = read_weighted(
+        table, y, weights, num_classes, center=center, name=names[1]
+    ).padded(padding)
+    ids = padding(task_ids(task, n, num_tasks, table.mask))
+    data = Data(x, y, ids, weights, keep, checks.optional_setting("tol", tol, positive=True))
     steps = None if max_steps is None else checks.count("max_steps", max_steps)
-    return table, data, Static(num_tasks, center, steps)
+    return table, data, Static(num_tasks, center, steps, wide)
 
 
 @compiled
@@ -209,7 +215,7 @@ def shared(
     data: Data,
     lam: jax.Array,
     shared_lam: jax.Array | None,
-    unlabeled: jax.Array | None = None,
+    unlabeled: Sample | None = None,
     agreement: jax.Array | float = 0.0,
     *,
     static: Static,
@@ -225,8 +231,9 @@ def shared(
     share, rest = own / (own + common), common / (own + common)
     coupling = MeanCoupling(2 * _by_column(data, static, lam * share, lam))
     if unlabeled is not None:
-        weight = jnp.asarray(2 * agreement / len(unlabeled))
-        coupling = coupling._replace(agreement=Agreement(_design(unlabeled, data, static), weight))
+        weight = jnp.asarray(2 * agreement / unlabeled.total)
+        design = jnp.where(unlabeled.keep[:, None], _design(unlabeled.rows, data, static), 0)
+        coupling = coupling._replace(agreement=Agreement(design, weight))
     model = _fit(data, 2 * _by_column(data, static, lam * rest, 0), coupling, static)
     kind = models.SharedClassifier if data.y.num_classes else models.SharedRegressor
     return kind(**vars(model), shared=share * model.coef.mean(axis=0))

@@ -136,11 +136,11 @@ def solve(
     num_classes: int | None,
     fit_intercept: bool,
     max_steps: int | None,
+    wide: bool,
 ) -> tuple[jax.Array, Info]:
     """Finds parameters of shape ``(outputs, tasks, p)``. Any column of ones is last in ``x``."""
-    extra = 0 if coupling.agreement is None else len(coupling.agreement.design)
     design: Design
-    if x.shape[1] > len(x) + extra + 1:
+    if wide:
         design = WideDesign.create(x, task, num_tasks, coupling)
     else:
         design = TallDesign.create(x, task.clip(0), num_tasks)

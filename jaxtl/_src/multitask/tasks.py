@@ -12,9 +12,10 @@ import numpy as np
 from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero
-from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 
 
 def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, Any, np.ndarray]:
@@ -63,11 +64,15 @@ def multitask_risk(
     """
     array = checks.vector("losses", checks.numeric("losses", losses))
     keep, num_tasks = checks.mask(mask, len(array)), checks.count("num_tasks", num_tasks)
-    return _multitask_risk(
+    padding = Padding.of(len(array))
+    data = (
         checks.finite("losses", array, keep),
         task_ids(task, len(array), num_tasks, keep),
         checks.optional_weights(weights, len(array), keep, allow_all_zero=True),
-        keep,
+    )
+    return _multitask_risk(
+        *padding(data),
+        padding.mask(keep),
         num_tasks=num_tasks,
     )
 
@@ -110,7 +115,9 @@ def pooling_weights(
         allow_all_zero=True,
     )
     share = checks.setting("source_share", source_share, 1)
-    return _pooling_weights(share, factors, keep, num_target=sizes[1])
+    factors = array_module(factors).pad(factors, (0, sizes[1]), constant_values=1)
+    padding, domain = Padding.of(sum(sizes)), np.repeat(np.int32([0, 1]), sizes)
+    return padding.trim(_pooling_weights(share, *padding((factors, domain)), padding.mask(keep)))
 
 
 def task_ids(
@@ -121,7 +128,7 @@ def task_ids(
     if array.ndim:
         array = checks.vector("task", array, num_rows)
         return checks.indices("task", array, num_tasks, "task ids", mask)
-    return jnp.full(num_rows, checks.indices("task", array, num_tasks, "task ids"))
+    return array_module(array).full(num_rows, checks.indices("task", array, num_tasks, "task ids"))
 
 
 def task_shares(task: jax.Array, mask: jax.Array | None, num_tasks: int) -> jax.Array:
@@ -157,9 +164,7 @@ def _multitask_risk(
 
 @compiled
 def _pooling_weights(
-    share: jax.Array, factors: jax.Array, mask: jax.Array | None, *, num_target: int
+    share: jax.Array, factors: jax.Array, domain: jax.Array, mask: jax.Array | None
 ) -> jax.Array:
-    domain = jnp.pad(jnp.zeros(len(factors), jnp.int32), (0, num_target), constant_values=1)
-    count = jnp.sum(rows.row_mask(domain, mask), dtype=float)
-    shares = jnp.concatenate([share * factors, jnp.full(num_target, 1 - share)])
-    return shares * count * task_shares(domain, mask, 2)
+    shares = factors * jnp.where(domain == 0, share, 1 - share)
+    return shares * rows.row_count(domain, mask) * task_shares(domain, mask, 2)

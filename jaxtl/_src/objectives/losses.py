@@ -14,6 +14,7 @@ from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 
 _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 
@@ -35,7 +36,8 @@ def weighted_risk(
     array = checks.vector("losses", checks.numeric("losses", losses))
     keep = checks.mask(mask, len(array))
     weights = checks.optional_weights(weights, len(array), keep, allow_all_zero=True)
-    return risk(checks.finite("losses", array, keep), weights, keep)
+    padding = Padding.of(len(array))
+    return risk(*padding((checks.finite("losses", array, keep), weights)), padding.mask(keep))
 
 
 def weighted_nll(
@@ -62,15 +64,15 @@ def weighted_nll(
         >>> round(jaxtl.weighted_nll([0.0, 0.0], [0, 1], likelihood="bernoulli").item(), 4)
         0.6931
     """
-    if not isinstance(likelihood, str) or likelihood not in _LIKELIHOODS:
-        raise ValueError(f"likelihood is {likelihood!r}; pass one of {_LIKELIHOODS}.")
+    checks.choice("likelihood", likelihood, _LIKELIHOODS)
     f = checks.numeric("outputs", outputs)
     if f.ndim not in (1, 2) or f.size == 0:
         raise ValueError(f"outputs has shape {f.shape}; pass shape (n,) or (n, k), with n > 0.")
     keep = checks.mask(mask, len(f))
     f = checks.finite("outputs", f, keep).reshape(len(f), -1)
     weights = checks.optional_weights(weights, len(f), keep, allow_all_zero=True)
-    return _weighted_nll(f, _check_y(y, f, likelihood, keep), weights, keep, likelihood=likelihood)
+    padding, data = Padding.of(len(f)), (f, _check_y(y, f, likelihood, keep), weights)
+    return _weighted_nll(*padding(data), padding.mask(keep), likelihood=likelihood)
 
 
 def _check_y(y: ArrayLike, f: jax.Array, likelihood: str, mask: jax.Array | None) -> jax.Array:
@@ -148,5 +150,6 @@ def _weighted_nll(
     elif likelihood == "bernoulli":
         losses = bernoulli_nll(f, y).sum(axis=1)
     else:
-        losses = 0.5 * jnp.sum((y - f) ** 2 + math.log(2 * math.pi), axis=1)
+        overflows = (weights == 0)[:, None] & (jnp.abs(y - f) > jnp.finfo(f.dtype).max ** 0.4)
+        losses = 0.5 * jnp.sum(jnp.where(overflows, 0, y - f) ** 2 + math.log(2 * math.pi), axis=1)
     return risk(losses, weights, mask)

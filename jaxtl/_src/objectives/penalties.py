@@ -7,11 +7,14 @@ from collections.abc import Sequence
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.tracing import array_module
 from jaxtl._src.geometry.graph import Graph, check_graph, check_similarity
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 
 
 def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) -> jax.Array:
@@ -51,7 +54,8 @@ def laplacian_penalty(outputs: ArrayLike, graph: Graph) -> jax.Array:
         18.0
     """
     f = tables.read("outputs", outputs).rows
-    return variation(f, check_graph(graph, "outputs", len(f)))
+    graph, padding = check_graph(graph, "outputs", len(f))._padded()
+    return variation(padding(f), graph)
 
 
 def task_graph_penalty(params: chex.ArrayTree, similarity: ArrayLike | Graph) -> jax.Array:
@@ -92,24 +96,30 @@ def agreement_penalty(source_outputs: ArrayLike, target_outputs: ArrayLike) -> j
         "target_outputs", target_outputs, "source_outputs", source.origin, None
     )
     checks.same_rows("target_outputs", target, len(source.rows))
-    return _squared_distance([source.rows], [target]) / len(target)
+    padding = Padding.of(len(target))
+    return _squared_distance([padding(source.rows)], [padding(target)], float(len(target)))
 
 
 def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
-    """The checked leaves, less any functions, such as the activations of an Equinox module."""
-    named = [(name + jax.tree_util.keystr(p), leaf) for p, leaf in jax.tree.leaves_with_path(tree)]
-    fix = "every value must be finite"
-    return [
-        checks.require(name, checks.narrow(checks.numeric(name, leaf)), checks.is_finite, fix)
-        for name, leaf in named
-        if not callable(leaf)
-    ]
+    """The checked leaves, less any keys and functions. A complex one gains an axis of its parts."""
+    leaves = []
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        dtype, label = getattr(leaf, "dtype", float), name + jax.tree_util.keystr(path)
+        if callable(leaf) or jnp.issubdtype(dtype, jax.dtypes.prng_key):
+            continue
+        if np.iscomplexobj(leaf):
+            leaf = array_module(leaf).stack([leaf.real, leaf.imag], axis=-1)
+        array = checks.narrow(checks.numeric(label, leaf))
+        leaves.append(checks.require(label, array, checks.is_finite, "every value must be finite"))
+    return leaves
 
 
 @compiled
-def _squared_distance(leaves: list[jax.Array], anchors: Sequence[jax.Array | float]) -> jax.Array:
+def _squared_distance(
+    leaves: list[jax.Array], anchors: Sequence[jax.Array | float], count: float = 1.0
+) -> jax.Array:
     squares = (jnp.sum((a - b) ** 2) for a, b in zip(leaves, anchors, strict=True))
-    return sum(squares, jnp.zeros(()))
+    return sum(squares, jnp.zeros(())) / count
 
 
 @compiled

@@ -7,11 +7,14 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled, intensive
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.geometry import density, kernels
-from jaxtl._src.inputs import checks, tables
+from jaxtl._src.geometry import density
+from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding, padded_sample, row_by_row
 
 
 def flattened_weights(ratio: ArrayLike, *, tau: ArrayLike) -> jax.Array:
@@ -32,7 +35,7 @@ def flattened_weights(ratio: ArrayLike, *, tau: ArrayLike) -> jax.Array:
         [2.0, 0.5]
     """
     ratio = checks.weights("ratio", ratio, allow_all_zero=True)
-    return flatten(ratio, checks.setting("tau", tau, 1))
+    return row_by_row(flatten, (ratio,), checks.setting("tau", tau, 1))
 
 
 def relative_weights(ratio: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
@@ -53,7 +56,7 @@ def relative_weights(ratio: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
         [2.5, 1.0, 0.0]
     """
     ratio = checks.weights("ratio", ratio, allow_all_zero=True)
-    return relativize(ratio, checks.setting("alpha", alpha, 1))
+    return row_by_row(relativize, (ratio,), checks.setting("alpha", alpha, 1))
 
 
 def density_weights(
@@ -78,8 +81,13 @@ def density_weights(
     """
     table = tables.read("x", x)
     others = tables.read_like("x_unlabeled", x_unlabeled, "x", table.origin, table.columns)
-    width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, table)
-    return _density_weights(table.rows, others, width)
+    n, m = len(table.rows), len(others)
+    limits.pairs("density_weights", n, n + m, "pass a subsample")
+    padding = Padding.of(n, m)
+    samples = padding.sample(table.rows), Padding.of(m, n).sample(others)
+    return padding.trim(
+        _density_weights(*samples, density.choose_width(bandwidth, table, *samples))
+    )
 
 
 def ratio_from_logits(
@@ -99,8 +107,9 @@ def ratio_from_logits(
         >>> jaxtl.ratio_from_logits([0.0], num_source=400, num_target=100).tolist()
         [4.0]
     """
-    return _ratio_from_logits(
-        checks.finite("logits", checks.vector("logits", checks.numeric("logits", logits))),
+    return row_by_row(
+        _ratio_from_logits,
+        (checks.finite("logits", checks.vector("logits", checks.numeric("logits", logits))),),
         checks.setting("num_source", num_source, positive=True),
         checks.setting("num_target", num_target, positive=True),
     )
@@ -116,7 +125,7 @@ def effective_sample_size(weights: ArrayLike) -> jax.Array:
         >>> jaxtl.effective_sample_size([3.0, 3.0, 0.0]).item()
         2.0
     """
-    return effective_size(checks.weights("weights", weights))
+    return effective_size(padded_sample(checks.weights("weights", weights)).rows)
 
 
 @compiled
@@ -154,6 +163,7 @@ def _ratio_from_logits(
     return finite_exp(logits + jnp.log(num_source / num_target))
 
 
-@compiled
-def _density_weights(x: jax.Array, others: jax.Array, bandwidth: jax.Array | None) -> jax.Array:
-    return len(x) * jax.nn.softmax(density.log_density(x, jnp.concatenate([x, others]), bandwidth))
+@intensive
+def _density_weights(x: Sample, others: Sample, bandwidth: jax.Array) -> jax.Array:
+    logs = density.log_density(x.rows, rows.pool(x, others), bandwidth)
+    return x.total * jax.nn.softmax(logs, where=x.mask)

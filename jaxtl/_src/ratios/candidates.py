@@ -1,72 +1,114 @@
-"""The classifiers of target against source that the default ratio chooses among."""
+"""The kinds of feature that the default ratio chooses among."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeVar
+from statistics import NormalDist
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Result
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import any_in_batch
 from jaxtl._src.geometry import kernels
 from jaxtl._src.models.kernel_features import KernelFeatures, kernel_features
-from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.objectives.losses import bernoulli_nll
-from jaxtl._src.ratios.logistic import domain_labels
-from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import whitening
-
-T = TypeVar("T")
 
 _CENTERS = 64
 _CENTERS_PER_FEATURE = 24
 _BANDWIDTH_ROWS = 256
-_BLOCK_ROWS = 4096
+BLOCK_ROWS = 4096
 _MOST_COLUMNS = 3
+_KNOT_ROWS = 512
+_KNOT_SCORES = np.linspace(-2.6, 2.6, 17)
+_LONG_TAIL = 6  # A kurtosis. The normal's is 3, and the exponential's 9.
+
+# Saved results hold a kind's position here.
+KINDS = "linear", "quadratic", "kernel", "shifted columns", "linear in ranks", "quadratic in ranks"
 
 
 class Basis(Result, tag="jaxtl/ratio-basis"):
-    """Four kinds of feature on standardised rows.
+    """The features of each kind.
 
-    They are linear, quadratic, kernel features of whole rows, and kernel features of the few
+    The linear and quadratic kinds use standardised columns. The others first replace each column
+    that has a long tail by its normal scores. Kernel features are of whole rows, or of the few
     columns that differ most between the domains.
     """
 
     mean: jax.Array
     scale: jax.Array
     kernels: KernelFeatures  # A batch of those two.
-
-    @classmethod
-    def create(cls, x: jax.Array, num_source: int, mask: jax.Array | None, key: jax.Array) -> Self:
-        """The basis for the stacked rows, source first."""
-        mean, scale = scaling.mean_and_scale(x, mask)
-        z = (x - mean) / scale
-        whole = kernels.median_distance(z, mask, size=_BANDWIDTH_ROWS) / 2
-        chosen = _shifted_columns(jax.lax.stop_gradient(z), *domain_labels(x, num_source, mask))
-        # About half the median distance between normal rows with that many columns.
-        narrow = jnp.where(chosen, jnp.sqrt(jnp.sum(chosen, dtype=float) / 2 - 0.27), jnp.inf)
-        centers = min(_CENTERS, _CENTERS_PER_FEATURE * x.shape[1])
-        fit = jax.vmap(lambda width: kernel_features(z, mask, width, key, num_features=centers))
-        return cls(mean=mean, scale=scale, kernels=fit(jnp.stack([whole + 0 * mean, narrow])))
+    knots: jax.Array | None  # Each column's quantiles; all zero unless its tail is long.
 
     def features(self, x: jax.Array, kind: jax.Array) -> jax.Array:
         """One kind of feature, padded so that one compiled solver fits all."""
-        kernel = jax.tree.map(lambda leaf: leaf[jnp.maximum(kind - 2, 0)], self.kernels)
+        kernel = jax.tree.map(lambda leaf: leaf[jnp.clip(kind - 2, 0, 1)], self.kernels)
         width = max(2 * x.shape[1] + 1, len(kernel._centers))
-        kinds = (lambda z: z), _quadratic, kernel._features
+        forms = (lambda z: z), _quadratic, kernel._features
 
         def padded(fn: Callable[[jax.Array], jax.Array], z: jax.Array) -> jax.Array:
             return jnp.pad(f := fn(z), ((0, 0), (0, width - f.shape[1])))
 
-        branches = [functools.partial(padded, fn) for fn in kinds]
-        return jax.lax.switch(jnp.minimum(kind, 2), branches, (x - self.mean) / self.scale)
+        z = (x - self.mean) / self.scale
+        if (knots := self.knots) is not None:
+            ranked = any_in_batch((kind >= 2) & knots.any())
+            z = jax.lax.cond(
+                ranked, lambda: jnp.where(kind >= 2, _scores(x, z, knots), z), lambda: z
+            )
+        branches = [functools.partial(padded, fn) for fn in forms]
+        return jax.lax.switch(jnp.minimum(kind % 4, 2), branches, z)
 
     def logits(self, x: jax.Array, kind: jax.Array, coef: jax.Array) -> jax.Array:
         """``features @ coef``, a block of rows at a time."""
         block = jax.checkpoint(lambda x: self.features(x, kind) @ coef)
-        return rows.map_blocks(block, _BLOCK_ROWS, x)
+        return rows.map_blocks(block, BLOCK_ROWS, x)
+
+
+@compiled
+def create_basis(
+    source: Sample, target: Sample, moments: Any, key: jax.Array
+) -> tuple[Basis, jax.Array, jax.Array | None]:
+    """The basis for some rows of each domain, which kinds are worth trying, and any groups."""
+    both, (mean, scale) = (
+        rows.pool(source, target),
+        scaling.pooled_mean_and_scale(source, target, moments),
+    )
+    z = (both.rows - mean) / scale
+    few, real = rows.sample_rows(both.rows, both.counts, _KNOT_ROWS)
+    ranks = jnp.asarray([NormalDist().cdf(score) for score in _KNOT_SCORES]) * (
+        real.sum(dtype=float) - 1
+    )
+    quantiles = jnp.sort(jnp.where(real[:, None], few, jnp.inf), axis=0)[ranks.round().astype(int)]
+    long = both.shares @ z**4 > _LONG_TAIL
+    knots = jnp.where(long, quantiles, 0).T
+    both = both._replace(rows=_scores(both.rows, z, knots))
+
+    whole = kernels.median_distance(both, size=_BANDWIDTH_ROWS) / 2
+    signed = jnp.concatenate([-source.shares, target.shares])
+    chosen = _shifted_columns(*jax.lax.stop_gradient((both, signed)))
+    # About half the median distance between normal rows with that many columns.
+    narrow = jnp.where(chosen, jnp.sqrt(jnp.sum(chosen, dtype=float) / 2 - 0.27), jnp.inf)
+    centers = min(_CENTERS, _CENTERS_PER_FEATURE * len(mean))
+    fit = jax.vmap(lambda w: kernel_features(both.rows, both.counts, w, key, num_features=centers))
+    kernel = fit(jnp.stack([whole + 0 * mean, narrow]))
+    wanted = jnp.array([True, True, True, chosen.any(), long.any(), long.any()])
+    return Basis(mean=mean, scale=scale, kernels=kernel, knots=knots), wanted, both.groups
+
+
+def _scores(x: jax.Array, z: jax.Array, knots: jax.Array) -> jax.Array:
+    """Normal scores, interpolated between the knots and logarithmic beyond; or ``z`` if none."""
+    gaps, above = jnp.diff(knots), x[..., None] - knots[:, :-1]
+    climbed = jnp.where(gaps > 0, divide_or_zero(above, gaps).clip(0, 1), (1 + jnp.sign(above)) / 2)
+    high = divide_or_zero(jnp.maximum(x - knots[:, -1], 0), gaps[:, -1])
+    low = divide_or_zero(jnp.maximum(knots[:, 0] - x, 0), gaps[:, 0])
+    steps = climbed.sum(axis=-1) + jnp.log((1 + high) / (1 + low))
+    first, second = map(float, _KNOT_SCORES[:2])
+    return jnp.where(knots.any(axis=1), first + (second - first) * steps, z)
 
 
 def _quadratic(z: jax.Array) -> jax.Array:
@@ -75,108 +117,27 @@ def _quadratic(z: jax.Array) -> jax.Array:
     return jnp.column_stack([z, squares, squares.sum(axis=1)])
 
 
-def _shifted_columns(z: jax.Array, is_target: jax.Array, keep: jax.Array) -> jax.Array:
+def _shifted_columns(both: Sample, signed: jax.Array) -> jax.Array:
     """Marks up to three columns whose distribution, alone or in a pair, differs between domains.
 
     The evidence is a z-score for the gap in the mean of a wave in one column, or of a product of
     two. Leave-one-out cannot see that the columns were picked on the same rows, so a score must
     pass what chance would reach among so many, about once in a hundred times.
     """
-    n, m, d = keep @ (1 - is_target), keep @ is_target, z.shape[1]
+    d = both.rows.shape[1]
     frequencies, phases = jnp.array([[1, 1, 2, 2, 3, 3], [0, math.pi / 2] * 3])
 
-    def sums(z: jax.Array, is_target: jax.Array, keep: jax.Array) -> jax.Array:
-        signed, shares = keep * (is_target / m - (1 - is_target) / n), keep / (n + m)
+    def sums(z: jax.Array, signed: jax.Array, shares: jax.Array) -> jax.Array:
         waves = jnp.sin(z[:, :, None] * frequencies + phases)
         t = jnp.tanh(z)
         terms = (signed, waves, t), (shares, waves, t), (shares, waves**2, t**2)
         return jnp.stack([jnp.hstack([jnp.tensordot(w, a, 1), b.T * w @ b]) for w, a, b in terms])
 
-    blocks = (rows.split_rows(v, _BLOCK_ROWS) for v in (z, is_target, keep))
+    blocks = (rows.split_rows(v, BLOCK_ROWS) for v in (both.rows, signed, both.shares))
     gap, mean, square = rows.sum_blocks(sums, *blocks)
-    scores = jnp.max(gap**2 / (jnp.maximum(square - mean**2, 1e-4) * (1 / n + 1 / m)), axis=1)
+    if both.groups is not None:  # As if the rows of a group were all alike.
+        signed = jax.ops.segment_sum(signed, both.groups, len(signed))
+    scores = jnp.max(gap**2 / (jnp.maximum(square - mean**2, 1e-4) * (signed @ signed)), axis=1)
     chance = 2 * math.log(20 * (6 * d + d**2 / 2))
     best, columns = jax.lax.top_k(scores, min(d, _MOST_COLUMNS))
     return jnp.zeros(d, bool).at[columns].set(best > chance)
-
-
-class AllRows(NamedTuple):
-    """One candidate's problem, whose features are computed a block of rows at a time.
-
-    Attributes:
-        basis: The features.
-        kind: Which of them.
-        blocks: The rows, their domains and their weights, split into blocks.
-        sample: The same problem on a subsample, which supplies the penalty and measures steps.
-    """
-
-    basis: Basis
-    kind: jax.Array
-    blocks: tuple[jax.Array, ...]
-    sample: LogisticProblem
-
-    @classmethod
-    def create(
-        cls,
-        basis: Basis,
-        kind: jax.Array,
-        x: jax.Array,
-        num_source: int,
-        mask: jax.Array | None,
-        sample: LogisticProblem,
-    ) -> Self:
-        """The problem for the stacked rows, source first."""
-        ids, keep = domain_labels(x, num_source, mask)
-        log_sizes = jnp.log((len(x) - num_source) / keep[:num_source].sum())
-        sample = sample._replace(start=sample.start.at[0, -1].set(log_sizes))
-        blocks = tuple(rows.split_rows(v, _BLOCK_ROWS) for v in (x, ids, keep))
-        return cls(basis, kind, blocks, sample)
-
-    def total(self, fn: Callable[[LogisticProblem], T]) -> T:
-        """Sums ``fn`` over each block's problem. The blocks share the penalty equally."""
-
-        def term(x: jax.Array, ids: jax.Array, weights: jax.Array) -> T:
-            design = rows.with_ones(self.basis.features(x, self.kind))
-            penalty = self.sample.penalty / len(self.blocks[0])
-            return fn(
-                self.sample._replace(design=design, ids=ids, weights=weights, penalty=penalty)
-            )
-
-        return rows.sum_blocks(term, *self.blocks)
-
-    def objective(self, params: jax.Array) -> jax.Array:
-        """The summed loss plus the penalty."""
-        return self.total(lambda block: block.objective(params))
-
-    def derivatives(self, params: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The objective, its gradient and its Hessian, from one pass over the rows."""
-        return self.total(lambda block: block.derivatives(params))
-
-    def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
-        """Inverts the Hessian."""
-        hessian = self.derivatives(params)[2]
-        root = whitening(hessian)
-        return lambda v: v @ root.T @ root, jnp.diag(hessian)[None]
-
-    def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
-        """The relative change in the subsample's logits."""
-        return self.sample.step_size(params, step)
-
-
-def leave_one_out(problem: LogisticProblem | AllRows, params: jax.Array) -> jax.Array:
-    """The summed loss of each row under a fit without it, taken as one Newton step from ``params``.
-
-    Unlike a held-out split, this needs no refit, wastes no rows and has no randomness. The
-    constant model's training loss is subtracted row by row, so that a nat shows in a large sum.
-    """
-    root = whitening(problem.derivatives(params)[2])
-
-    def loss(block: LogisticProblem) -> jax.Array:
-        (curvature,), y = block.curvatures(params), block.ids
-        variance = jnp.sum((block.design @ root.T) ** 2, axis=1)
-        (logits,) = params @ block.design.T
-        slope = jax.nn.sigmoid(logits) - y
-        held_out = logits + slope * variance / jnp.maximum(1 - curvature * variance, 1e-3)
-        return block.weights @ (bernoulli_nll(held_out, y) - bernoulli_nll(block.start[0, -1], y))
-
-    return problem.total(loss) if isinstance(problem, AllRows) else loss(problem)

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.compiling import compiled, intensive, staged
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Result, static_field
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import is_direct, is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
-from jaxtl._src.inputs import boundary, checks, frames, tables
+from jaxtl._src.inputs import boundary, checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.objectives.weights import effective_size
+from jaxtl._src.inputs.domains import Domains, read_domains
 
-_SOURCE_ROWS = 1024
-_TARGET_ROWS = 512
-_LOW_OVERLAP = 0.25
+_OVERLAP_ROWS = 1024  # Of each domain.
+LOW_OVERLAP = 0.25
 _MOST_COPIES = 10  # A row that recurs more often is a discrete value, with no surroundings.
 
 
@@ -44,7 +46,13 @@ class ShiftDiagnostics(Result, tag="jaxtl/shift-diagnostics"):
 
 
 def shift_diagnostics(
-    x_source: ArrayLike, x_target: ArrayLike, weights: ArrayLike, *, mask: ArrayLike | None = None
+    x_source: ArrayLike,
+    x_target: ArrayLike,
+    weights: ArrayLike,
+    *,
+    mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
 ) -> ShiftDiagnostics:
     """Measures a shift, and how well and at what cost the weights correct it.
 
@@ -55,6 +63,8 @@ def shift_diagnostics(
         x_target: Shape ``(n_target, d)``.
         weights: For the source rows, shape ``(n_source,)``.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: Survey weights, as in :func:`fit_ratio`. ``weights`` is the ratio alone.
+        target_weights: Likewise.
 
     Returns:
         ``effective_sample_size``, ``max_weight``, ``imbalance_before``, ``imbalance_after`` and
@@ -65,22 +75,24 @@ def shift_diagnostics(
         >>> [round(v.item(), 2) for v in (report.imbalance_before, report.imbalance_after)]
         [0.53, 0.0]
     """
-    source, target = tables.read_domains(x_source, x_target, mask)
-    weights = checks.weights("weights", weights, len(source.rows), source.mask)
-    result = boundary.run(diagnose, source.rows, target, weights, source.mask)
+    domains = read_domains(x_source, x_target, mask, (source_weights, target_weights))
+    source, keep = domains.source, domains.source.mask
+    keep = None if keep is None else keep[: domains.num_source]
+    weights = domains.padding(checks.weights("weights", weights, domains.num_source, keep))
+    result = boundary.run(diagnose, source, domains.target, weights)
     warn_if_low(result.overlap)
-    return result._replace(_columns=source.columns)
+    return result._replace(_columns=domains.table.columns)
 
 
-def warn_if_disjoint(source: tables.Table, target: jax.Array) -> None:
-    """Measures the overlap and warns if it is low. Traced input is not measured."""
-    if not is_traced(source.rows, target):
-        warn_if_low(_overlap(source.rows, target, source.mask))
+def warn_if_disjoint(domains: Domains) -> None:
+    """Measures the overlap and warns if it is low. Under a transformation it is not measured."""
+    if is_direct():
+        warn_if_low(share_near(domains.source, domains.target))
 
 
 def warn_if_low(overlap: jax.Array) -> None:
     """Warns of a low overlap, unless it is traced."""
-    if not is_traced(overlap) and overlap < _LOW_OVERLAP:
+    if not is_traced(overlap) and float(overlap) < LOW_OVERLAP:
         warn(
             f"Only {overlap:.0%} of x_target lies near a row of x_source, and weights cannot stand "
             "in for missing rows; drop features that identify the domain, or label target rows.",
@@ -88,42 +100,51 @@ def warn_if_low(overlap: jax.Array) -> None:
         )
 
 
-@compiled
+@staged
 def diagnose(
-    source: jax.Array, target: jax.Array, weights: jax.Array, mask: jax.Array | None
+    source: Sample, target: Sample, weights: jax.Array, overlap: jax.Array | None = None
 ) -> ShiftDiagnostics:
     """Diagnostics of checked input."""
-    source_mean, target_mean, scale = _means_and_pooled_scale(source, target, mask)
-    weighted_shift = weights / weights.sum() @ (source - source_mean)
+    overlap = share_near(source, target) if overlap is None else overlap
     return ShiftDiagnostics(
-        effective_sample_size=effective_size(weights),
-        max_weight=weights.max(),
-        imbalance_before=jnp.abs(source_mean - target_mean) / scale,
-        imbalance_after=jnp.abs(source_mean - target_mean + weighted_shift) / scale,
-        overlap=_overlap(source, target, mask, scale),
+        **_balance(source, weights, scaling.moments(source, target)), overlap=overlap
     )
 
 
-def _means_and_pooled_scale(
-    source: jax.Array, target: jax.Array, mask: jax.Array | None
-) -> tuple[jax.Array, jax.Array, jax.Array]:
+@compiled
+def _balance(source: Sample, weights: jax.Array, moments: Any) -> dict[str, jax.Array]:
+    source_mean, target_mean, scale = _means_and_pooled_scale(moments)
+    relative = weights / jax.lax.stop_gradient(weights.max())
+    counted = relative * rows.row_counts(weights, source.counts)
+    weighted_shift = counted / counted.sum() @ (source.rows - source_mean)
+    return {
+        "effective_sample_size": counted.sum() ** 2 / (counted @ relative),
+        "max_weight": weights.max(),
+        "imbalance_before": jnp.abs(source_mean - target_mean) / scale,
+        "imbalance_after": jnp.abs(source_mean - target_mean + weighted_shift) / scale,
+    }
+
+
+def _means_and_pooled_scale(moments: Any) -> tuple[jax.Array, ...]:
     # The spread within the domains: that of the stacked rows grows with the gap, and would hide it.
-    source_mean, source_spread = scaling.mean_and_deviation(source, mask)
-    target_mean, target_spread = scaling.mean_and_deviation(target, None)
+    (source_mean, source_spread), (target_mean, target_spread) = moments
     scale = jnp.hypot(source_spread, target_spread) / 2**0.5
     # A feature that is constant in each domain, but not across them, gets a large finite gap.
     scale = jnp.where(scale == 0, 1e-6 * jnp.abs(source_mean - target_mean), scale)
     return source_mean, target_mean, jnp.where(scale == 0, 1, scale)
 
 
-@compiled
-def _overlap(
-    source: jax.Array, target: jax.Array, mask: jax.Array | None, scale: jax.Array | None = None
-) -> jax.Array:
-    source, real = rows.sample_rows(source, mask, _SOURCE_ROWS)
-    target, _ = rows.sample_rows(target, None, _TARGET_ROWS)
-    scale = _means_and_pooled_scale(source, target, real)[2] if scale is None else scale
-    source, target = jax.lax.stop_gradient((source / scale, target / scale))
+def share_near(source: Sample, target: Sample) -> jax.Array:
+    """The overlap of checked input."""
+    few = [v._replace(groups=None).at_most(_OVERLAP_ROWS) for v in (source, target)]
+    return _share_within_reach(*few, scaling.moments(*few))
+
+
+@intensive
+def _share_within_reach(first: Sample, target: Sample, moments: Any) -> jax.Array:
+    first, target, moments = jax.lax.stop_gradient((first, target, moments))
+    scale = _means_and_pooled_scale(moments)[2]
+    source, real = first.rows / scale, first.keep
 
     def squared_distances(x: jax.Array) -> tuple[jax.Array, jax.Array]:
         """To each source row, by a product, which is far faster than differences; and its error."""
@@ -135,6 +156,11 @@ def _overlap(
     copies = squares <= rounding
     nearest = jnp.min(squares, axis=1, where=~copies, initial=jnp.inf)
     nearest = jnp.where((copies.sum(axis=1) > _MOST_COPIES) | jnp.isinf(nearest), 0, nearest)
-    reach = jnp.nanquantile(jnp.where(real, jnp.sqrt(nearest), jnp.nan), 0.99)
-    squares, rounding = squared_distances(target)
-    return jnp.mean(squares.min(axis=1) <= reach**2 + rounding[:, 0], dtype=float)
+    farthest, _ = jax.lax.top_k(jnp.where(real, nearest, 0), min(len(real), _OVERLAP_ROWS // 64))
+    rank = 0.01 * (real.sum(dtype=float) - 1)  # Of the 99th percentile, from the top.
+    reach = jnp.sqrt(farthest) @ jnp.maximum(
+        1 - jnp.abs(jnp.arange(float(len(farthest))) - rank), 0
+    )
+    squares, rounding = squared_distances(target.rows / scale)
+    within = squares.min(axis=1) <= reach**2 + rounding[:, 0]
+    return rows.row_counts(within, target.counts) @ within.astype(float) / target.total

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import default_tolerance, epsilon
 from jaxtl._src.base.results import Info, given_field
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.experiments.folds import Folds
 from jaxtl._src.geometry import kernels
-from jaxtl._src.inputs import boundary, checks, tables
+from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
-from jaxtl._src.ratios.diagnostics import warn_if_disjoint
+from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, sits_on
+from jaxtl._src.ratios.result import RatioFunction, finish_ratio
 from jaxtl._src.solvers.simplex import best_mixture
 
 _MAX_STEPS = 100
 _FOLDS = 5
-_TUNING_ROWS = 5000  # Of the target; each of the 45 trial fits passes over them many times.
+_TUNING_ROWS = 5120  # Of the target; each of the 45 trial fits passes over them many times.
 _TUNING_TOL = 1e-3
 
 
-class LikelihoodRatio(RowFunction, tag="jaxtl/likelihood-ratio"):
+class LikelihoodRatio(RatioFunction, tag="jaxtl/likelihood-ratio"):
     """The ratio from :func:`fit_kliep`.
 
     Attributes:
@@ -36,15 +40,10 @@ class LikelihoodRatio(RowFunction, tag="jaxtl/likelihood-ratio"):
             bump ``φ``. It bounds the distance to the maximum of the objective.
     """
 
-    weights: jax.Array
     bandwidth: jax.Array = given_field()
     info: Info
     _centers: jax.Array = given_field()
     _log_coef: jax.Array
-
-    def ratio(self, x: ArrayLike) -> jax.Array:
-        """The ratio at new rows, shape ``(n,)``."""
-        return self._evaluate(LikelihoodRatio._ratio, x)
 
     def _ratio(self, x: jax.Array) -> jax.Array:
         exponents = kernels.log_rbf(x, self._centers, self.bandwidth)
@@ -58,6 +57,10 @@ def fit_kliep(
     bandwidth: ArrayLike | None = None,
     centers: int | ArrayLike = 100,
     mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
+    groups: Any = None,
+    target_groups: Any = None,
     key: jax.Array | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = _MAX_STEPS,
@@ -75,6 +78,10 @@ def fit_kliep(
         centers: How many target rows to draw as centres, or an array of centres, shape ``(b, d)``.
             More than there are target rows uses them all.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: Survey weights, as in :func:`fit_ratio`.
+        target_weights: Likewise.
+        groups: Of rows that validate together, as in :func:`fit_ratio`.
+        target_groups: Likewise.
         key: Draws the centres and the folds. ``None`` is a fixed seed.
         tol: How far the optimality conditions may be violated. ``None`` suits the float type.
         max_steps: The most Newton steps to take.
@@ -87,29 +94,30 @@ def fit_kliep(
         >>> [round(weight, 2) for weight in fit.weights.tolist()]
         [0.67, 0.67, 0.67, 2.0]
     """
-    source, target = tables.read_domains(x_source, x_target, mask)
+    weights = source_weights, target_weights
+    domains = read_domains(
+        x_source, x_target, mask, weights, (groups, target_groups), tame=bandwidth is None
+    )
+    source, target, _ = distinct(domains.source, domains.target)
     key = checks.key(key)
     result = boundary.run(
         _kliep,
-        source.rows,
+        source,
         target,
-        source.mask,
-        choose_centers(centers, source, target, key),
-        kernels.choose_bandwidth(bandwidth, source, target),
+        choose_centers(centers, domains, target, key).rows,
+        kernels.choose_bandwidth(bandwidth, domains.table, source, target),
         key,
         checks.tolerance(default_tolerance() / 16 if tol is None else tol),
         tune_bandwidth=bandwidth is None,
         max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_disjoint(source, target)
-    return boundary.finish("fit_kliep", result, source, "raise tol or max_steps, or enable float64")
+    return finish_ratio("fit_kliep", result, domains, "raise tol or max_steps, or enable float64")
 
 
-@compiled
+@intensive
 def _kliep(
-    source: jax.Array,
-    target: jax.Array,
-    mask: jax.Array | None,
+    source: Sample,
+    target: Sample,
     centers: jax.Array,
     bandwidth: jax.Array,
     key: jax.Array,
@@ -118,15 +126,15 @@ def _kliep(
     tune_bandwidth: bool,
     max_steps: int,
 ) -> LikelihoodRatio:
-    keep = rows.row_mask(source, mask)
-    at_source, at_target = (kernels.log_rbf(x, centers, bandwidth) for x in (source, target))
+    at_source, at_target = (kernels.log_rbf(x.rows, centers, bandwidth) for x in (source, target))
     if tune_bandwidth:
-        factor = _best_factor(*jax.lax.stop_gradient((at_source, at_target)), keep, key)
+        samples = source._replace(rows=at_source), target._replace(rows=at_target)
+        factor = _best_factor(*jax.lax.stop_gradient(samples), key)
         at_source, at_target = at_source / factor**2, at_target / factor**2
         bandwidth *= factor
     # With each bump scaled to mean 1 over the source, the ratio is a mixture of them.
-    bumps, log_means = _unit_bumps(at_source, keep)
-    w, info = best_mixture(at_target - log_means, rows.row_shares(target, None), tol, max_steps)
+    bumps, log_means = _unit_bumps(at_source, source)
+    w, info = best_mixture(at_target - log_means, target.shares, tol, max_steps)
     return LikelihoodRatio(
         weights=bumps @ w,
         bandwidth=bandwidth,
@@ -136,42 +144,44 @@ def _kliep(
     )
 
 
-def _unit_bumps(exponents: jax.Array, keep: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _unit_bumps(exponents: jax.Array, source: Sample) -> tuple[jax.Array, jax.Array]:
     """The bumps over their means, and the logs of those means, which may be far below underflow."""
-    exponents = jnp.where(keep[:, None], exponents, -jnp.inf)
+    exponents = jnp.where(source.keep[:, None], exponents, -jnp.inf)
     top = jax.lax.stop_gradient(exponents.max(axis=0))
     bumps = jnp.exp(exponents - top)
-    means = rows.row_shares(bumps, keep) @ bumps
+    means = source.shares @ bumps
     return bumps / means, top + jnp.log(means)
 
 
-def _best_factor(
-    at_source: jax.Array, at_target: jax.Array, keep: jax.Array, key: jax.Array
-) -> jax.Array:
+def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
     """The width with the least held-out ``mean_S ratio - mean_T log ratio``.
 
     The target's likelihood alone rewards a bump whose mean over the source came out low by chance,
     so each source row is also scored as if it had not been in that mean. As in RuLSIF, the loss
     counts one more source row, at the target row whose ratio is largest.
     """
-    at_target, _ = rows.sample_rows(at_target, None, _TUNING_ROWS)
-    n, (m, size) = jnp.sum(keep, dtype=float), at_target.shape
-    own, folds = own_centers(at_target), Folds.create(key, m, None, _FOLDS).masks(m)
+    target = target.at_most(_TUNING_ROWS)
+    folds = Folds.create(key, len(target.rows), target.counts, _FOLDS, target.groups).masks()
 
     def loss(factor: jax.Array) -> jax.Array:
-        bumps, log_means = _unit_bumps(at_source / factor**2, keep)
-        held_out_means = jnp.sum(bumps / jnp.maximum(n - bumps, n * epsilon()), 0) * (1 - 1 / n)
+        bumps, log_means = _unit_bumps(source.rows / factor**2, source)
+        parts, shares = source.shares[:, None] * bumps, source.shares
+        if source.groups is not None:
+            parts, shares = (jax.ops.segment_sum(v, source.groups, len(v)) for v in (parts, shares))
+        held_out_means = (1 - shares) @ (parts / jnp.maximum(1 - parts, epsilon()))
 
         def validate(train: jax.Array) -> tuple[jax.Array, jax.Array]:
-            present = jnp.ones(size, bool).at[jnp.where(train, size, own)].set(False, mode="drop")
+            present = ~jnp.any(sits_on(target.rows) & ~train[:, None], axis=0)
             present |= ~present.any()
-            logs = jnp.where(present, at_target / factor**2 - log_means, -jnp.inf)
-            w, _ = best_mixture(logs, rows.row_shares(logs, train), _TUNING_TOL, _MAX_STEPS)
+            logs = jnp.where(present, target.rows / factor**2 - log_means, -jnp.inf)
+            shares = rows.row_shares(logs, jnp.where(train, target.shares, 0))
+            w, _ = best_mixture(logs, shares, _TUNING_TOL, _MAX_STEPS)
             log_ratio = jnp.where(train, 0, logsumexp(logs + jnp.log(w), axis=1))
             return log_ratio, held_out_means @ jnp.where(present, w, 0)
 
         log_ratios, source_means = jax.lax.map(validate, folds)
-        return source_means.mean() + jnp.exp(log_ratios.max()) / n - log_ratios.sum() / m
+        largest = jnp.exp(log_ratios.max()) / source.total
+        return source_means.mean() + largest - log_ratios.sum(axis=0) @ target.shares
 
     factors = jnp.asarray(WIDTH_FACTORS, float)
     return factors[jnp.nan_to_num(jax.lax.map(loss, factors), nan=jnp.inf).argmin()]

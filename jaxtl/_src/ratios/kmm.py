@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
-from jaxtl._src.base.floats import epsilon
-from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.compiling import intensive
+from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.results import Info, Result, row_field
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.ratios.diagnostics import warn_if_disjoint
+from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
+from jaxtl._src.ratios.result import finish_ratio
 from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp
 from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
@@ -30,7 +31,7 @@ class KernelMeanMatch(Result, tag="jaxtl/kernel-mean-match"):
         info: How the solver ended.
     """
 
-    weights: jax.Array
+    weights: jax.Array = row_field()
     info: Info
 
 
@@ -46,6 +47,8 @@ def fit_kmm(
     rank: int | None = None,
     key: jax.Array | None = None,
     mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = 20_000,
 ) -> KernelMeanMatch:
@@ -69,6 +72,8 @@ def fit_kmm(
             in the rows. 128 suits about ten features.
         key: Draws their centres, from both domains. ``None`` is a fixed seed.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: Survey weights, as in :func:`fit_ratio`.
+        target_weights: Likewise.
         tol: The root-mean-square error in the weights at which to stop. ``None`` suits the float
             type.
         max_steps: The most iterations to take.
@@ -83,13 +88,22 @@ def fit_kmm(
         >>> [round(weight, 2) for weight in fit.weights.tolist()]
         [0.67, 0.67, 0.67, 2.0]
     """
-    source, target = tables.read_domains(x_source, x_target, mask)
+    weights = source_weights, target_weights
+    domains = read_domains(
+        x_source,
+        x_target,
+        mask,
+        weights,
+        tame=bandwidth is None and kernel is None,
+        fine=rank is None,
+    )
+    source, target, n = domains.source, domains.target, domains.num_source
     rank, key = None if rank is None else checks.count("rank", rank), checks.key(key)
     if rank is None:
         fix = "pass rank=128, or use fit_ratio. Both are linear in the rows"
-        limits.at_most("x_source", len(source.rows), "rows", _MAX_SOURCE_ROWS, fix)
+        limits.at_most("x_source", n, "rows", _MAX_SOURCE_ROWS, fix)
     else:
-        limits.centers("rank", min(rank, len(source.rows) + len(target)), len(source.rows))
+        limits.centers("rank", rank := min(rank, n + domains.num_target), n)
     ridge, slack = checks.setting("ridge", ridge), checks.setting("slack", slack)
     cap = checks.setting("max_weight", max_weight, positive=True)
     fix = "it must be at least 1, or the mean weight could not be 1"
@@ -98,33 +112,36 @@ def fit_kmm(
     tol = checks.tolerance(tol)
     max_steps = checks.count("max_steps", max_steps)
     if kernel is None:
-        width = kernels.choose_bandwidth(bandwidth, source, target)
-        terms = rbf_terms(width, source.rows, target, source.mask, key, rank=rank)
+        width = kernels.choose_bandwidth(bandwidth, domains.table, source, target)
+        terms = rbf_terms(width, source, target, key, rank=rank)
     elif bandwidth is None:
-        raw_source = jnp.asarray(tables.read("x_source", x_source, mask, center=False).rows)
-        raw_target = jnp.asarray(tables.read("x_target", x_target, center=False).rows)
-        terms = custom_terms(kernel, raw_source, raw_target, source.mask, key, rank=rank)
+        raw_source = tables.read("x_source", x_source, mask, center=False).rows
+        raw_target = tables.read("x_target", x_target, center=False).rows
+        source = source._replace(rows=domains.padding(raw_source))
+        padding = domains.padding._replace(num_rows=domains.num_target, size=len(target.rows))
+        target = target._replace(rows=padding(raw_target))
+        terms = custom_terms(kernel, source, target, key, rank=rank)
     else:
         raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
     if isinstance(terms, Dense):
         result = boundary.run(
-            _match, terms, source.mask, ridge, cap, slack, tol, max_steps=max_steps
+            _match, terms, source.mask, source.weights, ridge, cap, slack, tol, max_steps=max_steps
         )
     else:
         room = slack if is_traced(slack) or slack > 0 else None  # None saves a solve.
         steps = min(max_steps, _MAX_NEWTON_STEPS)
         result = boundary.run(
-            _match_features, terms, source.mask, ridge, cap, room, tol, max_steps=steps
+            _match_features, terms, source.counts, ridge, cap, room, tol, max_steps=steps
         )
-    warn_if_disjoint(source, target)
     fix = "raise ridge or max_steps, standardise the features of a custom kernel, or enable float64"
-    return boundary.finish("fit_kmm", result, None, fix)
+    return finish_ratio("fit_kmm", result, domains, fix)
 
 
-@compiled
+@intensive
 def _match(
     terms: Dense,
     mask: jax.Array | None,
+    counts: jax.Array | None,
     ridge: jax.Array,
     cap: jax.Array,
     slack: jax.Array,
@@ -133,17 +150,19 @@ def _match(
     max_steps: int,
 ) -> KernelMeanMatch:
     matrix, gap = terms
-    keep = rows.row_mask(gap, mask).astype(float)
-    n = keep.sum()
-    # The unknowns are b - 1, so the large part of the gradient cancels once and not at every step.
+    c = rows.row_counts(gap, mask if counts is None else counts)
+    keep, n = (c != 0).astype(float), c.sum()
+    # The unknowns are c (b - 1), so the large part of the gradient cancels once, not at every step.
     linear = keep * (n * gap + ridge)
-    qp = BoxQP(matrix, ridge, linear, lower=-keep, upper=keep * (cap - 1), max_sum=n * slack)
+    if counts is not None:
+        matrix += jnp.diag(ridge * (divide_or_zero(1.0, c) - keep / c.max()))
+    qp = BoxQP(matrix, ridge / c.max(), linear, lower=-c, upper=c * (cap - 1), max_sum=n * slack)
     excess, info = solve_box_qp(qp, tol, max_steps)
-    weights = keep * (1 + excess)
+    weights = keep + divide_or_zero(excess, c)
     return KernelMeanMatch(weights=jnp.where(weights > cap, cap, weights), info=info)
 
 
-@compiled
+@intensive
 def _match_features(
     terms: LowRank,
     mask: jax.Array | None,

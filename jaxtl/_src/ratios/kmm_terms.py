@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, precise
+from jaxtl._src.base.compiling import compiled, intensive, precise
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import checks
 from jaxtl._src.models.kernel_features import nystrom_root
@@ -27,12 +28,11 @@ class LowRank(NamedTuple):
     gap: jax.Array
 
 
-@compiled
+@intensive
 def rbf_terms(
     bandwidth: jax.Array,
-    source: jax.Array,
-    target: jax.Array,
-    mask: jax.Array | None,
+    source: Sample,
+    target: Sample,
     key: jax.Array,
     *,
     rank: int | None,
@@ -43,16 +43,15 @@ def rbf_terms(
         return kernels.rbf(a, b, bandwidth)
 
     if rank is None:
-        return _dense(kernel, source, target, mask)
-    return _low_rank(kernel, source, target, mask, key, rank)
+        return _dense(kernel, source, target)
+    return _low_rank(kernel, source, target, key, rank)
 
 
 @precise
 def custom_terms(
     kernel: kernels.Kernel,
-    source: jax.Array,
-    target: jax.Array,
-    mask: jax.Array | None,
+    source: Sample,
+    target: Sample,
     key: jax.Array,
     *,
     rank: int | None,
@@ -60,8 +59,7 @@ def custom_terms(
     """Calls the user's kernel outside the compiled solver, so a new one does not recompile it."""
     if not callable(kernel):
         raise TypeError(f"kernel is {kernel!r}; pass a function kernel(a, b), or None for the RBF.")
-    if mask is not None:  # A kernel such as the cosine is undefined at the zeros of a masked row.
-        source = jnp.where(mask[:, None], source, source[mask.argmax()])
+    source, target = _filled(source), _filled(target)
 
     def checked(a: jax.Array, b: jax.Array) -> jax.Array:
         matrix = checks.numeric("kernel", kernel(a, b))
@@ -74,34 +72,39 @@ def custom_terms(
         return jnp.asarray(checks.require("kernel", checks.narrow(matrix), checks.is_finite, fix))
 
     if rank is None:
-        return _dense(checked, source, target, mask)
-    return _low_rank(checked, source, target, mask, key, rank)
+        return _dense(checked, source, target)
+    return _low_rank(checked, source, target, key, rank)
 
 
-def _dense(
-    kernel: kernels.Kernel, source: jax.Array, target: jax.Array, mask: jax.Array | None
-) -> Dense:
-    matrix = kernel(source, source)
-    shares, target_shares = rows.row_shares(source, mask), rows.row_shares(target, None)
+@compiled
+def _filled(sample: Sample) -> Sample:
+    """A kernel such as the cosine is undefined at the zeros of a masked row."""
+    x, keep = sample.rows, sample.keep
+    return sample._replace(rows=jnp.where(keep[:, None], x, x[keep.argmax()]))
+
+
+def _dense(kernel: kernels.Kernel, source: Sample, target: Sample) -> Dense:
+    x, shares = source.rows, source.shares
+    matrix = kernel(x, x)
     # The solver multiplies the gap by the row count, so each mean is summed about a rough one.
     rough = shares @ matrix
     stored, level = jax.lax.stop_gradient((matrix, rough))
-    own = kernels.kernel_sum(lambda i, _: stored[i] - level, source, jnp.arange(len(rough)), shares)
-    goal = kernels.kernel_sum(lambda a, b: kernel(a, b) - level, source, target, target_shares)
+    own = kernels.kernel_sum(lambda i, _: stored[i] - level, x, jnp.arange(len(rough)), shares)
+    goal = kernels.kernel_sum(lambda a, b: kernel(a, b) - level, x, target.rows, target.shares)
     # The last term is zero. It carries the gradient of the source's mean.
     return Dense(matrix, own - goal + (rough - level))
 
 
 def _low_rank(
     kernel: kernels.Kernel,
-    source: jax.Array,
-    target: jax.Array,
-    mask: jax.Array | None,
+    source: Sample,
+    target: Sample,
     key: jax.Array,
     rank: int,
 ) -> LowRank:
     """Both domains get the same features: an exact gap beside an approximate kernel diverges."""
-    centers, real = rows.sample_rows(*rows.pool(source, target, mask), rank, key)
+    both = rows.pool(source, target)
+    centers, real = rows.sample_rows(both.rows, both.mask, rank, key)
     matrix, size = kernel(centers, centers), rows.block_rows(len(centers))
     root = nystrom_root(matrix, real)
     level = jax.lax.stop_gradient(rows.row_shares(centers, real) @ matrix)
@@ -109,9 +112,8 @@ def _low_rank(
     def features(x: jax.Array) -> jax.Array:
         return (kernel(x, centers) - level) @ root.T
 
-    shares = rows.row_shares(target, None)
-    blocks = rows.split_rows(target, size, "edge"), rows.split_rows(shares, size)
+    blocks = rows.split_rows(target.rows, size, "edge"), rows.split_rows(target.shares, size)
     goal = rows.sum_blocks(lambda x, shares: shares @ features(x), *blocks)
-    at_source = rows.map_blocks(jax.checkpoint(features), size, source)
-    mean = rows.row_shares(source, mask) @ at_source
+    at_source = rows.map_blocks(jax.checkpoint(features), size, source.rows)
+    mean = source.shares @ at_source
     return LowRank(at_source - mean, root @ level + mean, goal - mean)

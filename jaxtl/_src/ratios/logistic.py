@@ -8,15 +8,17 @@ import jax.numpy as jnp
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Info
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import any_in_batch, select
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.diagnostics import warn_if_disjoint
+from jaxtl._src.ratios.result import RatioFunction, finish_ratio
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.fixed_point import Pair, iterate
 from jaxtl._src.solvers.linear import whitening
@@ -27,18 +29,8 @@ _ROUGH_TOL = 0.3
 _MAX_LEVERAGE = 0.1  # So that ten sampled rows or more measure the curvature in each direction.
 
 
-class LogisticRatio(Linear, tag="jaxtl/logistic-ratio"):
-    """A ratio whose logarithm is ``x @ coef + intercept``.
-
-    Attributes:
-        weights: The ratio at the source rows; zero at masked ones.
-    """
-
-    weights: jax.Array
-
-    def ratio(self, x: ArrayLike) -> jax.Array:
-        """The ratio at new rows, shape ``(n,)``."""
-        return self._evaluate(LogisticRatio._ratio, x)
+class LogisticRatio(RatioFunction, Linear, tag="jaxtl/logistic-ratio"):
+    """A ratio whose logarithm is ``x @ coef + intercept``."""
 
     def _ratio(self, x: jax.Array) -> jax.Array:
         return finite_exp(self._affine(x))
@@ -53,6 +45,8 @@ def fit_logistic_ratio(
     *,
     ridge: ArrayLike | None = None,
     mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = MAX_STEPS,
 ) -> LogisticRatio:
@@ -66,6 +60,8 @@ def fit_logistic_ratio(
         x_target: Shape ``(n_target, d)``.
         ridge: ``None`` is ``1 / (2 * (n_source + n_target))``, which fades as the samples grow.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: Survey weights, as in :func:`fit_ratio`.
+        target_weights: Likewise.
         tol: As in :func:`fit_logistic`.
         max_steps: As in :func:`fit_logistic`.
 
@@ -79,80 +75,65 @@ def fit_logistic_ratio(
         >>> round(fit.coef.item(), 1), round(fit.intercept.item(), 1)
         (1.0, -0.5)
     """
-    source, target = tables.read_domains(x_source, x_target, mask)
-    limits.features("x_source", len(source.origin))
+    weights = source_weights, target_weights
+    domains = read_domains(x_source, x_target, mask, weights)
+    limits.features("x_source", len(domains.table.origin))
     result = boundary.run(
         _logistic_ratio,
-        source.rows,
-        target,
-        source.mask,
+        domains.source,
+        domains.target,
         checks.optional_setting("ridge", ridge),
         checks.tolerance(tol),
         max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_disjoint(source, target)
-    return boundary.finish("fit_logistic_ratio", result, source, SEPARABLE_FIX)
-
-
-def domain_labels(x: jax.Array, num_source: int, mask: jax.Array | None) -> tuple[jax.Array, ...]:
-    """For stacked rows, source first: one for a target row, and one for a row that is kept."""
-    return (jnp.arange(len(x)) >= num_source).astype(float), rows.row_mask(x, mask).astype(float)
+    return finish_ratio("fit_logistic_ratio", result, domains, SEPARABLE_FIX)
 
 
 def domain_problem(features: jax.Array, num_source: int, mask: jax.Array | None) -> LogisticProblem:
     """Classifying stacked rows, source first, by summed loss and a unit penalty."""
-    is_target, keep = domain_labels(features, num_source, mask)
-    return LogisticProblem.create(features, is_target, 2, keep, jnp.ones(()))
+    is_target = (jnp.arange(len(features)) >= num_source).astype(float)
+    counts = rows.row_counts(features, mask)
+    return LogisticProblem.create(features, is_target, 2, counts, jnp.ones(()))
 
 
 @compiled
 def _logistic_ratio(
-    source: jax.Array,
-    target: jax.Array,
-    mask: jax.Array | None,
-    ridge: jax.Array | None,
-    tol: jax.Array,
-    *,
-    max_steps: int,
+    source: Sample, target: Sample, ridge: jax.Array | None, tol: jax.Array, *, max_steps: int
 ) -> LogisticRatio:
-    mean, scale = scaling.pooled_mean_and_scale(source, target, mask)
-    n, m = rows.row_count(source, mask), len(target)
+    mean, scale = scaling.pooled_mean_and_scale(source, target)
+    n, m = source.total, target.total
     strength = 0.5 if ridge is None else ridge * (n + m)
 
-    def problem(source: jax.Array, target: jax.Array, mask: jax.Array | None) -> LogisticProblem:
-        x, pooled_mask = rows.pool(source, target, mask)
-        unit = domain_problem((x - mean) / scale, len(source), pooled_mask)
+    def problem(source: Sample, target: Sample) -> LogisticProblem:
+        both = rows.pool(source, target)
+        unit = domain_problem((both.rows - mean) / scale, len(source.rows), both.counts)
         return unit._replace(penalty=strength * unit.penalty)
 
     def by_newton() -> tuple[jax.Array, Info]:
-        return jax.lax.stop_gradient(problem(source, target, mask)).solve(None, tol, max_steps)
+        return jax.lax.stop_gradient(problem(source, target)).solve(None, tol, max_steps)
 
-    size = _SAMPLE_ROWS_PER_FEATURE * max(source.shape[1], 32)
-    if len(source) + m < 8 * size:
+    size = _SAMPLE_ROWS_PER_FEATURE * max(len(mean), 32)
+    if len(source.rows) + len(target.rows) < 8 * size:
         params, info = by_newton()
     else:
-        few, real = rows.sample_rows(source, mask, size)
-        sample = problem(few, rows.sample_rows(target, None, size)[0], real)
-        fixed = jax.lax.stop_gradient((sample, source, target, mask, mean, scale, tol))
+        sample = problem(source.at_most(size), target.at_most(size))
+        fixed = jax.lax.stop_gradient((sample, source, target, mean, scale, tol))
         quick = _by_subsample(*fixed, max_steps)
         solved = quick[1].converged
         params, info = jax.lax.cond(
             any_in_batch(~solved), lambda: select(solved, quick, by_newton()), lambda: quick
         )
-    params = newton.differentiable_minimum(problem(source, target, mask), params)
+    params = newton.differentiable_minimum(problem(source, target), params)
     (params,), log_size_ratio = params, jnp.log(m / n)
     line = Linear._from_scaled(params[:-1], params[-1] - log_size_ratio, mean, scale, info)
-    weights = jnp.where(
-        rows.row_mask(source, mask), finite_exp(source @ line.coef + line._level), 0
-    )
+    weights = jnp.where(source.keep, finite_exp(source.rows @ line.coef + line._level), 0)
     return LogisticRatio(weights=weights, **vars(line))
 
 
 def _by_subsample(
     sample: LogisticProblem,
-    source: jax.Array,
-    target: jax.Array,
-    mask: jax.Array | None,
+    source: Sample,
+    target: Sample,
     mean: jax.Array,
     scale: jax.Array,
     tol: jax.Array,
@@ -164,8 +145,10 @@ def _by_subsample(
     steps diverge. Where it holds a few of its rows, they may be so short as to seem converged, so
     a row of high leverage counts as a failure too.
     """
-    n, m, is_target = rows.row_count(source, mask), len(target), sample.ids
-    sizes = jnp.where(is_target > 0, m / is_target.sum(), n / (sample.weights @ (1 - is_target)))
+    n, m, is_target = source.total, target.total, sample.ids
+    sizes = jnp.where(
+        is_target > 0, m / (sample.weights @ is_target), n / (sample.weights @ (1 - is_target))
+    )
     start = sample.start.at[0, -1].set(jnp.log(m / n))
     sample = sample._replace(weights=sample.weights * sizes)
     start, rough = newton.minimize(sample, start, _ROUGH_TOL, max_steps, direction=newton.direct)
@@ -175,15 +158,17 @@ def _by_subsample(
     trusted = rough.converged & (leverage.max() <= _MAX_LEVERAGE)
     slowest = jnp.sqrt(leverage.max())  # The Hessian's relative error in its worst direction.
 
+    source_counts, target_counts = (rows.row_counts(v.rows, v.counts) for v in (source, target))
+
     def step(state: Pair) -> tuple[Pair, jax.Array]:
         params, last_change = state
         slopes = params[:-1] / scale
         level = params[-1] - mean @ slopes
-        up = jnp.where(rows.row_mask(source, mask), jax.nn.sigmoid(source @ slopes + level), 0)
-        down = jax.nn.sigmoid(-(target @ slopes + level))
+        up = source_counts * jax.nn.sigmoid(source.rows @ slopes + level)
+        down = target_counts * jax.nn.sigmoid(-(target.rows @ slopes + level))
         total = up.sum() - down.sum()
         # On a CPU, these sums use every core, and a product with one vector does not.
-        pull = jnp.sum(up[:, None] * source, axis=0) - jnp.sum(down[:, None] * target, axis=0)
+        pull = jnp.sum(up[:, None] * source.rows, 0) - jnp.sum(down[:, None] * target.rows, 0)
         gradient = jnp.append((pull - total * mean) / scale, total)
         whitened = root @ (gradient + 2 * sample.penalty * params)
         change = jnp.sqrt(whitened @ whitened / hessian[-1, -1])  # In the logits.

@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.compiling import compiled, intensive, light, staged
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info, given_field
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.experiments.folds import Folds
 from jaxtl._src.geometry import kernels
-from jaxtl._src.inputs import boundary, checks, tables
+from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
-from jaxtl._src.ratios.diagnostics import warn_if_disjoint
+from jaxtl._src.ratios.result import RatioFunction, finish_ratio
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import eigh
 
 _RIDGES = np.logspace(1, -4, 11)
 _MAX_STEPS = 10
+_FOLDS = 5  # With groups.
+_NO_BUMP = -1e30  # An exponent.
 
 
-class LeastSquaresRatio(RowFunction, tag="jaxtl/least-squares-ratio"):
+class LeastSquaresRatio(RatioFunction, tag="jaxtl/least-squares-ratio"):
     """The relative ratio from :func:`fit_rulsif`.
 
     Attributes:
-        weights: The ratio at the source rows; zero at masked ones.
         divergence: The relative Pearson divergence of the target from the source, on the rows that
             were fitted. It is near zero for equal distributions, and may be slightly negative.
         bandwidth: As given or chosen.
@@ -38,7 +42,6 @@ class LeastSquaresRatio(RowFunction, tag="jaxtl/least-squares-ratio"):
         info: The residual is the last relative correction to the ratio.
     """
 
-    weights: jax.Array
     divergence: jax.Array
     bandwidth: jax.Array = given_field()
     ridge: jax.Array
@@ -46,10 +49,6 @@ class LeastSquaresRatio(RowFunction, tag="jaxtl/least-squares-ratio"):
     _centers: jax.Array = given_field()
     _coef: jax.Array
     _floor: jax.Array
-
-    def ratio(self, x: ArrayLike) -> jax.Array:
-        """The relative ratio at new rows, shape ``(n,)``."""
-        return self._evaluate(LeastSquaresRatio._ratio, x)
 
     def _ratio(self, x: jax.Array) -> jax.Array:
         return jnp.maximum(kernels.rbf(x, self._centers, self.bandwidth) @ self._coef, self._floor)
@@ -64,6 +63,10 @@ def fit_rulsif(
     ridge: ArrayLike | None = None,
     centers: int | ArrayLike = 100,
     mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
+    groups: Any = None,
+    target_groups: Any = None,
     key: jax.Array | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = _MAX_STEPS,
@@ -86,6 +89,10 @@ def fit_rulsif(
         centers: How many target rows to draw as centres, or an array of centres, shape ``(b, d)``.
             More than there are target rows uses them all.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: Survey weights, as in :func:`fit_ratio`.
+        target_weights: Likewise.
+        groups: Of rows that validate together, as in :func:`fit_ratio`.
+        target_groups: Likewise.
         key: Draws the centres. ``None`` is a fixed seed.
         tol: The relative correction to the ratio at which to stop. ``None`` suits the float type.
         max_steps: The most corrections to make. The first is the closed form.
@@ -101,58 +108,105 @@ def fit_rulsif(
         >>> bool(jnp.abs(fit.weights - truth).mean() < 0.1)
         True
     """
-    source, target = tables.read_domains(x_source, x_target, mask)
+    weights = source_weights, target_weights
+    domains = read_domains(
+        x_source, x_target, mask, weights, (groups, target_groups), tame=bandwidth is None
+    )
+    source, target, _ = distinct(domains.source, domains.target)
+    key = checks.key(key)
+    width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, domains.table)
     result = boundary.run(
         _rulsif,
-        source.rows,
+        source,
         target,
-        source.mask,
-        choose_centers(centers, source, target, checks.key(key)),
+        choose_centers(centers, domains, target, key),
+        key,
         checks.setting("alpha", alpha, 1),
-        kernels.choose_bandwidth(bandwidth, source, target),
+        width,
         checks.optional_setting("ridge", ridge),
         checks.tolerance(tol, 0.75),
-        tune_bandwidth=bandwidth is None,
         max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_disjoint(source, target)
-    return boundary.finish("fit_rulsif", result, source, "raise ridge, or enable float64")
+    return finish_ratio("fit_rulsif", result, domains, "raise ridge, or enable float64")
 
 
-@compiled
+@staged
 def _rulsif(
-    source: jax.Array,
-    target: jax.Array,
-    mask: jax.Array | None,
-    centers: jax.Array,
+    source: Sample,
+    target: Sample,
+    centers: Sample,
+    key: jax.Array,
     alpha: jax.Array,
-    bandwidth: jax.Array,
+    bandwidth: jax.Array | None,
     ridge: jax.Array | None,
     tol: jax.Array,
     *,
-    tune_bandwidth: bool,
     max_steps: int,
 ) -> LeastSquaresRatio:
-    n = len(source)
-    exponents = kernels.log_rbf(jnp.concatenate([source, target]), centers, bandwidth)
-    in_source = jnp.pad(rows.row_shares(source, mask), (0, len(target)))
-    in_target = jnp.pad(rows.row_shares(target, None), (n, 0))
-    mixture = alpha * in_source + (1 - alpha) * in_target
+    factors = checks.narrow(WIDTH_FACTORS if bandwidth is None else np.ones(1))
+    tune = bandwidth is None or ridge is None
+    bandwidth = kernels.default_bandwidth((source, target)) if bandwidth is None else bandwidth
+    terms = _terms(source, target, centers, alpha, bandwidth)
+    factor = factors[0]
+    if tune:
+        ridges = checks.narrow(_RIDGES) if ridge is None else ridge[None]
+        factor, ridge = _tune(source, target, terms, alpha, factors, ridges, key)
+    return _solve(source, centers, terms, alpha, bandwidth, factor, ridge, tol, max_steps=max_steps)
 
-    if tune_bandwidth or ridge is None:
-        factors = jnp.asarray(WIDTH_FACTORS if tune_bandwidth else [1], float)
-        ridges = jnp.asarray(_RIDGES, float) if ridge is None else ridge[None]
-        share = alpha / rows.row_count(source, mask)
-        fixed = jax.lax.stop_gradient((exponents, mixture, in_target, share, factors, ridges))
-        losses = _held_out_losses(*fixed)
-        i, j = jnp.unravel_index(jnp.nan_to_num(losses, nan=jnp.inf).argmin(), losses.shape)
-        exponents, bandwidth, ridge = exponents / factors[i] ** 2, bandwidth * factors[i], ridges[j]
 
-    fit = _Fit.create(jnp.exp(exponents), mixture, in_target, ridge)
-    coef, info = newton.minimize(fit, jnp.zeros(len(centers)), tol, max_steps, quadratic=True)
-    coef = coef * jnp.sign(alpha)
+@compiled
+def _terms(
+    source: Sample, target: Sample, centers: Sample, alpha: jax.Array, bandwidth: jax.Array
+) -> tuple[jax.Array, ...]:
+    """Over the stacked rows: the bumps' exponents, and each row's share of the mixture and target."""
+    x = jnp.concatenate([source.rows, target.rows])
+    exponents = jnp.where(centers.keep, kernels.log_rbf(x, centers.rows, bandwidth), _NO_BUMP)
+    in_source = jnp.pad(source.shares, (0, len(target.rows)))
+    in_target = jnp.pad(target.shares, (len(source.rows), 0))
+    return exponents, alpha * in_source + (1 - alpha) * in_target, in_target
+
+
+@intensive
+def _tune(
+    source: Sample,
+    target: Sample,
+    terms: tuple[jax.Array, ...],
+    alpha: jax.Array,
+    factors: jax.Array,
+    ridges: jax.Array,
+    key: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    folds = None
+    if source.groups is not None or target.groups is not None:
+        each = (
+            Folds.create(key, len(v.rows), v.counts, _FOLDS, v.groups) for v in (source, target)
+        )
+        folds = jnp.concatenate([domain.masks() for domain in each], axis=1)
+    fixed = jax.lax.stop_gradient((*terms, alpha / source.total, factors, ridges))
+    losses = _held_out_losses(*fixed, folds)
+    i, j = jnp.unravel_index(jnp.nan_to_num(losses, nan=jnp.inf).argmin(), losses.shape)
+    return factors[i], ridges[j]
+
+
+@light
+def _solve(
+    source: Sample,
+    centers: Sample,
+    terms: tuple[jax.Array, ...],
+    alpha: jax.Array,
+    bandwidth: jax.Array,
+    factor: jax.Array,
+    ridge: jax.Array,
+    tol: jax.Array,
+    *,
+    max_steps: int,
+) -> LeastSquaresRatio:
+    n, (exponents, mixture, in_target) = len(source.rows), terms
+    fit = _Fit.create(jnp.exp(exponents / factor**2), mixture, in_target, ridge)
+    coef, info = newton.minimize(fit, jnp.zeros(len(centers.rows)), tol, max_steps, quadratic=True)
+    coef = jnp.where(centers.keep, coef * jnp.sign(alpha), 0)
     g = fit.bumps @ coef
-    keep = rows.row_mask(source, mask)
+    keep = source.keep
     # Weights that are all zero, as disjoint domains can give, would be of no use to a fit.
     floor = jnp.where(alpha == 0, 1, jnp.where((keep & (g[:n] > 0)).any(), 0, epsilon() ** 2))
     g = jnp.maximum(g, floor)
@@ -160,10 +214,10 @@ def _rulsif(
         weights=jnp.where(keep, g[:n], 0),
         # The same as mean_T g - mean g² / 2 - 1/2, but it does not cancel when g is near 1.
         divergence=(in_target - mixture) @ (g - 1) - mixture @ (g - 1) ** 2 / 2,
-        bandwidth=bandwidth,
+        bandwidth=bandwidth * factor,
         ridge=ridge,
         info=info,
-        _centers=centers,
+        _centers=centers.rows,
         _coef=coef,
         _floor=floor,
     )
@@ -210,17 +264,29 @@ def _held_out_losses(
     source_share: jax.Array,
     factors: jax.Array,
     ridges: jax.Array,
+    folds: jax.Array | None,
 ) -> jax.Array:
-    """The leave-one-out loss at each width and ridge, plus a charge for its largest ratio.
+    """The leave-one-out or k-fold loss at each width and ridge, plus a charge for its largest ratio.
 
     A ratio that soars at a target row with no source row near it gains there and loses nowhere. So
     the loss counts one more source row, at the target row whose ratio is largest.
     """
     own = jnp.where(in_target > 0, own_centers(exponents), exponents.shape[1])
 
+    def held_out_fold(bumps: jax.Array, train: jax.Array) -> jax.Array:
+        size = bumps.shape[1]
+        bumps *= jnp.ones(size).at[jnp.where(train, size, own)].set(0, mode="drop")
+        kept = (jnp.where(train, v, 0) for v in (mixture, in_target))
+        fit = _Fit.create(bumps, *(v / jnp.maximum(v.sum(), epsilon()) for v in kept), ridges)
+        coef = (fit.in_target @ bumps @ fit.vectors)[:, None] / (fit.values[:, None] + ridges)
+        return jnp.where(train[:, None], 0, jnp.maximum(bumps @ (fit.vectors @ coef), 0))
+
     def at_width(factor: jax.Array) -> jax.Array:
-        fit = _Fit.create(jnp.exp(exponents / factor**2), mixture, in_target, ridges)
-        fitted, held_out = _leave_one_out(fit, own)
+        bumps = jnp.exp(exponents / factor**2)
+        if folds is None:
+            fitted, held_out = _leave_one_out(_Fit.create(bumps, mixture, in_target, ridges), own)
+        else:
+            fitted = held_out = rows.sum_blocks(lambda train: held_out_fold(bumps, train), folds)
         largest = jnp.max(fitted, axis=0, where=in_target[:, None] > 0, initial=0)
         return (mixture @ held_out**2 + source_share * largest**2) / 2 - in_target @ held_out
 

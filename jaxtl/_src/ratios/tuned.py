@@ -2,37 +2,45 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.compiling import compiled, map_where, staged
 from jaxtl._src.base.results import Info, given_field
-from jaxtl._src.base.tracing import is_traced
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import is_plain, is_traced
+from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.domains import Domains, read_domains
+from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.models.logistic_objective import MAX_STEPS
-from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.candidates import AllRows, Basis, leave_one_out
-from jaxtl._src.ratios.diagnostics import warn_if_disjoint
-from jaxtl._src.ratios.logistic import domain_problem
+from jaxtl._src.ratios.candidates import KINDS, Basis, create_basis
+from jaxtl._src.ratios.classifiers import (
+    AllRows,
+    Candidate,
+    best_on_path,
+    on_all_rows,
+    sample_problem,
+)
+from jaxtl._src.ratios.result import RatioFunction, finish_ratio
 from jaxtl._src.solvers import newton
 
-_KINDS = np.array(["linear", "quadratic", "kernel", "shifted columns"])
 # Penalties against the summed loss, strongest first, for each kind of feature.
-_STRENGTHS = np.outer([1, 1, 1e-2, 1e-2], np.logspace(3, -2, 11))
-_TUNING_ROWS = 10_000  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
+_STRENGTHS = np.outer([1, 1, 1e-2, 1e-2, 1, 1], np.logspace(3, -2, 11))
+_TUNING_ROWS = 10_240  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
 _MAX_FEATURES = 5000
+_SIMPLEST_FIRST = np.array([0, 4, 1, 5, 2, 3], np.int32)
+_CONTENDING = 3.0  # A kind that is more nats behind on the subsample does not meet all the rows.
 _UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parameter.
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
 
 
-class TunedRatio(RowFunction, tag="jaxtl/tuned-ratio"):
+class TunedRatio(RatioFunction, tag="jaxtl/tuned-ratio"):
     """The ratio that :func:`fit_ratio` chose.
 
     Attributes:
@@ -40,7 +48,6 @@ class TunedRatio(RowFunction, tag="jaxtl/tuned-ratio"):
         info: How the chosen candidate's solver ended.
     """
 
-    weights: jax.Array
     info: Info
     _basis: Basis = given_field()
     _kind: jax.Array
@@ -51,20 +58,17 @@ class TunedRatio(RowFunction, tag="jaxtl/tuned-ratio"):
     def kind(self) -> Any:
         """The candidate that won, or for a batch an array of them. It is read on the host.
 
-        It is ``"uniform"``, ``"linear"``, ``"quadratic"``, ``"kernel"`` or ``"shifted columns"``.
+        It is ``"uniform"``, ``"linear"``, ``"quadratic"``, ``"kernel"``, ``"shifted columns"``,
+        ``"linear in ranks"`` or ``"quadratic in ranks"``.
         """
         if is_traced(self._kind, self._coef):
             raise TypeError(
                 "kind is text; return the fit from jit, vmap or sweep, and read it then."
             )
         names = np.where(
-            np.any(np.asarray(self._coef), -1), _KINDS[np.asarray(self._kind)], "uniform"
+            np.any(np.asarray(self._coef), -1), np.take(KINDS, np.asarray(self._kind)), "uniform"
         )
         return names if names.ndim else names.item()
-
-    def ratio(self, x: ArrayLike) -> jax.Array:
-        """The ratio at new rows, shape ``(n,)``."""
-        return self._evaluate(TunedRatio._ratio, x)
 
     def _ratio(self, x: jax.Array) -> jax.Array:
         return finite_exp(self._basis.logits(x, self._kind, self._coef) + self._level)
@@ -75,6 +79,10 @@ def fit_ratio(
     x_target: ArrayLike,
     *,
     mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
+    groups: Any = None,
+    target_groups: Any = None,
     key: jax.Array | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = MAX_STEPS,
@@ -83,7 +91,8 @@ def fit_ratio(
 
     The candidates are uniform weights, and logistic classifiers of target against source on
     linear features, quadratic ones, kernel features of whole rows and kernel features of the few
-    columns that shifted most, each along a path of ridges. The one with the lowest leave-one-out
+    columns that shifted most, each along a path of ridges. Columns with long tails are also tried
+    as ranks, and a wild cell counts as its column's median. The one with the lowest leave-one-out
     log loss wins, but a richer kind must win by a nat. The features' units and offsets do not
     matter, and time and memory are linear in the rows. Gradients pass through the chosen
     candidate, not through the choice.
@@ -92,6 +101,13 @@ def fit_ratio(
         x_source: Shape ``(n_source, d)``.
         x_target: Shape ``(n_target, d)``.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: Design or survey weights: the source is its weighted sample, and a whole
+            weight is that many copies of the row. The result is still the ratio alone, so train
+            with ``source_weights * weights``. A row of weight zero is masked.
+        target_weights: Likewise for the target.
+        groups: An id of any type for each source row, such as a patient or a day. A group is held
+            out whole. Exact copies of a row need no id.
+        target_groups: Likewise for the target.
         key: Draws the kernel centres. ``None`` is a fixed seed.
         tol: The relative change in the logits at which to stop. ``None`` suits the float type.
         max_steps: The most Newton steps to take for each candidate.
@@ -106,75 +122,79 @@ def fit_ratio(
         >>> bool(jnp.corrcoef(fit.weights, data.ratio)[0, 1] > 0.95)
         True
     """
-    source, target = tables.read_domains(x_source, x_target, mask)
-    result = boundary.run(
+    weights = source_weights, target_weights
+    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups))
+    check_width(domains)
+    result, _ = boundary.run(
         tuned_ratio,
-        source.rows,
-        target,
-        source.mask,
+        *distinct(domains.source, domains.target)[:2],
         checks.key(key),
         checks.tolerance(tol, 0.5),
         max_steps=checks.count("max_steps", max_steps),
     )
-    warn_if_disjoint(source, target)
-    return boundary.finish("fit_ratio", result, source, "rescale the features or enable float64")
+    return finish_ratio("fit_ratio", result, domains, "rescale the features or enable float64")
 
 
-class _Candidate(NamedTuple):
-    loss: jax.Array
-    strength: jax.Array
-    params: jax.Array
-    info: Info
+def check_width(domains: Domains) -> None:
+    """Refuses more features than the candidates can hold."""
+    fix = "reduce them first, or use fit_logistic_ratio or fit_kmm"
+    limits.at_most("x_source", len(domains.table.origin), "features", _MAX_FEATURES, fix)
+
+
+@staged
+def tuned_ratio(
+    source: Sample, target: Sample, key: jax.Array, tol: jax.Array, *, max_steps: int = MAX_STEPS
+) -> tuple[TunedRatio, jax.Array]:
+    """Fits distinct rows. Also gives the share of the domains' entropy that the ratio explains."""
+    few = source.at_most(_TUNING_ROWS), target.at_most(_TUNING_ROWS)
+    basis, wanted, groups = create_basis(*few, scaling.moments(source, target), key)
+    ids, strengths = np.arange(len(KINDS), dtype=np.int32), checks.narrow(_STRENGTHS)
+
+    def tune(kind: jax.Array, strengths: jax.Array) -> Candidate:
+        problem = sample_problem(basis, kind, *few)
+        return best_on_path(problem, groups, strengths, tol, max_steps=max_steps)
+
+    def refit(kind: jax.Array, best: Candidate) -> Candidate:
+        problem = sample_problem(basis, kind, *few)
+        return on_all_rows(basis, kind, (source, target), problem, best, tol, max_steps=max_steps)
+
+    kinds = map_where(tune, wanted, ids, strengths)
+    if max(len(source.rows), len(target.rows)) > _TUNING_ROWS:
+        wanted = _contenders(kinds.loss, wanted)
+        kinds = map_where(refit, wanted, ids, kinds)
+    return _choose(basis, source, target, few, kinds, wanted)
 
 
 @compiled
-def tuned_ratio(
-    source: jax.Array,
-    target: jax.Array,
-    mask: jax.Array | None,
-    key: jax.Array,
-    tol: jax.Array,
-    *,
-    max_steps: int,
-) -> TunedRatio:
-    """Fits checked input."""
-    n, d = source.shape
-    fix = "reduce them first, or use fit_logistic_ratio or fit_kmm"
-    limits.at_most("x_source", d, "features", _MAX_FEATURES, fix)
-    x, pooled_mask = rows.pool(source, target, mask)
-    basis = Basis.create(x, n, pooled_mask, key)
-    few, real = _tuning_rows(source, mask)
-    sample, sample_mask = rows.pool(few, _tuning_rows(target, None)[0], real)
+def _contenders(losses: jax.Array, wanted: jax.Array) -> jax.Array:
+    return wanted & ~(losses > jnp.min(losses, where=wanted, initial=jnp.inf) + _CONTENDING)
 
-    def on_sample(kind: jax.Array, strength: jax.Array | float) -> LogisticProblem:
-        problem = domain_problem(basis.features(sample, kind), len(few), sample_mask)
-        return problem._replace(penalty=strength * problem.penalty)
 
-    def on_all_rows(kind: jax.Array, strength: jax.Array) -> AllRows:
-        return AllRows.create(basis, kind, x, n, pooled_mask, on_sample(kind, strength))
-
-    def tune(kind: jax.Array) -> _Candidate:
-        problem = jax.lax.stop_gradient(on_sample(kind, 1.0))
-        best = _best_on_path(problem, jnp.asarray(_STRENGTHS, float)[kind], tol, max_steps)
-        if len(sample) == len(x):
-            return best
-        whole = jax.lax.stop_gradient(on_all_rows(kind, best.strength))
-        start = best.params - problem.start + whole.sample.start
-        params, info = newton.minimize(whole, start, tol, max_steps, direction=newton.direct)
-        loss = jnp.where(info.converged, leave_one_out(whole, params), jnp.inf)
-        return _Candidate(loss, best.strength, params, info)
-
-    kinds = jax.lax.map(tune, jnp.arange(len(_STRENGTHS)))
-    good_enough = kinds.loss.min() + _MARGIN
-    kind = jnp.argmax(kinds.loss <= good_enough)
+@compiled
+def _choose(
+    basis: Basis,
+    source: Sample,
+    target: Sample,
+    few: tuple[Sample, Sample],
+    kinds: Candidate,
+    wanted: jax.Array,
+) -> tuple[TunedRatio, jax.Array]:
+    good_enough = jnp.min(kinds.loss, where=wanted, initial=jnp.inf) + _MARGIN
+    order = jnp.asarray(_SIMPLEST_FIRST)
+    kind = order[jnp.argmax((wanted & (kinds.loss <= good_enough))[order])]
     best = jax.tree.map(lambda field: field[kind], kinds)
-    params = newton.differentiable_minimum(on_all_rows(kind, best.strength), best.params)
+    params = best.params
+    if not is_plain():
+        sample = sample_problem(basis, kind, *few)
+        whole = AllRows.create(basis, kind, source, target, sample, best.strength)
+        params = newton.differentiable_minimum(whole, params)
     coef = jnp.where(good_enough >= _UNIFORM_LOSS, 0, params[0, :-1])
-    keep = rows.row_mask(source, mask)
-    log_ratio = jnp.where(keep, basis.logits(source, kind, coef), -jnp.inf)
+
+    log_ratio = jnp.where(source.keep, basis.logits(source.rows, kind, coef), -jnp.inf)
     top = jax.lax.stop_gradient(log_ratio.max())
-    level = -top - jnp.log(jnp.exp(log_ratio - top).sum() / rows.row_count(source, mask))
-    return TunedRatio(
+    total = rows.row_counts(log_ratio, source.counts) @ jnp.exp(log_ratio - top)
+    level = -top - jnp.log(total / source.total)
+    ratio = TunedRatio(
         weights=jnp.exp(log_ratio + level),
         info=best.info,
         _basis=basis,
@@ -182,21 +202,5 @@ def tuned_ratio(
         _coef=coef,
         _level=level,
     )
-
-
-def _tuning_rows(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array | None]:
-    return (x, mask) if len(x) <= _TUNING_ROWS else rows.sample_rows(x, mask, _TUNING_ROWS)
-
-
-def _best_on_path(
-    problem: LogisticProblem, strengths: jax.Array, tol: jax.Array, max_steps: int
-) -> _Candidate:
-    (losses, params), infos = problem.solve_path(
-        strengths,
-        lambda fitted, params: (leave_one_out(fitted, params), params),
-        newton.direct,
-        tol,
-        max_steps,
-    )
-    path = _Candidate(jnp.where(infos.converged, losses, jnp.inf), strengths, params, infos)
-    return jax.tree.map(lambda field: field[path.loss.argmin()], path)
+    n, m = source.total, target.total
+    return ratio, -best.loss / (n * jnp.log(1 + m / n) + m * jnp.log(1 + n / m))

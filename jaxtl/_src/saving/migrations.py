@@ -55,7 +55,28 @@ def _from_1(node: Node) -> Node:
     return {"kind": "result", "tag": _TAGS_IN_2[node["type"]], "fields": fields}
 
 
-_STEPS = {1: _from_1}
+_RATIOS = (
+    "density-quotient",
+    "least-squares-ratio",
+    "likelihood-ratio",
+    "logistic-ratio",
+    "tuned-ratio",
+)
+# Each of these fields is None in an older result, which then works as it did.
+_ADDED_IN_3 = [
+    *((f"jaxtl/{name}", "fences") for name in _RATIOS),
+    ("jaxtl/density-quotient", "target_mask"),
+    ("jaxtl/ratio-basis", "knots"),
+    ("jaxtl/covariate-shift-fit", "reliable"),
+]
+
+
+def _from_2(node: Node) -> Node:
+    added = {field: None for tag, field in _ADDED_IN_3 if node.get("tag") == tag}
+    return node | {"fields": node["fields"] | added} if added else node
+
+
+_STEPS = {1: _from_1, 2: _from_2}
 VERSION = len(_STEPS) + 1
 
 

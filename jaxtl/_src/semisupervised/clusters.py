@@ -8,13 +8,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, label_field
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import neighbors
 from jaxtl._src.geometry.kernels import squared_distances
 from jaxtl._src.inputs import boundary, checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import fixed_point
@@ -94,11 +96,11 @@ def fit_cluster_labels(
         raise ValueError(
             f"num_clusters is {num_clusters} but x has {len(known)} rows; use fewer clusters."
         )
+    padding = Padding.of(len(known))
     model = boundary.run(
         _fit,
-        table.rows,
-        checks.labels("y", y, len(known), num_classes, known),
-        known,
+        padding.sample(table.rows),
+        *padding((checks.labels("y", y, len(known), num_classes, known), known)),
         jax.random.split(checks.key(key), checks.count("num_starts", num_starts)),
         checks.setting("tol", tol, 1),
         num_classes=num_classes,
@@ -108,9 +110,9 @@ def fit_cluster_labels(
     return boundary.finish("fit_cluster_labels", model, table, "raise max_steps")
 
 
-def _seed_centers(key: jax.Array, x: jax.Array, num_clusters: int) -> jax.Array:
+def _seed_centers(key: jax.Array, sample: Sample, num_clusters: int) -> jax.Array:
     """Greedy k-means++: of a few rows drawn by squared distance, take the one that helps most."""
-    num_draws = 2 + int(math.log(num_clusters))
+    x, num_draws = sample.rows, 2 + int(math.log(num_clusters))
 
     def add(squared: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         drawn = x[jax.random.choice(key, len(x), (num_draws,), p=squared)]
@@ -119,8 +121,9 @@ def _seed_centers(key: jax.Array, x: jax.Array, num_clusters: int) -> jax.Array:
         return options[best], drawn[best]
 
     keys = jax.random.split(key, num_clusters)
-    first = x[jax.random.choice(keys[0], len(x), (1,))]
-    return jnp.concatenate([first, jax.lax.scan(add, squared_distances(first, x)[0], keys[1:])[1]])
+    first = x[jax.random.randint(keys[0], (1,), 0, sample.keep.sum())]  # Padding comes last.
+    squared = jnp.where(sample.keep, squared_distances(first, x)[0], 0)
+    return jnp.concatenate([first, jax.lax.scan(add, squared, keys[1:])[1]])
 
 
 def _means(x: jax.Array, members: jax.Array, empty: jax.Array) -> jax.Array:
@@ -130,9 +133,10 @@ def _means(x: jax.Array, members: jax.Array, empty: jax.Array) -> jax.Array:
 
 
 def _k_means(
-    key: jax.Array, x: jax.Array, num_clusters: int, tol: jax.Array, max_steps: int
+    key: jax.Array, sample: Sample, num_clusters: int, tol: jax.Array, max_steps: int
 ) -> tuple[tuple[jax.Array, ...], Info]:
-    """The centres, and each row's cluster and squared distance from its centre."""
+    """The centres, and each row's cluster and squared distance from its centre. Padding has no cluster."""
+    x, keep = sample.rows, sample.keep
 
     def step(state: tuple[jax.Array, ...]) -> tuple[tuple[jax.Array, ...], jax.Array]:
         def assign(block: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -140,16 +144,21 @@ def _k_means(
             return squared.argmin(axis=0).astype(jnp.int32), squared.min(axis=0)
 
         members, squared = rows.map_blocks(assign, rows.block_rows(num_clusters), x)
+        members, squared = jnp.where(keep, members, -1), jnp.where(keep, squared, 0)
         moved = jnp.sum(members != state[1], dtype=float)
         return (_means(x, members, state[0]), members, squared), moved
 
-    start = _seed_centers(key, x, num_clusters), jnp.full(len(x), -1, jnp.int32), jnp.zeros(len(x))
-    return fixed_point.iterate(step, start, tol * len(x), max_steps)
+    start = (
+        _seed_centers(key, sample, num_clusters),
+        jnp.full(len(x), -1, jnp.int32),
+        jnp.zeros(len(x)),
+    )
+    return fixed_point.iterate(step, start, tol * sample.total, max_steps)
 
 
-@compiled
+@intensive
 def _fit(
-    x: jax.Array,
+    sample: Sample,
     ids: jax.Array,
     labeled: jax.Array,
     keys: jax.Array,
@@ -159,8 +168,8 @@ def _fit(
     num_clusters: int,
     max_steps: int,
 ) -> ClusterClassifier:
-    unit = neighbors.typical_length(x)
-    z = jax.lax.stop_gradient(neighbors.in_units(x, unit))
+    x, unit = sample.rows, neighbors.typical_length(sample.rows)
+    z = sample._replace(rows=jax.lax.stop_gradient(neighbors.in_units(x, unit)))
     runs = jax.lax.map(
         lambda key: _k_means(key, z, num_clusters, jax.lax.stop_gradient(tol), max_steps), keys
     )

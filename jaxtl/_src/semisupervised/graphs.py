@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxtl._src.base.compiling import compiled
-from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled, intensive
+from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
+from jaxtl._src.base.warning_types import warn
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.graph import Graph, dense_graph, sparse_graph
 from jaxtl._src.geometry.neighbors import Neighbors, nearest
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.targets import read_targets
+from jaxtl._src.inputs.padding import Padding, row_by_row
+from jaxtl._src.inputs.targets import Targets, read_targets
 
 _MAX_DENSE_ROWS = 15_000
+_HUB_SHARE, _HUB_EDGES = 0.5, 10  # A hub is chosen by that share of rows, and that many times k.
 _NARROWEST = 1e-15  # A bandwidth, in typical lengths. Its inverse square must be finite.
 
 
-def knn_graph(x: ArrayLike, *, k: int = 10, bandwidth: ArrayLike | None = None) -> Graph:
+def knn_graph(
+    x: ArrayLike,
+    *,
+    k: int = 10,
+    bandwidth: ArrayLike | None = None,
+    metric: Literal["euclidean", "cosine"] = "euclidean",
+) -> Graph:
     """Joins each row to its ``k`` nearest others, found exactly, in O(n k) storage.
 
     The directed edges are averaged with their reverses, so an edge that only one end chose has half
@@ -32,15 +47,24 @@ def knn_graph(x: ArrayLike, *, k: int = 10, bandwidth: ArrayLike | None = None) 
             to the choosing row's last neighbour. A number gives ``exp(-d² / (2 bandwidth²))``, and
             a sweep over it searches once; ``inf`` weighs every chosen edge 1. One width for each
             feature also rescales the search.
+        metric: ``"cosine"`` first scales each row to length 1, as suits word counts. A row of zeros
+            has no direction, and gets no edge.
 
     Example:
         >>> jaxtl.knn_graph([0.0, 1.0, 3.0], k=1, bandwidth=jnp.inf).to_dense().tolist()
         [[0.0, 1.0, 0.0], [1.0, 0.0, 0.5], [0.0, 0.5, 0.0]]
     """
-    table = tables.read("x", x)
-    k = _check_k(k, len(table.rows), len(table.rows) - 1)
+    table = _read(x, metric)
+    n, keep = len(table.rows), table.mask
+    k = _check_k(k, table, 1)
     width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, table, allow_inf=True)
-    return _knn_graph(table.rows, width, k=k)
+    padding = Padding.of(n)
+    chosen, weights = padding.trim(_edges(*padding.sample(table.rows, keep)[:2], width, k=k))
+    if not is_traced(chosen):
+        chosen, weights = np.asarray(chosen), np.asarray(weights)
+        _warn_of_hubs(chosen if keep is None else chosen[keep], table)
+    senders = np.repeat(np.arange(n, dtype=np.int32), k)
+    return sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n)
 
 
 def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:
@@ -57,11 +81,20 @@ def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:
     table = tables.read("x", x)
     fix = "use knn_graph, which does not hold a weight for every pair"
     limits.at_most("x", len(table.rows), "rows", _MAX_DENSE_ROWS, fix)
-    return boundary.run(_gaussian_graph, table.rows, kernels.choose_bandwidth(bandwidth, table))
+    padding = Padding.of(len(table.rows), fine=True)
+    sample = padding.sample(table.rows)
+    width = kernels.choose_bandwidth(bandwidth, table, sample)
+    return boundary.run(_gaussian_graph, sample.rows, width)._trimmed(padding)
 
 
 def predict_from_neighbors(
-    x: ArrayLike, scores: ArrayLike, x_new: ArrayLike, *, k: int = 10
+    x: ArrayLike,
+    scores: ArrayLike,
+    x_new: ArrayLike,
+    *,
+    k: int = 10,
+    metric: Literal["euclidean", "cosine"] = "euclidean",
+    reached: ArrayLike | None = None,
 ) -> jax.Array:
     """Extends scores to new points: a mean over the nearest rows, with local-width weights.
 
@@ -70,9 +103,12 @@ def predict_from_neighbors(
 
     Args:
         x: The rows that have scores, shape ``(n, d)``.
-        scores: Shape ``(n,)`` or ``(n, C)``. Leave out rows that no label reached.
+        scores: Shape ``(n,)`` or ``(n, C)``.
         x_new: Shape ``(m, d)``.
         k: From 1 to ``n``.
+        metric: As in :func:`knn_graph`. With ``"cosine"``, a new row of zeros gets NaN.
+        reached: A fit's flags. Rows that no label reached then have no say, and a point whose
+            nearest row is one of them gets NaN.
 
     Returns:
         Shape ``(m,)`` or ``(m, C)``.
@@ -81,50 +117,96 @@ def predict_from_neighbors(
         >>> round(jaxtl.predict_from_neighbors([0, 2, 9], [1.0, 3.0, 8.0], [1], k=2).item(), 3)
         2.0
     """
-    table = tables.read("x", x)
+    table = _read(x, metric)
     values = read_targets("scores", scores, len(table.rows), None)
-    queries = tables.read_like("x_new", x_new, "x", table.origin, table.columns)
-    k = _check_k(k, len(table.rows), len(table.rows))
-    return _predict(table.rows, values.values, values.origin, queries, k=k)
+    queries, placed = tables.read_like("x_new", x_new, "x", table.origin, table.columns), None
+    if metric == "cosine":
+        queries, _, placed, _ = _read(queries, metric, "x_new")
+    padding = Padding.of(len(table.rows))
+    known = (
+        None if reached is None else checks.flags("reached", reached, len(table.rows), "reached")
+    )
+    known_rows = padding.sample(table.rows, table.mask), *padding((values, known))
+    return row_by_row(_predict, (queries, placed), *known_rows, k=_check_k(k, table, 0))
 
 
-def _check_k(k: int, num_rows: int, most: int) -> int:
-    k = checks.count("k", k)
-    if k > most:
-        raise ValueError(f"k is {k} but x has {num_rows} rows; pass at most {most} neighbours.")
+def _read(x: ArrayLike, metric: str, name: str = "x") -> tables.Table:
+    if checks.choice("metric", metric, ("euclidean", "cosine")) == "euclidean":
+        return tables.read(name, x)
+    table = tables.read(name, x, center=False)
+    keep = array_module(table.rows).any(table.rows != 0, axis=1)
+    directions = row_by_row(_directions, (table.rows,))
+    return table._replace(rows=directions, mask=keep)
+
+
+@compiled
+def _directions(x: jax.Array) -> jax.Array:
+    x = divide_or_zero(x, jax.lax.stop_gradient(jnp.abs(x).max(axis=1, keepdims=True)))
+    return divide_or_zero(x, sqrt_or_zero(jnp.vecdot(x, x))[:, None])
+
+
+def _check_k(k: int, x: tables.Table, spare: int) -> int:
+    k, n = checks.count("k", k), len(x.rows)
+    kept = n if x.mask is None or is_traced(x.mask) else int(x.mask.sum())
+    if k > kept - spare:
+        rows = "rows" if kept == n else "rows that are not zero"
+        raise ValueError(
+            f"k is {k} but x has {kept} {rows}; pass at most {kept - spare} neighbours."
+        )
     return k
+
+
+def _warn_of_hubs(chosen: np.ndarray, table: tables.Table) -> None:
+    counts, (n, k) = np.bincount(chosen.ravel()), chosen.shape
+    hub = int(counts.argmax())
+    if counts[hub] > max(_HUB_SHARE * n, _HUB_EDGES * k):
+        fix = 'drop it, or pass metric="cosine"' if table.mask is None else "drop it"
+        warn(
+            f"Row {hub} of x is a neighbour of {counts[hub]} of the {n} rows, so labels will spread "
+            f"through it to all. A row of zeros among sparse ones does this; {fix}.",
+            UserWarning,
+        )
 
 
 def _local_weights(found: Neighbors) -> jax.Array:
     return jnp.exp(-4 * divide_or_zero(found.squared, found.squared[:, -1:]))
 
 
-@compiled
-def _knn_graph(x: jax.Array, bandwidth: jax.Array | None, *, k: int) -> Graph:
+@intensive
+def _edges(
+    x: jax.Array, mask: jax.Array | None, bandwidth: jax.Array | None, *, k: int
+) -> tuple[jax.Array, jax.Array]:
     if bandwidth is not None and bandwidth.ndim:
         x, bandwidth = x / bandwidth, jnp.ones(())
-    found = nearest(x, None, k=k)
+    found = nearest(x, None, mask, k=k)
     if bandwidth is None:
         weights = _local_weights(found)
     else:
         weights = jnp.exp(
             -found.squared * jnp.maximum(bandwidth / found.unit, _NARROWEST) ** -2 / 2
         )
-    senders = jnp.repeat(jnp.arange(len(x), dtype=jnp.int32), k)
-    return sparse_graph(senders, found.indices.ravel(), weights.ravel(), num_nodes=len(x))
+    return found.indices, jnp.where(rows.row_mask(x, mask)[:, None], weights, 0)
 
 
-@compiled
+@intensive
 def _gaussian_graph(x: jax.Array, bandwidth: jax.Array) -> Graph:
     kernel = kernels.rbf(x, x, bandwidth)
     return dense_graph(jnp.where(jnp.eye(len(x), dtype=bool), 0, kernel))
 
 
-@compiled
+@intensive
 def _predict(
-    x: jax.Array, scores: jax.Array, origin: jax.Array, queries: jax.Array, *, k: int
+    queries: jax.Array,
+    placed: jax.Array | None,
+    x: Sample,
+    scores: Targets,
+    reached: jax.Array | None,
+    *,
+    k: int,
 ) -> jax.Array:
-    found = nearest(x, queries, k=k)
-    weights = _local_weights(found)
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    return origin + jnp.einsum("mk,mk...->m...", shares, scores[found.indices])
+    found = nearest(x.rows, queries, x.mask, k=k)
+    known = rows.row_mask(x.rows, reached)[found.indices]
+    weights = jnp.where(known, _local_weights(found), 0)
+    shares = divide_or_zero(weights, weights.sum(axis=1, keepdims=True))
+    means = scores.origin + jnp.einsum("mk,mk...->m...", shares, scores.values[found.indices])
+    return nan_unless(known[:, 0] & rows.row_mask(queries, placed), means.T).T

@@ -62,13 +62,12 @@ def fit_laplacian_ridge(
     check_graph(graph, "x", len(table.rows))
     known = checks.labeled(labeled, len(table.rows))
     targets = read_targets("y", y, len(known), known, num_classes)
+    graph, padding = graph._padded()
     model = boundary.run(
         _fit,
-        table.rows,
-        targets,
-        known,
+        *padding((table.rows, targets, known)),
         graph,
-        checks.setting("lam", lam),
+        checks.setting("lam", lam) / len(known),
         checks.optional_setting("ridge", ridge),
         checks.tolerance(tol),
         max_steps=checks.count("max_steps", max_steps),
@@ -93,7 +92,7 @@ def _fit(
     shift, scale, _ = rescale(x, None, jnp.zeros(()), True)
     z = (x - shift) / scale
     energy = z.T @ graph._laplacian(z)
-    coupling = lam / len(x) * (energy + energy.T)
+    coupling = lam * (energy + energy.T)
     shares = rows.row_shares(x, labeled)
     if y.num_classes is None:
         ridge = jnp.zeros(()) if ridge is None else ridge

@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.outliers import without_outliers
+from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.classifier import ABSENT_LOGIT, RowClassifier
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import fixed_point
@@ -146,11 +149,11 @@ def fit_gaussian_mixture(
     table = tables.read("x", x)
     limits.features("x", len(table.origin), num_classes)
     known = checks.labeled(labeled, len(table.rows))
+    padding = Padding.of(len(known))
     model = boundary.run(
         _fit,
-        table.rows,
-        checks.labels("y", y, len(known), num_classes, known),
-        known,
+        *without_outliers(padding.sample(table.rows)),
+        *padding((checks.labels("y", y, len(known), num_classes, known), known)),
         checks.setting("unlabeled_weight", unlabeled_weight),
         checks.setting("shrinkage", shrinkage, positive=True),
         checks.tolerance(tol),
@@ -164,9 +167,9 @@ def _standardize(x: jax.Array, center: jax.Array, scale: jax.Array) -> jax.Array
     return (x - center) * divide_or_zero(1.0, scale)
 
 
-@compiled
+@intensive
 def _fit(
-    x: jax.Array,
+    sample: Sample,
     ids: jax.Array,
     labeled: jax.Array,
     unlabeled_weight: jax.Array,
@@ -176,8 +179,8 @@ def _fit(
     num_classes: int,
     max_steps: int,
 ) -> GaussianMixture:
-    weights = jnp.where(labeled, 1, unlabeled_weight)
-    center, scale = scaling.mean_and_deviation(x, weights != 0, weights)
+    x, weights = sample.rows, jnp.where(labeled, 1, jnp.where(sample.keep, unlabeled_weight, 0))
+    center, scale = scaling.mean_and_deviation(x, weights)
     inputs = _standardize(x, center, scale), weights, shrinkage
     fixed = jax.lax.stop_gradient(inputs)
     given = (one_hot(ids, num_classes) & labeled).astype(float)

@@ -11,14 +11,14 @@ import numpy as np
 from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero, epsilon
-from jaxtl._src.base.results import Info, Result
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.results import Info, Result, row_field
+from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.base.warning_types import UnreachedWarning, warn
 from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.targets import Targets, read_targets
-from jaxtl._src.models.classifier import likeliest
+from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.semisupervised import laplace_system
 
@@ -32,8 +32,8 @@ class NodeScores(Result, tag="jaxtl/node-scores"):
         info: How conjugate gradient ended.
     """
 
-    scores: jax.Array
-    reached: jax.Array
+    scores: jax.Array = row_field()
+    reached: jax.Array = row_field()
     info: Info
 
     def _mean(self, axis: int) -> Self:
@@ -46,7 +46,9 @@ class NodeLabels(NodeScores, tag="jaxtl/node-labels"):
     @property
     def labels(self) -> jax.Array:
         """The class with the highest score, or -1 where no label reaches. No gradient."""
-        return jnp.where(self.reached, likeliest(self.scores), -1)
+        xp = array_module(self.scores, self.reached)
+        best = xp.asarray(over_classes(likeliest, self.scores))
+        return jax.device_put(xp.where(xp.asarray(self.reached), best, -1))
 
 
 S = TypeVar("S", bound=NodeScores)
@@ -92,8 +94,11 @@ def fit_label_propagation(
     settings = checks.setting("lam", lam), checks.tolerance(tol)
     max_steps = checks.count("max_steps", max_steps)
     targets = read_targets("y", y, len(known), known, num_classes)
-    fit = boundary.run(_propagate, graph, targets, known, *settings, max_steps=max_steps)
-    return _reported("fit_label_propagation", fit)
+    graph, padding = graph._padded()
+    fit = boundary.run(
+        _propagate, graph, *padding((targets, known)), *settings, max_steps=max_steps
+    )
+    return _reported("fit_label_propagation", padding.trim(fit))
 
 
 def fit_poisson_learning(
@@ -130,16 +135,16 @@ def fit_poisson_learning(
     """
     known = checks.labeled(labeled, check_graph(graph).num_nodes)
     num_classes = checks.count("num_classes", num_classes, 2)
+    graph, padding = graph._padded()
     fit = boundary.run(
         _poisson,
         graph,
-        checks.labels("y", y, len(known), num_classes, known),
-        known,
+        *padding((checks.labels("y", y, len(known), num_classes, known), known)),
         checks.tolerance(tol),
         num_classes=num_classes,
         max_steps=checks.count("max_steps", max_steps),
     )
-    return _reported("fit_poisson_learning", fit)
+    return _reported("fit_poisson_learning", padding.trim(fit))
 
 
 def _reported(name: str, fit: S) -> S:

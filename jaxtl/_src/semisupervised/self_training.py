@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
-from jaxtl._src.base.results import label_field
+from jaxtl._src.base.compiling import intensive
+from jaxtl._src.base.results import row_field
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_problem import LogisticProblem
@@ -25,7 +26,7 @@ class SelfTrainedClassifier(LinearClassifier, tag="jaxtl/self-trained-classifier
         labels: For each row, its given or adopted class, or -1 if it has neither.
     """
 
-    labels: jax.Array = label_field()
+    labels: jax.Array = row_field(labels=True)
 
 
 class _Round(NamedTuple):
@@ -76,25 +77,26 @@ def fit_self_training(
     table = tables.read("x", x)
     limits.features("x", len(table.origin), num_classes)
     known = checks.labeled(labeled, len(table.rows))
+    padding = Padding.of(len(known))
     model = boundary.run(
         _self_train,
-        table.rows,
-        checks.labels("y", y, len(known), num_classes, known),
-        known,
+        *padding((table.rows, checks.labels("y", y, len(known), num_classes, known), known)),
+        padding.mask(),
         checks.setting("threshold", threshold),
         checks.optional_setting("ridge", ridge),
         checks.tolerance(tol),
         num_classes=num_classes,
         max_steps=checks.count("max_steps", max_steps),
     )
-    return boundary.finish("fit_self_training", model, table, SEPARABLE_FIX)
+    return boundary.finish("fit_self_training", padding.trim(model), table, SEPARABLE_FIX)
 
 
-@compiled
+@intensive
 def _self_train(
     x: jax.Array,
     ids: jax.Array,
     labeled: jax.Array,
+    mask: jax.Array | None,
     threshold: jax.Array,
     ridge: jax.Array | None,
     tol: jax.Array,
@@ -119,7 +121,7 @@ def _self_train(
         params, info = current.solve(state.params, tol)
         fitted = state._replace(params=params, converged=info.converged)
         p = current.probabilities(params)
-        adopt = ~state.known & (p.max(axis=0) > threshold)
+        adopt = rows.row_mask(x, mask) & ~state.known & (p.max(axis=0) > threshold)
         guesses = jnp.where(adopt, p.argmax(axis=0).astype(float), state.ids)
         following = fitted._replace(ids=guesses, known=state.known | adopt)
         return (fitted, following), adopt.sum(dtype=float)

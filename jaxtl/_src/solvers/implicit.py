@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import jax
 
+from jaxtl._src.base.tracing import is_plain
+
 Operator = Callable[[jax.Array], jax.Array]
 Solver = Callable[[Operator, jax.Array], jax.Array]
 
@@ -19,6 +21,8 @@ def differentiable_root(
         solve: ``solve(jacobian, b)`` applies the inverse of the equation's Jacobian to ``b``.
         solve_transposed: The same for its transpose, unless the Jacobian is symmetric.
     """
+    if is_plain():
+        return root
     return jax.lax.custom_root(
         equation,
         jax.lax.stop_gradient(root),

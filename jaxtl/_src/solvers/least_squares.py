@@ -7,7 +7,7 @@ that is merely ill-conditioned.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,10 @@ import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxtl._src.base import rows
+from jaxtl._src.base.fallbacks import with_fallback
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
-from jaxtl._src.base.tracing import any_in_batch, is_eager, nan_unless, select
+from jaxtl._src.base.tracing import any_in_batch, nan_unless, select
 from jaxtl._src.solvers.implicit import differentiable_root
 from jaxtl._src.solvers.linear import eigh, invert_factor, loop_on_cpu, scaled_cholesky, uses_lapack
 
@@ -52,11 +53,10 @@ def qr_if_needed(fit: Callable[..., T]) -> Callable[..., T]:
     """Runs a compiled fit first without ``with_qr``. That part is most of its time to compile."""
 
     def call(*args: Any, **settings: Any) -> T:
-        if is_eager(args):
-            model: Any = fit(*args, **settings, with_qr=False)
-            if model.info.converged:
-                return model
-        return fit(*args, **settings, with_qr=True)
+        return with_fallback(
+            lambda with_qr: fit(*args, **settings, with_qr=with_qr),
+            lambda model: cast(Any, model).info.converged,
+        )
 
     return call
 

@@ -1,7 +1,7 @@
 """Dense symmetric systems: one matrix by Cholesky, or a path of ridges by one ``eigh``."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtl._src.base import versions
 from jaxtl._src.base.compiling import precise
 from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.tracing import plain_backend
 from jaxtl._src.solvers.implicit import differentiable_root
 
 T = TypeVar("T")
@@ -18,7 +19,13 @@ T = TypeVar("T")
 def loop_on_cpu(fn: Callable[..., T]) -> Callable[..., T]:
     """Makes ``vmap`` loop over ``fn`` on a CPU. The result must not be differentiated."""
     looped = jax.custom_batching.sequential_vmap(lambda *args: precise(fn)(*args))
-    return lambda *args: jax.lax.platform_dependent(*args, cpu=looped, default=fn)
+
+    def call(*args: Any) -> T:
+        if backend := plain_backend.get():
+            return (looped if backend == "cpu" else fn)(*args)
+        return jax.lax.platform_dependent(*args, cpu=looped, default=fn)
+
+    return call
 
 
 def uses_lapack(fn: Callable[..., T]) -> Callable[..., T]:
@@ -90,7 +97,10 @@ def rounding_jitter(matrix: jax.Array) -> float:
 @uses_lapack
 def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Ascending eigenvalues, and eigenvectors in columns."""
-    return jnp.linalg.eigh(matrix)
+    # A TPU iterates until a sum of squares is small, which must neither overflow nor underflow.
+    unit = jnp.ldexp(1.0, jnp.frexp(jnp.abs(matrix).max())[1])
+    values, vectors = jnp.linalg.eigh(matrix / unit)
+    return values * unit, vectors
 
 
 def ridge_path(

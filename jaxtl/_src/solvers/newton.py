@@ -83,7 +83,7 @@ def minimize(
         if quadratic:
             length = jnp.ones(())
         elif length is None:
-            length = _backtrack(fixed, state.params, step, value, jnp.vdot(gradient, step))
+            length = backtrack(fixed, state.params, step, value, jnp.vdot(gradient, step))
         return _State(
             params=state.params + length * step,
             residual=fixed.step_size(state.params, step),
@@ -161,7 +161,7 @@ def conjugate(problem: Convex, params: jax.Array, *, tol: float = _STEP_TOL) -> 
     return Direction(value, gradient, step)
 
 
-def _backtrack(
+def backtrack(
     problem: Problem, params: jax.Array, step: jax.Array, value: jax.Array, slope: jax.Array
 ) -> jax.Array:
     """Halves the step until the objective falls, to within its rounding error."""

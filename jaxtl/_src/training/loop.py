@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxtl._src.base.programs import program
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.tracing import all_finite, any_in_batch, is_eager, is_traced, select
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
@@ -18,6 +19,9 @@ from jaxtl._src.experiments import progress as bars
 from jaxtl._src.inputs import checks
 from jaxtl._src.training import parameters
 from jaxtl._src.training.objective import Captured, Objective, capture
+from jaxtl._src.training.optimizers import check_state, steps_taken, with_extra_args
+
+T = TypeVar("T")
 
 
 class Training(Result, tag="jaxtl/training"):
@@ -130,10 +134,19 @@ class _Loop:
 
     def __init__(self, loss: Captured, optimizer: optax.GradientTransformation, num_steps: int):
         self._loss, self._num_steps = loss, num_steps
-        self._optimizer = optax.with_extra_args_support(optimizer)
-        self.run, self.recover = jax.jit(self._run), jax.jit(self._recover)
-        self.run_carefully, self._prepared = jax.jit(self._run_carefully), jax.jit(self._prepare)
+        self._optimizer = with_extra_args(optimizer)
+        self.run, self.recover = self._compiled(self._run), self._compiled(self._recover)
+        self.run_carefully = self._compiled(self._run_carefully)
+        self._prepared = self._compiled(self._prepare)
         self._part = functools.partial(_loop, loss, optimizer)
+
+    def _compiled(self, method: Callable[..., T]) -> Callable[..., T]:
+        traced = jax.jit(method)
+
+        def call(*args: Any) -> T:
+            return (program(method, method, args) if is_eager() else traced)(*args)
+
+        return call
 
     def run_with_bar(self, start: _Start, progress: bool | None) -> Training:
         """``run`` in parts, between which a bar moves. It stops after a part that fails."""
@@ -190,12 +203,12 @@ class _Loop:
 
     def _prepare(self, start: _Start) -> _Start:
         """Fills in the optimiser's state and the steps taken."""
-        state = self._optimizer.init(start.params)
+        state, taken = self._optimizer.init(start.params), start.taken
         if start.opt_state is not None:
-            _check_state(start.opt_state, state)
+            check_state(start.opt_state, state)
             state = start.opt_state
-        taken = _steps_taken(state) if start.taken is None else start.taken
-        return start._replace(opt_state=state, taken=taken)
+            taken = steps_taken(self._optimizer, start.params, state) if taken is None else taken
+        return start._replace(opt_state=state, taken=jnp.int32(0) if taken is None else taken)
 
     def _begin(self, start: _Start) -> tuple[_Point, Callable[[jax.Array], Any]]:
         """The first point, and a function from a step's index to that step's loss function."""
@@ -213,6 +226,10 @@ class _Loop:
         updates, state = self._optimizer.update(
             grad, point.opt_state, point.params, value=value, grad=grad, value_fn=loss
         )
+        # With float64 enabled, a line search widens what it stores.
+        state = jax.tree.map(
+            lambda new, old: new.astype(jnp.result_type(old)), state, point.opt_state
+        )
         return _Point(optax.apply_updates(point.params, updates), state, point.step + 1), value
 
     def _value_and_grad(self, loss: Callable[[Any], jax.Array], point: _Point) -> Any:
@@ -225,27 +242,11 @@ class _Loop:
         search = point.opt_state[-1] if type(point.opt_state) is tuple and point.opt_state else None
         if self._loss.uses_key or not isinstance(search, optax.ScaleByZoomLinesearchState):
             return compute()
-        known = search.value.astype(jax.eval_shape(loss, point.params).dtype), search.grad
+        known = (
+            search.value.astype(jax.eval_shape(loss, point.params).dtype),
+            jax.tree.map(jnp.conj, search.grad),
+        )
         return jax.lax.cond(point.step == 0, compute, lambda: known)
 
 
 _loop = functools.lru_cache(maxsize=16)(_Loop)
-
-
-def _steps_taken(state: optax.OptState) -> jax.Array:
-    """The optimiser's own count of its steps, or zero if it keeps none."""
-    counts = [
-        jnp.asarray(leaf, jnp.int32)
-        for path, leaf in jax.tree.leaves_with_path(state)
-        if path[-1:] == (jax.tree_util.GetAttrKey("count"),) and leaf.dtype.kind == "i"
-    ]
-    return jnp.stack([jnp.int32(0), *(count.max() for count in counts)]).max()
-
-
-def _check_state(state: optax.OptState, fresh: optax.OptState) -> None:
-    found, expected = (jax.tree.flatten(jax.tree.map(jnp.shape, tree)) for tree in (state, fresh))
-    if found != expected:
-        raise ValueError(
-            "opt_state does not fit this optimizer and these trained parameters; pass one from a "
-            "call with the same optimizer and trainable, or None to start afresh."
-        )

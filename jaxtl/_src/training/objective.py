@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+
+from jaxtl._src.base.tracing import fingerprint
 
 Objective = Callable[[Any, jax.Array], jax.Array]
 
@@ -26,7 +28,10 @@ class Captured:
     jaxpr: Jaxpr = dataclasses.field(compare=False)
 
     def __call__(self, constants: list[jax.Array], key: jax.Array, params: Any) -> jax.Array:
-        return jax.core.eval_jaxpr(self.jaxpr, constants, key, *jax.tree.leaves(params))[0]
+        # A line search may try float64 values of float32 parameters.
+        pairs = zip(jax.tree.leaves(params), self.jaxpr.invars[1:], strict=True)
+        leaves = [leaf.astype(cast(Any, variable.aval).dtype) for leaf, variable in pairs]
+        return jax.core.eval_jaxpr(self.jaxpr, constants, key, *leaves)[0]
 
     @property
     def uses_key(self) -> bool:
@@ -49,8 +54,23 @@ def capture(
         return value
 
     traced = jax.make_jaxpr(loss)(key, params)
-    captured = Captured(id(objective), _operations(traced.jaxpr), objective, traced.jaxpr)
-    return captured, list(traced.consts)
+    operations = _operations(traced.jaxpr)
+    if _has_own_rule(
+        traced.jaxpr
+    ):  # What a derivative rule closes over shows only in the gradient.
+        backward = jax.make_jaxpr(jax.grad(loss, 1))(key, params)
+        read = {id(constant) for constant in traced.consts}
+        others = [constant for constant in backward.consts if id(constant) not in read]
+        operations += (*_operations(backward.jaxpr), *map(fingerprint, others))
+    return Captured(id(objective), operations, objective, traced.jaxpr), list(traced.consts)
+
+
+def _has_own_rule(jaxpr: Jaxpr) -> bool:
+    return any(
+        eqn.primitive.name in ("custom_vjp_call", "custom_jvp_call")
+        or (eqn.primitive.name != "jit" and any(map(_has_own_rule, jaxprs_in_params(eqn.params))))
+        for eqn in jaxpr.eqns
+    )
 
 
 def _operations(jaxpr: Jaxpr) -> tuple[Hashable, ...]:

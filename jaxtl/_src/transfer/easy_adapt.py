@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import boundary, checks, frames, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import padded_sample, row_by_row
 from jaxtl._src.multitask import fits
 from jaxtl._src.multitask.models import TaskModels
 from jaxtl._src.multitask.tasks import stack, task_ids
@@ -73,16 +75,17 @@ def fit_easy_adapt(
             raise ValueError(f"{name} is empty; pass at least one row.")
     names = "x_source, followed by x_target,", "y_source, followed by y_target,"
     x = frames.with_columns(x, xs.values())
+    extra = 0 if x_unlabeled is None else sum(np.shape(x_unlabeled)[:1])
     table, data, static = fits.read(
-        x, y, task, 2, num_classes, weights, mask, fit_intercept, tol, max_steps, names
+        x, y, task, 2, num_classes, weights, mask, fit_intercept, tol, max_steps, names, extra
     )
     table = table._replace(columns=frames.column_names(x_source) or frames.column_names(x_target))
+    unlabeled = None
     if x_unlabeled is not None:
-        x_unlabeled = tables.read_like(
-            "x_unlabeled", x_unlabeled, "x_source", table.origin, table.columns
-        )
+        rows = tables.read_like("x_unlabeled", x_unlabeled, "x_source", table.origin, table.columns)
+        unlabeled = padded_sample(rows, fine=static.wide)
     model = boundary.run(
-        fits.shared, data, checks.setting("lam", lam), None, x_unlabeled, strength, static=static
+        fits.shared, data, checks.setting("lam", lam), None, unlabeled, strength, static=static
     )
     return boundary.finish("fit_easy_adapt", model, table, fits.FIX.format("lam"))
 
@@ -112,7 +115,9 @@ def easy_adapt_features(
     checks.same_rows("shared", first, len(own))
     shape = len(own), first.shape[1] + num_tasks * own.shape[1]
     limits.entries("The result", shape, "use fit_multitask_shared, which does not build it")
-    return _easy_adapt(first, own, task_ids(task, len(own), num_tasks), num_tasks=num_tasks)
+    return row_by_row(
+        _easy_adapt, (first, own, task_ids(task, len(own), num_tasks)), num_tasks=num_tasks
+    )
 
 
 @compiled

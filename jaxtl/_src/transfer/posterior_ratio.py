@@ -11,6 +11,8 @@ from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.classifier import ABSENT_LOGIT, from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import ridge_or_default
@@ -94,11 +96,8 @@ def fit_posterior_ratio(
     strength = checks.setting("l1", l1)
     model = boundary.run(
         _fit,
-        table.rows,
-        checks.labels("y", y, n, log_probs.shape[1], table.mask),
-        log_probs,
-        checks.optional_weights(weights, n, table.mask),
-        table.mask,
+        *read_weighted(table, y, weights, log_probs.shape[1]).padded(),
+        Padding.of(n)(log_probs),
         checks.optional_setting("ridge", ridge),
         strength if is_traced(strength) or strength > 0 else None,
         _read_coef(source_coef, d, log_probs.shape[1]),
@@ -157,10 +156,10 @@ def _by_class(columns: jax.Array) -> jax.Array:
 @compiled
 def _fit(
     x: jax.Array,
-    ids: jax.Array,
-    log_probs: jax.Array,
+    y: Targets,
     weights: jax.Array,
     mask: jax.Array | None,
+    log_probs: jax.Array,
     ridge: jax.Array | None,
     l1: jax.Array | None,
     source_coef: jax.Array,
@@ -169,7 +168,7 @@ def _fit(
     fit_intercept: bool,
     max_steps: int,
 ) -> PosteriorRatio:
-    shares = rows.row_shares(x, mask)
+    ids, shares = y.values, rows.row_shares(x, mask)
     mean = scaling.mean_and_deviation(x, mask)[0] if fit_intercept else jnp.zeros(x.shape[1])
     every_class = jnp.all(one_hot(ids, log_probs.shape[1]).astype(float) @ weights != 0)
     level = jnp.where(every_class & fit_intercept, 1.0, 0.0)

@@ -1,0 +1,111 @@
+"""What a user waits for in a fresh process: first calls, new row counts and new widths.
+
+``python -m benchmarks.first_calls --against PATH`` also times the jaxtl in another checkout.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxtl
+
+
+def rows(n=1000, m=900, d=10):
+    rng = np.random.default_rng(n)
+    x, target = rng.normal(size=(n, d)), rng.normal(size=(m, d)) + d**-0.5
+    return x, x.sum(axis=1) + x[:, 0] ** 2 + rng.normal(size=n), target
+
+
+def main_call(*sizes):
+    x, y, target = rows(*sizes)
+    return jaxtl.fit_covariate_shift(x, y, target).predict(target)
+
+
+def three_classes():
+    x, y, target = rows()
+    return jaxtl.fit_covariate_shift(x, np.digitize(y, [0, 2]), target, num_classes=3).predict(
+        target
+    )
+
+
+def five_pieces(*sizes):
+    x, y, target = rows(*sizes)
+    own = np.arange(len(x))
+    return (
+        jaxtl.fit_iwls(x, y, weights=jaxtl.fit_rulsif(x, target).weights),
+        jaxtl.fit_label_propagation(jaxtl.knn_graph(x), y, own % 10 == 0, lam=0.1),
+        jaxtl.fit_multitask_shared(x, y, own % 5, num_tasks=5, lam=0.1),
+    )
+
+
+def small_sweep():
+    def fit(x, y, *, bandwidth, ridge, mask):
+        return jaxtl.fit_iwls(jax.numpy.tanh(x / bandwidth), y, ridge=ridge, mask=mask).coef
+
+    x, _, _ = rows(250, 1, 50)
+    grid = {"bandwidth": np.linspace(1, 3, 15), "ridge": np.logspace(-3, 0, 5)}
+    grid["mask"] = np.arange(250) % 3 != np.arange(3)[:, None]
+    return jaxtl.sweep(fit, grid)(x, np.sin(x[:, :10]))
+
+
+def thirty_sizes(job):
+    for sizes in np.random.default_rng(0).integers(300, 3001, (30, 2)).tolist():
+        jax.block_until_ready(job(*sizes))
+
+
+def hundred_widths():
+    for d in range(1, 101):
+        main_call(300, 300, d)
+
+
+JOBS = {
+    "main call": main_call,
+    "main call, three classes": three_classes,
+    "five pieces": five_pieces,
+    "sweep": small_sweep,
+    "main call, 30 sizes": lambda: thirty_sizes(main_call),
+    "five pieces, 30 sizes": lambda: thirty_sizes(five_pieces),
+    "main call, 100 widths": hundred_widths,
+}
+
+
+def time_here(name):
+    warnings.simplefilter("ignore")
+    jax.devices()
+    start = time.perf_counter()
+    jax.block_until_ready(JOBS[name]())
+    maps = Path("/proc/self/maps")
+    print(time.perf_counter() - start, maps.read_text().count("\n") if maps.exists() else 0)
+
+
+def measure(name, checkout=Path(__file__).parents[1]):
+    """Seconds and memory mappings in a fresh process with no cache; NaN if it aborts."""
+    env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    command = [sys.executable, "-P", __file__, "--here", name]
+    run = subprocess.run(command, env=env | {"PYTHONPATH": str(checkout)}, capture_output=True)
+    return (np.nan, np.nan) if run.returncode else tuple(map(float, run.stdout.split()))
+
+
+def report(names, against=None):
+    print("| work | seconds | mappings |" + " of the other checkout's time |" * bool(against))
+    print("|---" * (3 + bool(against)) + "|")
+    for name in names:
+        seconds, mappings = measure(name)
+        other = f" {seconds / measure(name, against)[0]:.2f} |" if against else ""
+        print(f"| {name} | {seconds:.1f} | {mappings:,.0f} |{other}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--against", type=Path)
+    parser.add_argument("--here", choices=JOBS, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    time_here(options.here) if options.here else report(options.only, options.against)

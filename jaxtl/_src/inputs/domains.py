@@ -1,0 +1,100 @@
+"""Reads a source and a target, with their masks, survey weights and groups, ready for a core."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import array_module, is_traced
+from jaxtl._src.base.warning_types import warn
+from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.frames import Columns
+from jaxtl._src.inputs.groups import read_groups
+from jaxtl._src.inputs.outliers import find_fences, is_wild, tamed
+from jaxtl._src.inputs.padding import Padding
+
+_MANY_WILD = 0.02  # As a share of the rows.
+_MOST_COPIES = 10  # On average, that one row of a weighted sample may stand for.
+
+
+class Domains(NamedTuple):
+    """Both samples, padded, about the source's origin and with any wild cells tamed.
+
+    Attributes:
+        source: The source.
+        target: The target.
+        table: The source as it was read.
+        padding: The source's.
+        num_target: The target's rows, before padding.
+        fences: What tamed them.
+    """
+
+    source: Sample
+    target: Sample
+    table: tables.Table
+    padding: Padding
+    num_target: int
+    fences: Any
+
+    @property
+    def num_source(self) -> int:
+        """The source's rows, before padding."""
+        return self.padding.num_rows
+
+
+def read_domains(
+    x_source: ArrayLike,
+    x_target: ArrayLike,
+    mask: ArrayLike | None = None,
+    weights: tuple[Any, Any] = (None, None),
+    groups: tuple[Any, Any] = (None, None),
+    *,
+    tame: bool = True,
+    fine: bool = False,
+) -> Domains:
+    """Checks both domains. A row of weight zero is masked."""
+    table, other = tables.read_pair(x_source, x_target, mask)
+    n, m = len(table.rows), len(other)
+    padding = Padding.of(n, m, fine=fine)
+    names = "source_weights", "groups"
+    source = read_sample(table.rows, table.mask, weights[0], groups[0], names, padding)
+    names = "target_weights", "target_groups"
+    target = read_sample(other, None, weights[1], groups[1], names, Padding.of(m, n, fine=fine))
+    fences = checks.narrow(np.repeat([[0], [np.inf]], len(table.origin), axis=1))
+    if tame:
+        fences = find_fences(source, target)
+        _warn_if_many_are_wild("x_source", source, fences, table.columns)
+        _warn_if_many_are_wild("x_target", target, fences, table.columns)
+        source, target = (v._replace(rows=tamed(v.rows, fences)) for v in (source, target))
+    return Domains(source, target, table, padding, m, fences)
+
+
+def read_sample(
+    x: Any, mask: Any, weights: Any, groups: Any, names: tuple[str, str], padding: Padding
+) -> Sample:
+    """Checks the weights and groups of checked rows, and pads them all."""
+    if weights is not None:
+        weights = checks.weights(names[0], weights, len(x), mask)
+        xp = array_module(weights, x)
+        mask = weights != 0
+        # Whole weights are copies. Weights on any other scale must not claim far more rows.
+        mean = xp.sum(weights / len(x)) * (len(x) / xp.sum(mask, dtype=weights.dtype))
+        weights = weights * (xp.clip(mean, 1, _MOST_COPIES) / mean)
+        x = xp.where(mask[:, None], x, 0)
+    groups = read_groups(names[1], groups, len(x), mask)
+    return Sample(padding(x), padding.mask(mask), padding(weights), padding(groups))
+
+
+def _warn_if_many_are_wild(name: str, sample: Sample, fences: Any, columns: Columns) -> None:
+    if is_traced(sample, fences) or np.isinf(fences[1]).all():
+        return
+    counts = is_wild(sample.rows, fences)[slice(None) if sample.mask is None else sample.mask]
+    worst = int(counts.sum(axis=0).argmax())
+    if (count := counts[:, worst].sum()) > max(_MANY_WILD * len(counts), 4):
+        warn(
+            f"Column {repr(columns[worst]) if columns else worst} of {name} has {count} values far "
+            "from all its others, which are treated as missing; if they are real, take its "
+            "logarithm or its ranks.",
+            UserWarning,
+        )

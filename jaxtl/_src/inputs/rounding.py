@@ -1,0 +1,47 @@
+"""Columns that vary only by rounding, such as a sum of shares. Standardising would magnify them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.base.tracing import array_module
+
+_SAMPLE_ROWS = 64
+_UNITS = 4  # Of rounding, by which such a column strays.
+_EPS32, _EPS64 = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
+
+
+def made_constant(rows: Any, origin: Any, mask: Any, dtype: Any) -> Any:
+    """Zeroes, in rows less their origin, what is only the rounding of the type they came in."""
+    if not jnp.issubdtype(dtype, jnp.floating):
+        return rows
+    eps = min(float(jnp.finfo(dtype).eps), _EPS32)
+    return _snapped(rows, origin, _within(rows, origin, mask, eps), eps)
+
+
+def made_constant_in_both(source: Any, target: Any, origin: Any, mask: Any) -> tuple[Any, Any]:
+    """A column that is constant in one domain may have been rounded to float32 in the other."""
+    (a, b), (near_a, near_b) = (
+        (_within(source, origin, mask, eps), _within(target, origin, None, eps))
+        for eps in (_EPS64, _EPS32)
+    )
+    columns = a & near_b | b & near_a
+    return _snapped(source, origin, columns, _EPS32), _snapped(target, origin, columns, _EPS32)
+
+
+def _within(rows: Any, origin: Any, mask: Any, eps: float) -> Any:
+    xp = array_module(rows, origin)
+    rows = rows if mask is None or xp is jnp else rows[mask]
+    spread = xp.abs(rows[:: max(1, len(rows) // _SAMPLE_ROWS)]).max(axis=0)
+    return (spread <= _UNITS * eps * xp.abs(origin)) & (origin != 0)
+
+
+def _snapped(rows: Any, origin: Any, columns: Any, eps: float) -> Any:
+    xp = array_module(rows, origin, columns)
+    if xp is np and not columns.any():
+        return rows
+    reach = xp.where(columns, 2 * _UNITS * eps * xp.abs(origin), 0)
+    noise = xp.where(xp.abs(rows) <= reach[None], rows, 0)
+    return rows - (noise if xp is np else jax.lax.stop_gradient(noise))
