@@ -27,6 +27,12 @@ def load(name):
         return {key: file[key].astype(float) for key in file}
 
 
+def table(name):
+    import pandas as pd
+
+    return pd.read_csv(next(Path(os.environ["JAXTL_DATA"]).glob(f"{name}.csv*")))
+
+
 def split(x, y, source, target):
     return Case(x[source], y[source], x[target], y[target])
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from benchmarks import timing
+from benchmarks import first_calls, timing
 from benchmarks.work import Unavailable, relative_error
 
 FAMILIES = "covariate_shift", "ratios", "few_labels", "several_tasks", "representations"
@@ -105,6 +105,9 @@ def main():
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--sizes", nargs="+", choices=SCALES, default=list(SCALES))
     parser.add_argument("--output", type=Path, default=Path("benchmarks.json"))
+    parser.add_argument(
+        "--against", type=Path, help="another checkout, to compare first calls with"
+    )
     options = parser.parse_args()
     report = {
         "machine": in_fresh_process(timing.describe_machine),
@@ -120,4 +123,7 @@ def main():
                 report["results"].append(row := {"work": name, "size": size} | row)
                 print("|", " | ".join(table_row(row)), "|", flush=True)
                 options.output.write_text(json.dumps(report, indent=1))
+    if options.only == list(WORKLOADS):
+        print()
+        first_calls.report(first_calls.JOBS, options.against)
     print(f"\nWrote {options.output}")

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -186,7 +187,8 @@ def output(result, z):
     if isinstance(result, jaxtl.Graph):
         return result.to_dense()
     if hasattr(result, "transform_source"):
-        return result.transform_source(z) * result.transform_target(z)
+        xp = jnp if isinstance(both := result.transform_source(z), jax.core.Tracer) else np
+        return xp.multiply(both, result.transform_target(z))
     if hasattr(result, "predict"):
         names, ids = inspect.signature(result.predict).parameters, np.arange(np.shape(z)[0])
         if len(names) == 2:

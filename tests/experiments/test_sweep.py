@@ -230,3 +230,31 @@ def test_frames_whose_columns_differ_in_order_are_refused():
     frame = pd.DataFrame(X, columns=list("abcd"))
     with pytest.raises(ValueError, match="argument 1 has columns"):
         jaxtl.sweep(lambda s, t, *, a: a, {"a": [1.0]})(frame, frame[list("badc")])
+
+
+def test_rbg_keys_do_not_depend_on_the_chunk():
+    grid = {"key": jax.random.split(jax.random.key(0, impl="rbg"), 6)}
+    draws = [
+        jaxtl.sweep(lambda *, key: jax.random.normal(key), grid, chunk=chunk)().value
+        for chunk in (None, {"key": 2})
+    ]
+    np.testing.assert_array_equal(*draws)
+    assert len(set(draws[0].tolist())) == 6
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/a/b", "a/memory.max"), ("4:memory:/a/b", "memory/a/memory.limit_in_bytes")],
+)
+def test_a_limit_on_an_enclosing_control_group_is_seen(line, file, tmp_path, monkeypatch):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("12345\n")
+    (tmp_path / "own").write_text(f"7:cpu:/x\n{line}\n")
+    monkeypatch.setattr(sweep_memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(sweep_memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert sweep_memory.capacity(jax.devices()[:1]) == 12345
+
+
+def test_a_backend_that_reports_no_memory(monkeypatch):
+    monkeypatch.setattr(jax.stages.Compiled, "memory_analysis", lambda self: None)
+    assert jaxtl.sweep(lambda *, a: 3 * a, {"a": [1.0]})().value.tolist() == [3]

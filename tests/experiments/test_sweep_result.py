@@ -97,3 +97,13 @@ def test_a_loss_beside_its_info_gets_readable_columns():
 
     (record,) = jaxtl.sweep(fit, {"ridge": [1.0]})().to_records()
     assert list(record) == ["ridge", "value", "info.converged", "info.num_steps", "info.residual"]
+
+
+def test_class_ids_are_not_averaged():
+    x, y, labeled = [-2.0, -1.9, 2.1, 2.0], [0, 0, 0, 1], np.array([True, False, False, True])
+
+    def fit(*, ridge):
+        return jaxtl.fit_self_training(x, y, labeled, num_classes=2, ridge=ridge)
+
+    with pytest.raises(TypeError, match="class ids, which have no mean"):
+        jaxtl.sweep(fit, {"ridge": [0.1, 1.0]})().mean("ridge")

@@ -1,5 +1,7 @@
 """Each library's tables and columns."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -36,3 +38,42 @@ def test_labels_with_a_gap(table):
 def test_a_lazy_table_is_refused():
     with pytest.raises(TypeError, match="x is a lazy table"):
         jaxtl.fit_iwls(pl.LazyFrame({"a": Y}), Y)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.ma.masked_array([1, 2, 3], [0, 1, 0]),
+        pd.Series(pd.Categorical([1, None, 3])),
+        pd.Series(pd.Categorical([True, None, False])),
+        pd.Categorical([1, None, 3]),
+        pl.Series([1, None, 3]),
+        pa.array([1, None, 3]),
+    ],
+)
+def test_a_missing_value_is_never_a_fill_value(column):
+    with pytest.raises(ValueError, match="x has nan at row 1"):
+        jaxtl.fit_iwls(column, [1.0, 2, 3])
+    with pytest.raises(ValueError, match=r"y has .* at row 1"):
+        jaxtl.encode_labels(column)
+
+
+@every_library
+def test_text_that_looks_like_numbers_is_named(table):
+    for column in (["02139", "10001"], np.array([0, 1], "M8[ms]"), np.array([0, 1], "m8[ms]")):
+        with pytest.raises(ValueError, match=r"columns \['zip'\].*fit_table_encoder"):
+            jaxtl.fit_iwls(table({"a": [1.0, 2.0], "zip": column}), [1.0, 2.0])
+    with pytest.raises(ValueError, match="holds text"):
+        jaxtl.fit_iwls(np.array(["02139", 1.0], object), [1.0, 2.0])
+
+
+def test_huge_labels_beside_a_gap_stay_distinct():
+    labels = [2**53, None, 2**53 + 1]
+    for y in (labels, pd.Series(labels, dtype="Int64"), pd.array(labels), pl.Series(labels)):
+        assert jaxtl.encode_labels(y, labeled=[True, False, True])[0].tolist() == [0, -1, 1]
+
+
+def test_unusual_leaves():
+    risk = jax.jit(lambda task: jaxtl.multitask_risk([1.0], task, num_tasks=2))
+    assert np.isnan(risk(jnp.array([0.5], jnp.bfloat16)))
+    assert jaxtl.l2_penalty({"w": np.array([3 + 4j]), "key": jax.random.key(1)}) == 25

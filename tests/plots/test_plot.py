@@ -118,3 +118,21 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"jaxtl\[plot\]"):
         plot.weights([1.0])
+
+
+def test_names_are_shown_as_typed():
+    names = ["cost_$_per_$", "<b>"]  # Drawing the first as TeX would raise.
+    source, target = (pd.DataFrame(x, columns=names) for x in domains(d=2))
+    graph = jaxtl.knn_graph(source)
+    scores = jaxtl.fit_label_propagation(graph, np.ones(120), np.arange(120) < 60, lam=0)
+    grid = jaxtl.sweep(lambda **k: sum(k.values()), dict.fromkeys(names, (1.0, 2.0)))()
+    for draw in (
+        lambda ax: plot.balance(jaxtl.shift_diagnostics(source, target, np.ones(120)), ax),
+        lambda ax: plot.similarity(1 - np.eye(2), ax, names=names),
+        lambda ax: plot.graph(scores, graph, source, ax),
+        lambda ax: plot.sweep(grid, ax, label=names[0]),
+        lambda ax: plot.sweep(grid, ax, label=names[0], kind="heatmap"),
+    ):
+        figure = draw(matplotlib.figure.Figure().subplots()).figure
+        figure.draw_without_rendering()
+        assert names[0] in [text.get_text() for text in figure.findobj(matplotlib.text.Text)]

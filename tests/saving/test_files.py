@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import jaxtl
+from jaxtl._src.saving.migrations import VERSION
 
 
 def manifest_of(path):
@@ -72,9 +73,9 @@ def test_a_truncated_damaged_or_foreign_file_is_refused(path):
 
 
 def test_a_newer_version_is_refused(path):
-    assert manifest_of(path)["version"] == 2
-    np.savez(path, manifest=json.dumps(manifest_of(path) | {"version": 3}))
-    with pytest.raises(ValueError, match=r"version 3, .*upgrade jaxtl"):
+    assert manifest_of(path)["version"] == VERSION
+    np.savez(path, manifest=json.dumps(manifest_of(path) | {"version": VERSION + 1}))
+    with pytest.raises(ValueError, match=rf"version {VERSION + 1}, .*upgrade jaxtl"):
         jaxtl.load(path)
 
 
@@ -131,9 +132,35 @@ def test_a_result_of_ones_own_is_saved_under_its_tag(path):
 
 
 def test_two_classes_of_one_name_are_never_confused(path):
-    kinds = [type("Twin", (jaxtl.Result,), {"__module__": module}) for module in ("a", "b")]
-    jaxtl.save(path, kinds[0]())
+    first = type("Twin", (jaxtl.Result,), {"__module__": "a"})
+    jaxtl.save(path, first())
+    type("Twin", (jaxtl.Result,), {"__module__": "b"})
+    with pytest.raises(ValueError, match="could not be loaded again"):
+        jaxtl.save(path, first())
     with pytest.raises(ValueError, match=r"2 subclasses .*give each its own tag"):
         jaxtl.load(path)
     with pytest.raises(ValueError, match="tag is 'jaxtl/info'"):
         type("Impostor", (jaxtl.Result,), {}, tag="jaxtl/info")
+
+
+def test_a_flipped_bit_is_noticed_or_harmless(tmp_path):
+    path, value = tmp_path / "small.npz", {"a": np.arange(30.0)}
+    jaxtl.save(path, value)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        for bit in (0, 3):
+            path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
+            try:
+                np.testing.assert_equal(jaxtl.load(path), value)
+            except ValueError as error:
+                assert "damaged" in str(error)
+
+
+def test_saving_keeps_the_mode_and_refuses_what_would_not_load(path):
+    path.chmod(0o600)
+    jaxtl.save(path, [1])
+    assert path.stat().st_mode & 0o777 == 0o600
+    for value in (np.ma.masked_array([1], [True]), np.zeros(1, [("a", int)])):
+        with pytest.raises(TypeError, match="result is a"):
+            jaxtl.save(path, value)
+    assert jaxtl.load(path) == [1]

@@ -55,3 +55,29 @@ def test_new_points_take_a_weighted_mean_of_their_neighbours():
     scores, weights = 1e3 + X[:, :2], chosen(cdist(NEW, X), 7)
     expected = weights @ scores / weights.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(jaxtl.predict_from_neighbors(X, scores, NEW, k=7), expected, 2e-7)
+
+
+def documents():
+    rng, topic = np.random.default_rng(0), np.arange(400) % 2
+    rates = np.where(np.arange(600) % 2 == topic[:, None], 0.04, 0.01)
+    counts = rng.poisson(rates) + np.eye(600)[rng.integers(600, size=400)] * rng.random((400, 1))
+    x = counts / np.linalg.norm(counts, axis=1, keepdims=True)
+    x[[5, 50, 200]] = 0
+    return x
+
+
+def test_cosine_leaves_out_rows_of_zeros_and_euclidean_warns_of_them():
+    x = documents()
+    keep = x.any(axis=1)
+    found = np.asarray(jaxtl.knn_graph(x * np.arange(1, 401)[:, None], metric="cosine").to_dense())
+    np.testing.assert_allclose(found[keep][:, keep], jaxtl.knn_graph(x[keep]).to_dense(), atol=1e-4)
+    assert not found[~keep].any()
+    with pytest.warns(UserWarning, match='Row (5|50|200) of x is a neighbour .*metric="cosine"'):
+        jaxtl.knn_graph(x)
+
+
+def test_new_points_beside_unreached_rows_stay_unknown():
+    x, reached = np.array([0.0, 1, 2, 10, 11, 12]), np.arange(6) < 3
+    scores = np.where(reached[:, None], [0.0, 1.0], 0)
+    found = jaxtl.predict_from_neighbors(x, scores, [5.0, 9.0], k=3, reached=reached)
+    np.testing.assert_allclose(found, [[0, 1], [np.nan, np.nan]])

@@ -141,7 +141,7 @@ def fit_covariate_shift(
         ``source_ratio``, ``weights``, ``cv``, ``diagnostics``, ``reliable`` and ``info``.
 
     Example:
-        >>> data = jaxtl.datasets.make_sinc()
+        >>> data = jaxtl.datasets.make_gaussian_shift()
         >>> fit = jaxtl.fit_covariate_shift(data.x_source, data.y_source, data.x_target)
         >>> plain = jaxtl.fit_iwls(data.x_source, data.y_source)
         >>> error = lambda model: jnp.mean((model.predict(data.x_target) - data.y_target) ** 2)
@@ -190,7 +190,7 @@ def fit_covariate_shift(
 
 
 def _trainable(domains: Domains, y: Targets, ratio: jax.Array | None) -> tuple[Sample, Targets]:
-    """The source less its rows with a wild cell, and any giants to which the ratio gives nothing."""
+    """The source less its rows with a wild cell, and any giants of weight zero."""
     source, keep = domains.source, domains.source.mask
     if is_traced(domains.fences) or np.isfinite(domains.fences[1]).any():
         sound = ~is_wild(domains.padding(domains.table.rows), domains.fences).any(axis=1)
@@ -219,7 +219,7 @@ def _fit(
     max_steps: int,
 ) -> tuple[CovariateShiftFit, Trust]:
     """``ratio`` is the ratio at the source rows, or the arguments with which to estimate it."""
-    estimate, explained = None, np.zeros((), source.rows.dtype)
+    estimate, explained = None, checks.narrow(np.zeros(()))
     if isinstance(ratio, tuple):
         estimate, explained = tuned.tuned_ratio(*ratio, max_steps=max_steps)
         ratio = estimate.weights
@@ -241,7 +241,7 @@ def _fit(
         cv=cv,
         diagnostics=diagnose(*domains, weights, overlap),
         reliable=trust.reliable,
-        info=model.info._and(estimate.info) if estimate else model.info,
+        info=model.info._and(estimate.info.converged) if estimate else model.info,
         _estimate=estimate,
     )
     return fit, trust

@@ -44,10 +44,12 @@ def fit_coral(
     tables.warn_if_narrowing_loses(
         "x_target", checks.numeric("x_target", x_target), "subtract an offset first"
     )
-    samples = maps.samples(source, target)
+    first, second = maps.samples(source, target)
     if ridge is None:
-        samples = [without_outliers(sample)[0] for sample in samples]
-    result = boundary.run(_coral, *samples, target.origin, checks.optional_setting("ridge", ridge))
+        (first,), (second,) = without_outliers(first), without_outliers(second)
+    result = boundary.run(
+        _coral, first, second, target.origin, checks.optional_setting("ridge", ridge)
+    )
     unmoved = target._replace(origin=0 * target.origin)
     return boundary.finish("fit_coral", result, (source, unmoved), maps.FIX)
 

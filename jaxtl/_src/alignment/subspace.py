@@ -56,7 +56,9 @@ def fit_subspace_alignment(
 @compiled
 def _subspace_alignment(source: Sample, target: Sample, *, count: int) -> FeatureAlignment:
     (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
-    own, common = (principal_directions(sample.rows, count) for sample in (source, target))
+    own, common = (
+        principal_directions(sample.rows, count, sample.total) for sample in (source, target)
+    )
     return FeatureAlignment._from_maps(
         FeatureMap.create(source_mean, own @ (own.T @ common)),
         FeatureMap.create(target_mean, common),

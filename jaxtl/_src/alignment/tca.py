@@ -106,7 +106,7 @@ def _tca(
     # The inverse root of I + m m' / ridge, which is I - shrink m m', makes the problem symmetric.
     total = ridge + gap @ gap
     shrink = divide_or_zero(1.0, total + sqrt_or_zero(ridge) * sqrt_or_zero(total))
-    directions = principal_directions(x - jnp.outer(shrink * x @ gap, gap), count)
+    directions = principal_directions(x - jnp.outer(shrink * x @ gap, gap), count, both.total)
     common = FeatureMap.create(mean, directions - jnp.outer(shrink * gap, gap @ directions))
     common = common._replace(features=features)
     return FeatureAlignment._from_maps(common, common)

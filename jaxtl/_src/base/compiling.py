@@ -110,7 +110,7 @@ def cpu_options(effort: bool = True) -> dict[str, Any]:
 
 
 def _backend() -> str:
-    device = jax.config.jax_default_device
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
     return getattr(device, "platform", device) or jax.default_backend()
 
 

@@ -16,7 +16,7 @@ _deferred: ContextVar[tuple[Any, list[jax.Array]] | None] = ContextVar("deferred
 
 
 def with_fallback(attempt: Callable[[bool], T], worked: Callable[[T], jax.Array]) -> T:
-    """``attempt(False)`` if that can be seen to have worked, now or later; else ``attempt(True)``."""
+    """``attempt(False)`` if it is seen to have worked, now or later; else ``attempt(True)``."""
     if (deferred := _deferred.get()) and deferred[0] == get_opaque_trace_state():
         deferred[1].append(worked(result := attempt(False)))
         return result

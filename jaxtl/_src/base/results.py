@@ -148,9 +148,9 @@ class Info(Result, tag="jaxtl/info"):
         """For a closed form, which either works or does not."""
         return cls(converged=ok, num_steps=jnp.int32(1), residual=nan_unless(ok, jnp.zeros(())))
 
-    def _and(self, other: "Info") -> Self:
-        """This solver's, but converged only if another was too."""
-        both = array_module(self, other).logical_and(self.converged, other.converged)
+    def _and(self, ok: Any) -> Self:
+        """The same, but converged only if ``ok``."""
+        both = array_module(self, ok).logical_and(self.converged, ok)
         return self._replace(converged=jax.device_put(both))
 
     def _mean(self, axis: int) -> Self:

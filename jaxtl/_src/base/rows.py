@@ -4,7 +4,7 @@ A ``mask`` here is ``None`` for all rows, booleans, or floats that say what each
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -94,7 +94,7 @@ def sample_indices(
         offsets = jnp.asarray(steps[1:] * 0.6180339887498949 % 1)
     else:  # In float32, so that a key picks the same rows once float64 is enabled.
         offsets = jax.random.uniform(key, (len(steps) - 1,), jnp.float32)
-    ranks = edges[:-1] + (offsets * jnp.diff(edges).astype(offsets.dtype)).astype(jnp.int32)
+    ranks: Any = edges[:-1] + (offsets * jnp.diff(edges).astype(offsets.dtype)).astype(jnp.int32)
     if seen is not None:  # Comparing all pairs compiles sooner than a search.
         method = "compare_all" if len(ranks) * num_rows <= _BLOCK_ENTRIES else "scan"
         ranks = jnp.searchsorted(seen[:-1], ranks + 1, method=method)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
-from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
+from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
 
 
@@ -60,3 +60,19 @@ def pooled_mean_and_scale(
     unit = jax.lax.stop_gradient(jnp.abs(parts).max(axis=0))  # Their squares might overflow.
     variance = jnp.stack([1 - share, share, share * (1 - share)]) @ divide_or_zero(parts, unit) ** 2
     return a + share * (b - a), jnp.where(unit == 0, 1, unit * sqrt_or_zero(variance))
+
+
+def by_part(
+    y: jax.Array, weights: jax.Array, parts: jax.Array, count: int
+) -> tuple[jax.Array, ...]:
+    """The mean and a scale, neither differentiated, of each column of ``y`` in each part.
+
+    A problem that falls into independent parts is solved in these units, so that one on a huge
+    scale does not set the others' rounding, nor their tolerance.
+    """
+    y, used = jax.lax.stop_gradient(y), weights.astype(bool)[:, None]
+    sums = jax.ops.segment_sum(jnp.where(used, rows.with_ones(y), 0), parts, count)
+    mean = divide_or_zero(sums[:, :-1], sums[:, -1:])
+    spread = jax.ops.segment_max(jnp.where(used, jnp.abs(y - mean[parts]), 0), parts, count)
+    size = jnp.maximum(spread, epsilon() * jnp.abs(mean))
+    return mean, jnp.where(size > 0, size, 1)

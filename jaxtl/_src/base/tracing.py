@@ -57,6 +57,22 @@ def nan_unless(ok: jax.Array, tree: T) -> T:
     return jax.tree.map(poison, tree)
 
 
+def gradient_nan_unless(ok: jax.Array, tree: T) -> T:
+    """Leaves the values as they are, but makes their derivatives NaN where ``ok`` is False."""
+    return jax.tree.map(lambda v: _scaled_tangent(v, ok) if is_traced(v) else v, tree)
+
+
+@jax.custom_jvp
+def _scaled_tangent(x: jax.Array, ok: jax.Array) -> jax.Array:
+    return x
+
+
+@_scaled_tangent.defjvp
+def _scaled_tangent_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (x, ok), floating = primals, jnp.issubdtype(primals[0].dtype, jnp.floating)
+    return x, tangents[0] * jnp.where(ok, 1.0, jnp.nan) if floating else tangents[0]
+
+
 def select(flag: jax.Array, if_true: T, if_false: T) -> T:
     """``where`` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
@@ -82,7 +98,7 @@ def fingerprint(array: Any) -> str:
         return uuid.uuid4().hex
     is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
     data = np.ascontiguousarray(jax.random.key_data(array) if is_key else array)
-    return f"{array.dtype}{array.shape}{hashlib.sha256(data.view(np.uint8)).hexdigest()}"
+    return f"{array.dtype}{array.shape}{hashlib.sha256(data.tobytes()).hexdigest()}"
 
 
 def is_plain() -> bool:

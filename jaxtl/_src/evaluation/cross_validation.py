@@ -28,8 +28,8 @@ def squared_losses(
 ) -> jax.Array:
     """Validation losses of least squares, shape ``(candidates, ridges)``, for standardised ``x``.
 
-    The rows enter only through one Gram matrix for each weighting and chunk of a fold. One ``eigh`` for
-    each then serves every ridge, and a validation loss is a quadratic form.
+    The rows enter only through one Gram matrix for each weighting and chunk of a fold. One ``eigh``
+    for each then serves every ridge, and a validation loss is a quadratic form.
     """
     d, y = x.shape[1], targets.values.reshape(len(x), -1)
     # A quadratic form in y itself would cancel to rounding error when the fit is close, so the

@@ -5,13 +5,13 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import num_groups, read_groups
 from jaxtl._src.inputs.padding import Padding
 
@@ -109,7 +109,7 @@ class Folds(Result):
         return self.ids != jnp.arange(self.num_folds, dtype=jnp.int32)[:, None]
 
     def shares(self, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Each row's share of each fold's training mean, and of the mean held-out loss over folds."""
+        """Each row's share of each fold's training mean, and of the mean held-out loss."""
         training, held_out = (jnp.where(m, counts, 0) for m in (self.masks(), ~self.masks()))
         held_out /= self.num_folds * held_out.sum(axis=1, keepdims=True)
         return training / training.sum(axis=1, keepdims=True), held_out

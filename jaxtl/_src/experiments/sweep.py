@@ -1,6 +1,5 @@
 """Runs a function over a grid of settings as one compiled program."""
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -141,7 +140,9 @@ class _Program:
         return SweepResult._from_grid(value, {name: grid[name] for name in self._names}), flags
 
     def _cell(self, fallbacks: bool, /, *data: Any, **settings: Any) -> tuple[Any, list[jax.Array]]:
-        with contextlib.nullcontext([]) if fallbacks else deferring() as flags:
+        if fallbacks:
+            return self._fn(*data, **settings), []
+        with deferring() as flags:
             return self._fn(*data, **settings), flags
 
     def _check_memory(

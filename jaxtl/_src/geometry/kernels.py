@@ -14,7 +14,7 @@ from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled, intensive, precise, staged
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.base.tracing import any_in_batch, nan_unless
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
@@ -207,7 +207,13 @@ def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS) -> jax.Array:
     squared = jnp.where(few.keep[:, None] & few.keep, squared_distances(x, x), 0)
     if squared.dtype != jnp.float32:  # A TPU cannot read the bits of a float64.
         squared = divide_or_zero(squared, squared.max()).astype(jnp.float32)
-    bits = squared.view(jnp.int32)
+    # Stored once behind a branch. Computed again for each use, an
+    # entry might be rounded differently.
+    bits = jax.lax.cond(
+        any_in_batch(x[0, 0] == x[0, 0]),
+        lambda: squared.view(jnp.int32),
+        lambda: jnp.zeros_like(squared, jnp.int32),
+    )
 
     def amount(pairs: jax.Array) -> jax.Array:
         return pairs.sum(dtype=jnp.int32) if w is None else w @ pairs.astype(float) @ w
@@ -221,7 +227,7 @@ def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS) -> jax.Array:
     lower = jax.lax.fori_loop(0, 31, set_bit, jnp.int32(0))
     following = jnp.min(bits, where=bits > lower, initial=np.iinfo(np.int32).max)
     upper = jnp.where(2 * amount(bits > lower) < positive, lower, following)
-    found = jnp.argmax(bits.ravel() == jnp.stack([lower, upper])[:, None], axis=1)
+    found = jnp.argmin(jnp.abs(bits.ravel() - jnp.stack([lower, upper])[:, None]), axis=1)
     i, j = jnp.divmod(found, len(x))
     middle = jnp.where(positive > 0, jnp.sum((few.rows[i] - few.rows[j]) ** 2, axis=1), 1)
     return nan_unless(jnp.isfinite(sample.rows).all(), jnp.sqrt(middle).mean())

@@ -41,7 +41,7 @@ class Neighbors(NamedTuple):
 def nearest(
     x: jax.Array, queries: jax.Array | None, mask: jax.Array | None = None, *, k: int
 ) -> Neighbors:
-    """Finds ``k`` kept rows of ``x`` for each query. With no queries, ``k`` other rows for each row.
+    """Finds ``k`` kept rows of ``x`` for each query. With none, ``k`` others for each row.
 
     The rows should be about an origin amid them. Gradients reach the distances.
     """

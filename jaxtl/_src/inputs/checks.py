@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -286,7 +286,9 @@ def key(value: Any) -> jax.Array:
         value = np.zeros(2, np.uint32)  # The data of jax.random.key(0), which would compile.
     if isinstance(value, jax.Array | np.ndarray):
         if value.dtype == np.uint32 and value.shape in ((2,), (4,)):
-            value = jax.random.wrap_key_data(value, impl=_KEYS if len(value) == 2 else "rbg")
+            value = jax.random.wrap_key_data(
+                cast(Any, value), impl=_KEYS if len(value) == 2 else "rbg"
+            )
         if jnp.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
             return batchable(value)
     raise TypeError(f"key is {value!r}; pass one key, such as jax.random.key(0).")

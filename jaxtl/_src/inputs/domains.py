@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.base.warning_types import warn
 from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.frames import Columns
 from jaxtl._src.inputs.groups import read_groups
 from jaxtl._src.inputs.outliers import find_fences, is_wild, tamed

@@ -83,7 +83,7 @@ def _merged(source: Sample, target: Sample) -> tuple[Sample, Sample, jax.Array]:
     # are, then so are the rest.
     shared, repeated = (sizes > 0).all(axis=1)[first], sizes.sum(axis=1)[first] > 1
     discrete = (4 * shared.sum() > repeated.sum()) | ((sizes > 0).sum(0) < _LEAST_DISTINCT)
-    apart = shared | jnp.where(own < n, *discrete)
+    apart = shared | jnp.where(own < n, discrete[0], discrete[1])
     if both.groups is not None:
         apart |= jnp.where(own < n, source.groups is not None, target.groups is not None) & (
             both.groups[first] != both.groups
@@ -111,7 +111,7 @@ def _first_copy(x: jax.Array, keep: jax.Array) -> jax.Array:
         same = pending & jnp.all(x[found] == x, axis=1)
         return jnp.where(same, found, first), pending & ~same, step + 1
 
-    start = own, keep, jnp.uint32(0)
+    start: tuple[jax.Array, ...] = own, keep, jnp.uint32(0)
     return jax.lax.while_loop(lambda s: s[1].any() & (s[2] < _ROUNDS), settle, start)[0]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -63,8 +63,10 @@ def read_labels(name: str, y: Any, num_rows: int | None = None) -> tuple[np.ndar
     if isinstance(y, np.ndarray | jax.Array) and y.dtype.kind in "biufUmM":
         values = checks.vector(name, np.asarray(y), num_rows)
         absent = np.isnan(values) | np.isinf(values) if values.dtype.kind in "fmM" else False
-        hidden = np.ma.getmaskarray(y).reshape(-1)
-        return (np.where(hidden, None, values) if hidden.any() else values), hidden | absent
+        hidden = np.ma.getmaskarray(cast(Any, y)).reshape(-1)
+        return (
+            np.where(hidden, np.array(None), values) if hidden.any() else values
+        ), hidden | absent
     # As objects, because NumPy would turn a NaN among strings into the class "nan".
     values = checks.vector(name, frames.to_objects(name, y), num_rows)
     missing = [v is None or str(v == v) != "True" or v in (np.inf, -np.inf) for v in values]

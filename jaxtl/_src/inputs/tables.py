@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.base.warning_types import warn
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
@@ -37,22 +37,34 @@ class Table(NamedTuple):
     origin: jax.Array
     mask: jax.Array | None
     columns: Columns
+    given: Any  # The data, before it was centred and narrowed.
 
 
-def read(name: str, x: ArrayLike, mask: ArrayLike | None = None, *, center: bool = True) -> Table:
-    """Checks a table. Without ``center``, the origin is zero."""
+def read(
+    name: str,
+    x: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    center: bool = True,
+    small: bool = False,
+) -> Table:
+    """Checks a table. Without ``center``, the origin is zero.
+
+    With ``small`` it is the usual value that is nearest zero, which suits parts on different
+    scales.
+    """
     array = _matrix(name, x)
     keep = checks.mask(mask, len(array))
     if not center:
         warn_if_narrowing_loses(name, array, "subtract its mean first", keep)
         origin = checks.narrow(np.zeros(array.shape[1]))
     elif is_traced(array):
-        origin = _device_origin(checks.narrow(array), keep)
+        origin = _device_origin(checks.narrow(array), keep, small=small)
     else:
-        origin = _host_origin(array, keep)
+        origin = _host_origin(array, keep, small)
     columns = column_names(x)
     centered = _subtract(name, array, origin, keep, columns)
-    return Table(made_constant(centered, origin, keep, array.dtype), origin, keep, columns)
+    return Table(made_constant(centered, origin, keep, array.dtype), origin, keep, columns, array)
 
 
 def read_like(
@@ -162,17 +174,23 @@ def _host_sample(array: np.ndarray, mask: Any) -> np.ndarray:
     return array[np.isfinite(array).all(axis=1)][:_ORIGIN_SAMPLE]
 
 
-def _host_origin(array: np.ndarray, mask: jax.Array | None) -> jax.Array:
+def _host_origin(array: np.ndarray, mask: jax.Array | None, small: bool = False) -> jax.Array:
     """The median of a few rows: near the bulk of the data, whatever its outliers."""
     sample = np.sort(_host_sample(array, mask), axis=0)
-    median = sample[len(sample) // 2] if len(sample) else np.zeros(array.shape[1])
+    median = _usual(sample, len(sample), small) if len(sample) else np.zeros(array.shape[1])
     return np.nan_to_num(checks.narrow(median))
 
 
 @compiled
-def _device_origin(array: jax.Array, mask: jax.Array | None) -> jax.Array:
+def _device_origin(array: jax.Array, mask: jax.Array | None, *, small: bool) -> jax.Array:
     sample, real = rows.sample_rows(jax.lax.stop_gradient(array), mask, _ORIGIN_SAMPLE)
-    return jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0)[real.sum() // 2]
+    return _usual(jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0), real.sum(), small)
+
+
+def _usual(ordered: Any, count: Any, small: bool) -> Any:
+    if not small:
+        return ordered[count // 2]
+    return array_module(ordered).clip(0, ordered[count // 8], ordered[count - 1 - count // 8])
 
 
 def _subtract(

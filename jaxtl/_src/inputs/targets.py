@@ -46,7 +46,7 @@ def read_targets(
         return Targets(values=ids, origin=checks.narrow(np.zeros(())), num_classes=num_classes)
     array = checks.numeric(name, y, "for classes, use jaxtl.encode_labels and pass num_classes")
     checks.same_rows(name, array, num_rows)
-    table = tables.read(name, array, mask, center=center)
+    table = tables.read(name, array, mask, center=center, small=True)
     values, origin = table.rows.reshape(array.shape), table.origin.reshape(array.shape[1:])
     return Targets(values=values, origin=origin, num_classes=None)
 

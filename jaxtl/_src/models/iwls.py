@@ -8,6 +8,7 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.conditioning import vouched
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearRegressor, rescale
 from jaxtl._src.solvers.least_squares import least_squares, qr_if_needed
@@ -53,6 +54,7 @@ def fit_iwls(
     data = read_weighted(table, y, weights, center=fit_intercept).padded()
     ridge = checks.setting("ridge", ridge)
     model = boundary.run(qr_if_needed(iwls), *data, ridge, fit_intercept=fit_intercept)
+    model = vouched(model, table, data.mask, ridge, intercept=fit_intercept, by_qr=True)
     return boundary.finish("fit_iwls", model, table, COLLINEAR_FIX)
 
 

@@ -9,12 +9,16 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.conditioning import vouched
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
 
-SEPARABLE_FIX = "raise ridge if a hyperplane separates the rows, or else max_steps"
+SEPARABLE_FIX = (
+    "raise ridge if a hyperplane separates the rows, enable float64 if features are nearly "
+    "collinear, or else raise max_steps"
+)
 
 
 def fit_logistic(
@@ -59,14 +63,18 @@ def fit_logistic(
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
     table = tables.read("x", x, mask, center=fit_intercept)
     limits.features("x", len(table.origin), num_classes)
+    data = read_weighted(table, y, weights, num_classes).padded()
+    ridge = checks.optional_setting("ridge", ridge)
     model = boundary.run(
         logistic,
-        *read_weighted(table, y, weights, num_classes).padded(),
-        checks.optional_setting("ridge", ridge),
+        *data,
+        ridge,
         checks.tolerance(tol),
         fit_intercept=fit_intercept,
         max_steps=checks.count("max_steps", max_steps),
     )
+    ridge = 0.5 / len(table.rows) if ridge is None else ridge
+    model = vouched(model, table, data.mask, ridge, intercept=fit_intercept)
     return boundary.finish("fit_logistic", model, table, SEPARABLE_FIX)
 
 

@@ -83,10 +83,16 @@ class LogisticObjective(Result):
         return jnp.where(self.free, v, 0)
 
     def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
-        """The root-mean-square change in the logits, relative to their size if that exceeds 1."""
+        """The RMS change in the logits, each relative to its size or a typical one."""
         shares = self.weights / self.weights.sum() / len(params)
-        moved, size = (jnp.sum(v**2 @ shares) for v in (self.outputs(step), self.logits(params)))
-        return nan_unless(jnp.isfinite(size), jnp.sqrt(moved / jnp.maximum(size, 1)))
+        return relative_change(self.outputs(step), self.logits(params), shares)
+
+
+def relative_change(moved: jax.Array, logits: jax.Array, shares: jax.Array) -> jax.Array:
+    """The typical size is a geometric mean, since one far row must not excuse the others' steps."""
+    typical = jnp.exp(jnp.sum(jnp.log(jnp.maximum(jnp.abs(logits), 1)) @ shares))
+    change = jnp.sum((moved / jnp.maximum(jnp.abs(logits), typical)) ** 2 @ shares)
+    return nan_unless(jnp.isfinite(typical), jnp.sqrt(change))
 
 
 def best_constant(totals: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -10,9 +10,11 @@ import jax.numpy as jnp
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import array_module
 from jaxtl._src.geometry.graph import Graph, check_similarity
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.conditioning import vouched
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.classifier import all_classes
@@ -20,7 +22,7 @@ from jaxtl._src.multitask import models, problem
 from jaxtl._src.multitask.couplings import Agreement, Coupling, GraphCoupling, MeanCoupling
 from jaxtl._src.multitask.tasks import task_ids, task_shares
 
-FIX = "a penalty is too weak for the features' scale, so standardise them, or raise {}"
+FIX = "a penalty is too weak for the features, so standardise them, raise {}, or enable float64"
 
 
 def fit_multitask_graph(
@@ -80,14 +82,9 @@ def fit_multitask_graph(
     table, data, static = read(
         x, y, task, graph.num_nodes, num_classes, weights, mask, fit_intercept, tol, max_steps
     )
-    model = boundary.run(
-        _graph,
-        data,
-        graph,
-        checks.setting("lam", lam),
-        checks.setting("ridge", ridge),
-        static=static,
-    )
+    lam, ridge = checks.setting("lam", lam), checks.setting("ridge", ridge)
+    model = boundary.run(_graph, data, graph, lam, ridge, static=static)
+    model = vouched(model, table, data.mask, ridge, intercept=static.fit_intercept)
     return boundary.finish("fit_multitask_graph", model, table, FIX.format("lam or ridge"))
 
 
@@ -141,10 +138,10 @@ def fit_multitask_shared(
     table, data, static = read(
         x, y, task, num_tasks, num_classes, weights, mask, fit_intercept, tol, max_steps
     )
-    lam = checks.setting("lam", lam)
-    model = boundary.run(
-        shared, data, lam, checks.optional_setting("shared_lam", shared_lam), static=static
-    )
+    lam, shared_lam = checks.setting("lam", lam), checks.optional_setting("shared_lam", shared_lam)
+    model = boundary.run(shared, data, lam, shared_lam, static=static)
+    weakest = lam if shared_lam is None else array_module(lam, shared_lam).minimum(lam, shared_lam)
+    model = vouched(model, table, data.mask, weakest / num_tasks, intercept=static.fit_intercept)
     return boundary.finish("fit_multitask_shared", model, table, FIX.format("lam or shared_lam"))
 
 
@@ -194,11 +191,18 @@ def read(
             names[0], n, "rows and more features", limits.MAX_SIDE, "reduce the features"
         )
     padding = Padding.of(n, fine=wide)
-    x, y, weights, keep = read_weighted(
-        table, y, weights, num_classes, center=center, name=names[1]
-    ).padded(padding)
+    checked = read_weighted(table, y, weights, num_classes, center=center, name=names[1]).padded(
+        padding
+    )
     ids = padding(task_ids(task, n, num_tasks, table.mask))
-    data = Data(x, y, ids, weights, keep, checks.optional_setting("tol", tol, positive=True))
+    data = Data(
+        checked.x,
+        checked.y,
+        ids,
+        checked.weights,
+        checked.mask,
+        checks.optional_setting("tol", tol, positive=True),
+    )
     steps = None if max_steps is None else checks.count("max_steps", max_steps)
     return table, data, Static(num_tasks, center, steps, wide)
 
@@ -258,10 +262,19 @@ def _design(x: jax.Array, data: Data, static: Static) -> jax.Array:
 
 def _fit(data: Data, ridge: jax.Array, coupling: Coupling, static: Static) -> models.TaskModels:
     d, y, classes = data.x.shape[1], data.y.values, data.y.num_classes
-    y_mean = 0.0 if classes else _center(y, data, static)
+    y, groups = y if classes else y.reshape(len(y), -1), coupling.groups(static.num_tasks)
+    mean, scale = jnp.zeros((static.num_tasks, 1)), jnp.ones((static.num_tasks, 1))
+    if not classes:
+        mean, scale = (
+            v[groups] for v in scaling.by_part(y, data.weights, groups[data.task], len(groups))
+        )
+        overall = jnp.zeros_like(mean) + _center(y, data, static)  # For tasks that no row reaches.
+        reached = jax.ops.segment_sum(data.weights, groups[data.task], len(groups))[groups] > 0
+        mean = jnp.where(reached[:, None] & static.fit_intercept, mean, overall)
+        y = (y - mean[data.task]) / scale[data.task]
     params, info = problem.solve(
         _design(data.x, data, static),
-        y - y_mean,
+        y,
         data.task,
         data.weights * task_shares(data.task, data.mask, static.num_tasks),
         ridge,
@@ -271,8 +284,11 @@ def _fit(data: Data, ridge: jax.Array, coupling: Coupling, static: Static) -> mo
         **static._asdict(),
     )
     params = jnp.moveaxis(all_classes(params) if classes else params, 0, -1)
-    params = params if classes else params.reshape(*params.shape[:2], *y.shape[1:])
-    coef, level = params[:, :d], params[:, d:].sum(axis=1)
-    level += y_mean - jnp.tensordot(coef, _center(data.x, data, static), (1, 0)) + data.y.origin
+    coef = scale[:, None] * params[:, :d]
+    level = mean + scale * params[:, d:].sum(axis=1)
+    level -= jnp.tensordot(coef, _center(data.x, data, static), (1, 0))
+    if not classes:
+        shape = data.y.values.shape[1:]
+        coef, level = coef.reshape(-1, d, *shape), level.reshape(-1, *shape) + data.y.origin
     kind = models.TaskClassifier if classes else models.TaskRegressor
     return kind(coef=coef, _level=level, info=info)

@@ -79,6 +79,14 @@ class _Tasks(Result):
         )
         return ~jnp.any((grip[:, 0] > 0) & (faint | adrift))
 
+    def sees_spread(self, x: jax.Array, task: jax.Array, weights: jax.Array) -> jax.Array:
+        """False if a column varies within a task, but too little beside its distance from zero."""
+        both = jnp.where(weights[:, None] > 0, jax.lax.stop_gradient(jnp.hstack([x, -x])), -jnp.inf)
+        high, low = jnp.split(jax.ops.segment_max(both, task, len(self.groups)), 2, axis=1)
+        spread = jnp.maximum(high + low, 0) ** 2 * self.task_sums(self.weights)[:, None]
+        free = spread > 1e-2 * (self.ridge + self.coupling.grip())
+        return ~jnp.any(free & (spread < epsilon() * self.squares))
+
     def mean_square(self, outputs: jax.Array) -> jax.Array:
         return jnp.sum(outputs**2 @ self.weights) / self.weights.sum()
 
@@ -162,7 +170,9 @@ def solve(
         params, info = _logistic(
             tasks, design.arrange(y), num_classes, fit_intercept, tol, max_steps
         )
-    return params, info._replace(converged=info.converged & tasks.is_resolved())
+    return params, info._replace(
+        converged=info.converged & tasks.is_resolved() & tasks.sees_spread(x, task, weights)
+    )
 
 
 def _least_squares(

@@ -116,8 +116,11 @@ def pooling_weights(
     )
     share = checks.setting("source_share", source_share, 1)
     factors = array_module(factors).pad(factors, (0, sizes[1]), constant_values=1)
-    padding, domain = Padding.of(sum(sizes)), np.repeat(np.int32([0, 1]), sizes)
-    return padding.trim(_pooling_weights(share, *padding((factors, domain)), padding.mask(keep)))
+    padding = Padding.of(sum(sizes))
+    domain: Any = np.repeat(np.array([0, 1], np.int32), sizes)
+    return padding.trim(
+        _pooling_weights(share, padding(factors), padding(domain), padding.mask(keep))
+    )
 
 
 def task_ids(

@@ -26,6 +26,15 @@ def axes(ax: Axes | None, height: float = 4) -> Axes:
     return matplotlib("pyplot").subplots(figsize=(6, height), layout="constrained")[1]
 
 
+def as_typed(ax: Axes) -> Axes:
+    """Stops the title, axis labels and legend, which may hold a user's ``$``, being read as TeX."""
+    legend = ax.get_legend()
+    entries = [*legend.get_texts(), legend.get_title()] if legend else []
+    for text in (ax.title, ax.xaxis.label, ax.yaxis.label, *entries):
+        text.set_parse_math(False)
+    return ax
+
+
 def expect(value: Any, kind: type, source: str) -> Any:
     """Requires a result of one type."""
     if not isinstance(value, kind):

@@ -66,7 +66,7 @@ def sweep(
         ax.set_ylabel(label)
     chosen = (f"{name} = {t[i]:.3g}" for name, t, i in zip(names, ticks, best, strict=True))
     ax.set_title(f"best: {scores[best]:.4g} at {', '.join(chosen)}")
-    return ax
+    return canvas.as_typed(ax)
 
 
 def _curves(ax: Axes, scores: Any, names: list[str], ticks: list[Any], along: int) -> None:
@@ -91,7 +91,9 @@ def _heat_map(
     low, high = np.quantile(scores[np.isfinite(scores)], [0.25, 1] if maximize else [0, 0.75])
     colors = {"vmin": low, "vmax": high, "cmap": "viridis" if maximize else "viridis_r"}
     image = ax.imshow(scores, origin="lower", aspect="auto", **colors)
-    ax.figure.colorbar(image, ax=ax, label=label, extend="min" if maximize else "max")
+    canvas.as_typed(
+        ax.figure.colorbar(image, ax=ax, label=label, extend="min" if maximize else "max").ax
+    )
     for axis, name, values in zip((ax.yaxis, ax.xaxis), names, ticks, strict=True):
         shown = np.arange(len(values))[:: -(-len(values) // _MOST_TICKS)]
         axis.set_ticks(shown, [f"{value:.3g}" for value in values[shown]])
@@ -120,4 +122,4 @@ def training(result: Any, ax: Axes | None = None) -> Axes:
     finite = losses[np.isfinite(losses)]
     wide = 0 < 10 * finite.min(initial=np.inf) < finite.max(initial=0)
     ax.set(xlabel="step", ylabel="loss", yscale="log" if wide else "linear")
-    return ax
+    return canvas.as_typed(ax)

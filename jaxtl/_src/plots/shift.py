@@ -32,7 +32,7 @@ def weights(result: Any, ax: Axes | None = None) -> Axes:
     ax.hist(values.ravel().astype(float), _BINS, range=(0, float(values.max())), log=True)
     title = f"effective sample size {size:,.0f} of {len(values):,} rows"
     ax.set(xlabel="weight", ylabel="source rows", title=title)
-    return ax
+    return canvas.as_typed(ax)
 
 
 def balance(result: Any, ax: Axes | None = None) -> Axes:
@@ -53,9 +53,11 @@ def balance(result: Any, ax: Axes | None = None) -> Axes:
     ax.hlines(places, before[shown], after[shown], color="lightgrey", zorder=0)
     ax.scatter(before[shown], places, label="before weighting", marker="x")
     ax.scatter(after[shown], places, label="after weighting")
-    ax.set_yticks(places, [result._columns[i] if result._columns else i for i in shown])
+    ax.set_yticks(
+        places, [result._columns[i] if result._columns else i for i in shown], parse_math=False
+    )
     ax.set_xlim(left=0)
     ax.set_xlabel("gap between the means, in standard deviations")
     ax.set_ylabel("feature" + f" ({len(shown)} of {len(before)})" * (len(shown) < len(before)))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
-    return ax
+    return canvas.as_typed(ax)

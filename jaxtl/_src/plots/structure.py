@@ -68,7 +68,7 @@ def graph(
         ax.legend(fontsize="small", **_BESIDE if isinstance(result, NodeLabels) else {})
     across, up = frames.column_names(x) or ("feature 0", "feature 1")
     ax.set(xlabel=across, ylabel=up)
-    return ax
+    return canvas.as_typed(ax)
 
 
 def similarity(result: Any, ax: Axes | None = None, *, names: Sequence[Any] | None = None) -> Axes:
@@ -100,7 +100,7 @@ def similarity(result: Any, ax: Axes | None = None, *, names: Sequence[Any] | No
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_locator(canvas.matplotlib("ticker").MaxNLocator(integer=True))
     else:
-        ax.set_xticks(range(len(matrix)), names, rotation=90)
-        ax.set_yticks(range(len(matrix)), names)
+        ax.set_xticks(range(len(matrix)), names, rotation=90, parse_math=False)
+        ax.set_yticks(range(len(matrix)), names, parse_math=False)
     ax.set(xlabel="task", ylabel="task")
-    return ax
+    return canvas.as_typed(ax)

@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
 
 class _Walk(NamedTuple):
     params: jax.Array
-    index: jax.Array
+    place: jax.Array
     steps: jax.Array
     last_loss: jax.Array
     best: Candidate
@@ -69,7 +69,7 @@ def best_on_path(
     never, zero = jnp.array(jnp.inf, float), jnp.int32(0)
 
     def advance(walk: _Walk) -> _Walk:
-        fitted = problem._replace(penalty=strengths[walk.index] * problem.penalty)
+        fitted = problem._replace(penalty=strengths[walk.place] * problem.penalty)
         value, gradient, hessian = fitted.derivatives(walk.params)
         root = whitening(hessian)
         step = -gradient @ root.T @ root
@@ -81,18 +81,18 @@ def best_on_path(
             lambda: jnp.where(info.converged, held_out_loss(fitted, params, root, groups), never),
             lambda: never,
         )
-        found = Candidate(loss, strengths[walk.index], params, info)
+        found = Candidate(loss, strengths[walk.place], params, info)
         best = select((loss < walk.best.loss) | jnp.isinf(walk.best.loss), found, walk.best)
         flat = (jnp.abs(loss - walk.last_loss) < _FLAT) & (loss < -_TURNED)
         finished = info.converged & (flat | (loss > best.loss + _TURNED))
-        following = jnp.where(finished, len(strengths), walk.index + 1)
+        following = jnp.where(finished, len(strengths), walk.place + 1)
         ended = ~(residual > tol) | (info.num_steps >= max_steps)
-        progress = (following, zero, loss), (walk.index, info.num_steps, walk.last_loss)
+        progress = (following, zero, loss), (walk.place, info.num_steps, walk.last_loss)
         return _Walk(params, *select(ended, *progress), best)
 
     info = Info(converged=jnp.array(False), num_steps=zero, residual=never)
     start = _Walk(problem.start, zero, zero, never, Candidate(never, never, problem.start, info))
-    return jax.lax.while_loop(lambda walk: walk.index < len(strengths), advance, start).best
+    return jax.lax.while_loop(lambda walk: walk.place < len(strengths), advance, start).best
 
 
 def held_out_loss(

@@ -112,7 +112,7 @@ def diagnose(
 
 
 @compiled
-def _balance(source: Sample, weights: jax.Array, moments: Any) -> dict[str, jax.Array]:
+def _balance(source: Sample, weights: jax.Array, moments: Any) -> dict[str, Any]:
     source_mean, target_mean, scale = _means_and_pooled_scale(moments)
     relative = weights / jax.lax.stop_gradient(weights.max())
     counted = relative * rows.row_counts(weights, source.counts)
@@ -136,8 +136,8 @@ def _means_and_pooled_scale(moments: Any) -> tuple[jax.Array, ...]:
 
 def share_near(source: Sample, target: Sample) -> jax.Array:
     """The overlap of checked input."""
-    few = [v._replace(groups=None).at_most(_OVERLAP_ROWS) for v in (source, target)]
-    return _share_within_reach(*few, scaling.moments(*few))
+    source, target = (v._replace(groups=None).at_most(_OVERLAP_ROWS) for v in (source, target))
+    return _share_within_reach(source, target, scaling.moments(source, target))
 
 
 @intensive

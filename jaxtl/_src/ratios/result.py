@@ -4,10 +4,10 @@ import abc
 from typing import Self, TypeVar, cast
 
 import jax
-from jax.typing import ArrayLike
 
 from jaxtl._src.base.results import Result, given_field, row_field
 from jaxtl._src.inputs import boundary
+from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains
 from jaxtl._src.inputs.outliers import tamed
 from jaxtl._src.inputs.row_function import RowFunction

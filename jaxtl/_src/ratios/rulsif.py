@@ -144,11 +144,11 @@ def _rulsif(
     max_steps: int,
 ) -> LeastSquaresRatio:
     factors = checks.narrow(WIDTH_FACTORS if bandwidth is None else np.ones(1))
-    tune = bandwidth is None or ridge is None
+    tune = bandwidth is None
     bandwidth = kernels.default_bandwidth((source, target)) if bandwidth is None else bandwidth
     terms = _terms(source, target, centers, alpha, bandwidth)
     factor = factors[0]
-    if tune:
+    if tune or ridge is None:
         ridges = checks.narrow(_RIDGES) if ridge is None else ridge[None]
         factor, ridge = _tune(source, target, terms, alpha, factors, ridges, key)
     return _solve(source, centers, terms, alpha, bandwidth, factor, ridge, tol, max_steps=max_steps)
@@ -158,7 +158,7 @@ def _rulsif(
 def _terms(
     source: Sample, target: Sample, centers: Sample, alpha: jax.Array, bandwidth: jax.Array
 ) -> tuple[jax.Array, ...]:
-    """Over the stacked rows: the bumps' exponents, and each row's share of the mixture and target."""
+    """For each stacked row, the bumps' exponents, and its share of the mixture and target."""
     x = jnp.concatenate([source.rows, target.rows])
     exponents = jnp.where(centers.keep, kernels.log_rbf(x, centers.rows, bandwidth), _NO_BUMP)
     in_source = jnp.pad(source.shares, (0, len(target.rows)))
@@ -182,8 +182,10 @@ def _tune(
             Folds.create(key, len(v.rows), v.counts, _FOLDS, v.groups) for v in (source, target)
         )
         folds = jnp.concatenate([domain.masks() for domain in each], axis=1)
-    fixed = jax.lax.stop_gradient((*terms, alpha / source.total, factors, ridges))
-    losses = _held_out_losses(*fixed, folds)
+    fixed = jax.lax.stop_gradient(
+        (terms[0], terms[1], terms[2], alpha / source.total, factors, ridges)
+    )
+    losses = _held_out_losses(*fixed, folds=folds)
     i, j = jnp.unravel_index(jnp.nan_to_num(losses, nan=jnp.inf).argmin(), losses.shape)
     return factors[i], ridges[j]
 
@@ -266,7 +268,7 @@ def _held_out_losses(
     ridges: jax.Array,
     folds: jax.Array | None,
 ) -> jax.Array:
-    """The leave-one-out or k-fold loss at each width and ridge, plus a charge for its largest ratio.
+    """The held-out loss at each width and ridge, plus a charge for its largest ratio.
 
     A ratio that soars at a target row with no source row near it gains there and loses nowhere. So
     the loss counts one more source row, at the target row whose ratio is largest.
@@ -276,8 +278,8 @@ def _held_out_losses(
     def held_out_fold(bumps: jax.Array, train: jax.Array) -> jax.Array:
         size = bumps.shape[1]
         bumps *= jnp.ones(size).at[jnp.where(train, size, own)].set(0, mode="drop")
-        kept = (jnp.where(train, v, 0) for v in (mixture, in_target))
-        fit = _Fit.create(bumps, *(v / jnp.maximum(v.sum(), epsilon()) for v in kept), ridges)
+        a, b = (rows.row_shares(v, jnp.where(train, v, 0)) for v in (mixture, in_target))
+        fit = _Fit.create(bumps, a, b, ridges)
         coef = (fit.in_target @ bumps @ fit.vectors)[:, None] / (fit.values[:, None] + ridges)
         return jnp.where(train[:, None], 0, jnp.maximum(bumps @ (fit.vectors @ coef), 0))
 

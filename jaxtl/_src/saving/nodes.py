@@ -59,6 +59,10 @@ def _encode_array(array: Any, arrays: dict[str, Any], where: str) -> dict[str, A
     if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         data = _encode_array(jax.random.key_data(array), arrays, where)
         return {"kind": "key", "impl": str(jax.random.key_impl(array)), "data": data}
+    if np.ma.is_masked(array):
+        raise TypeError(f"{where} is a masked array; save its data and its mask apart.")
+    if array.dtype.names:
+        raise TypeError(f"{where} is a structured array; save its fields apart.")
     if array.dtype.hasobject:
         raise TypeError(f"{where} holds Python objects, which need pickle; convert it with astype.")
     arrays[name := str(len(arrays))] = np.asarray(array)

@@ -135,7 +135,7 @@ def _means(x: jax.Array, members: jax.Array, empty: jax.Array) -> jax.Array:
 def _k_means(
     key: jax.Array, sample: Sample, num_clusters: int, tol: jax.Array, max_steps: int
 ) -> tuple[tuple[jax.Array, ...], Info]:
-    """The centres, and each row's cluster and squared distance from its centre. Padding has no cluster."""
+    """The centres, and each row's cluster and squared distance from its centre."""
     x, keep = sample.rows, sample.keep
 
     def step(state: tuple[jax.Array, ...]) -> tuple[tuple[jax.Array, ...], jax.Array]:

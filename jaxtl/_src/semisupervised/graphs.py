@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -59,11 +59,12 @@ def knn_graph(
     k = _check_k(k, table, 1)
     width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, table, allow_inf=True)
     padding = Padding.of(n)
-    chosen, weights = padding.trim(_edges(*padding.sample(table.rows, keep)[:2], width, k=k))
+    edges: Any = padding.trim(_edges(padding(table.rows), padding.mask(keep), width, k=k))
+    chosen, weights = edges
     if not is_traced(chosen):
         chosen, weights = np.asarray(chosen), np.asarray(weights)
         _warn_of_hubs(chosen if keep is None else chosen[keep], table)
-    senders = np.repeat(np.arange(n, dtype=np.int32), k)
+    senders: Any = np.repeat(np.arange(n, dtype=np.int32), k)
     return sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n)
 
 
@@ -121,7 +122,7 @@ def predict_from_neighbors(
     values = read_targets("scores", scores, len(table.rows), None)
     queries, placed = tables.read_like("x_new", x_new, "x", table.origin, table.columns), None
     if metric == "cosine":
-        queries, _, placed, _ = _read(queries, metric, "x_new")
+        queries, _, placed, *_ = _read(queries, metric, "x_new")
     padding = Padding.of(len(table.rows))
     known = (
         None if reached is None else checks.flags("reached", reached, len(table.rows), "reached")
@@ -162,7 +163,7 @@ def _warn_of_hubs(chosen: np.ndarray, table: tables.Table) -> None:
     if counts[hub] > max(_HUB_SHARE * n, _HUB_EDGES * k):
         fix = 'drop it, or pass metric="cosine"' if table.mask is None else "drop it"
         warn(
-            f"Row {hub} of x is a neighbour of {counts[hub]} of the {n} rows, so labels will spread "
+            f"Row {hub} of x is a neighbour of {counts[hub]} of the {n} rows, so labels spread "
             f"through it to all. A row of zeros among sparse ones does this; {fix}.",
             UserWarning,
         )

@@ -10,6 +10,7 @@ from jaxtl._src.base.compiling import compiled
 from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.conditioning import vouched
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
 from jaxtl._src.models.linear import LinearClassifier, LinearRegressor, rescale
@@ -63,15 +64,18 @@ def fit_laplacian_ridge(
     known = checks.labeled(labeled, len(table.rows))
     targets = read_targets("y", y, len(known), known, num_classes)
     graph, padding = graph._padded()
+    ridge = checks.optional_setting("ridge", ridge)
     model = boundary.run(
         _fit,
         *padding((table.rows, targets, known)),
         graph,
         checks.setting("lam", lam) / len(known),
-        checks.optional_setting("ridge", ridge),
+        ridge,
         checks.tolerance(tol),
         max_steps=checks.count("max_steps", max_steps),
     )
+    ridge = 0.5 / len(known) * bool(targets.num_classes) if ridge is None else ridge
+    model = vouched(model, table, None, ridge, intercept=True)
     fix = SEPARABLE_FIX if targets.num_classes else COLLINEAR_FIX
     return boundary.finish("fit_laplacian_ridge", model, table, fix)
 

@@ -152,8 +152,9 @@ def fit_gaussian_mixture(
     padding = Padding.of(len(known))
     model = boundary.run(
         _fit,
-        *without_outliers(padding.sample(table.rows)),
-        *padding((checks.labels("y", y, len(known), num_classes, known), known)),
+        without_outliers(padding.sample(table.rows))[0],
+        padding(checks.labels("y", y, len(known), num_classes, known)),
+        padding(known),
         checks.setting("unlabeled_weight", unlabeled_weight),
         checks.setting("shrinkage", shrinkage, positive=True),
         checks.tolerance(tol),

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
@@ -166,18 +166,28 @@ def _component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
 def _propagate(
     graph: Graph, y: Targets, labeled: jax.Array, lam: jax.Array, tol: jax.Array, *, max_steps: int
 ) -> NodeScores:
+    components, settings = graph._components(), (lam, tol, max_steps)
+    reached = _component_sums(labeled.astype(float), components) > 0
     if y.num_classes:
-        fit = _smooth(graph, one_hot_rows(y.values, y.num_classes), labeled, lam, tol, max_steps)
+        fit = _smooth(graph, one_hot_rows(y.values, y.num_classes), labeled, reached, *settings)
         return NodeLabels(**vars(fit))
-    mean = rows.row_shares(y.values, labeled) @ y.values
-    fit = _smooth(graph, (y.values - mean).reshape(len(labeled), -1), labeled, lam, tol, max_steps)
-    return fit._replace(scores=fit.scores.reshape(y.values.shape) + mean + y.origin)
+    values = y.values.reshape(len(labeled), -1)
+    mean, scale = (v[components] for v in scaling.by_part(values, labeled, components, len(values)))
+    fit = _smooth(graph, (values - mean) / scale, labeled, reached, *settings)
+    overall = rows.row_shares(values, labeled) @ values
+    scores = jnp.where(reached[:, None], mean + scale * fit.scores, overall)
+    return fit._replace(scores=scores.reshape(y.values.shape) + y.origin)
 
 
 def _smooth(
-    graph: Graph, y: jax.Array, labeled: jax.Array, lam: jax.Array, tol: jax.Array, max_steps: int
+    graph: Graph,
+    y: jax.Array,
+    labeled: jax.Array,
+    reached: jax.Array,
+    lam: jax.Array,
+    tol: jax.Array,
+    max_steps: int,
 ) -> NodeScores:
-    reached = _component_sums(labeled.astype(float), graph._components()) > 0
     keep = labeled[:, None]
     f, info = laplace_system.solve(
         graph, jnp.where(keep, y, 0), labeled, reached, lam, tol, max_steps

@@ -25,6 +25,7 @@ from jaxtl._src.solvers.linear import eigh, invert_factor, loop_on_cpu, scaled_c
 T = TypeVar("T")
 
 _LARGEST_ERROR = 0.02
+_LARGEST_GRADIENT_ERROR = 1e-3
 _RANK_CUTOFF = 16  # Rounding units, relative to the largest singular value.
 _QR_BLOCK_ROWS = 1024
 
@@ -105,11 +106,18 @@ def least_squares(
             lambda: select(retry, _by_qr(*fixed, fit_intercept), first),
             lambda: first,
         )
-    coef = differentiable_root(
-        lambda w: xx @ w + penalty[:, None] * w - xy,
-        solution.coef,
-        lambda _, b: solution.whitening.T @ (solution.whitening @ b),
-    )
+
+    def stationarity(w: jax.Array) -> jax.Array:
+        # From the rows: the Gram matrix's derivative would square the condition number.
+        centered = data - mean
+        pull = centered[:, :d].T @ (weights[:, None] * (centered[:, :d] @ w - centered[:, d:]))
+        return pull + penalty[:, None] * w + (0 if coupling is None else coupling @ w)
+
+    def solve(_: Any, b: jax.Array) -> jax.Array:
+        trusted = (solution.error <= _LARGEST_GRADIENT_ERROR) | ~b.any()
+        return nan_unless(trusted, solution.whitening.T @ (solution.whitening @ b))
+
+    coef = differentiable_root(stationarity, solution.coef, solve)
     coef, error = nan_unless(valid, (coef, solution.error))
     converged = (error <= _LARGEST_ERROR) & (with_qr | ~retry)
     info = Info(converged=converged, num_steps=1 + retry.astype(jnp.int32), residual=error)

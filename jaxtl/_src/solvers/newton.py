@@ -19,6 +19,7 @@ _STEP_TOL = 0.05
 _QUADRATIC_STEP_TOL = 1e-3
 _STEP_ITERATIONS = 250
 _SHORTEST_STEP = 1e-9
+_DAMPED = 5e-3
 
 
 class Convex(Protocol):
@@ -132,7 +133,9 @@ def _minimum_jvp(primals: tuple[Any, jax.Array], tangents: Any) -> tuple[jax.Arr
     precondition, diagonal = fixed.preconditioner(fixed_params)
 
     def solve(hessian: Operator, b: jax.Array) -> jax.Array:
-        return solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
+        u = solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
+        # Where the damping carries a part of the answer, the Hessian did not determine it.
+        return nan_unless(epsilon() * jnp.vdot(diagonal * u, u) <= _DAMPED * jnp.vdot(u, b), u)
 
     return params, jax.lax.custom_linear_solve(hessian, -change, solve, symmetric=True)
 

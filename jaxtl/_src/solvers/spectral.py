@@ -9,16 +9,24 @@ from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.solvers import linear
 
 
-def principal_directions(x: jax.Array, count: int) -> jax.Array:
-    """The top right singular vectors of ``x``, in columns whose largest entry is positive."""
+def principal_directions(x: jax.Array, count: int, num_rows: jax.Array) -> jax.Array:
+    """The top right singular vectors of ``x``, in columns whose largest entry is positive.
+
+    ``num_rows`` leaves out padding. With fewer than the features, directions beyond the rank
+    vanish.
+    """
     x = x / jax.lax.stop_gradient(jnp.maximum(jnp.abs(x).max(), jnp.finfo(x.dtype).tiny))
     wide = x.shape[1] > len(x)
     tall = x.T if wide else x
     values, vectors = _eigenpairs(rows.gram(tall, jnp.ones(len(tall))))
     directions = vectors[:, :count]
-    if wide:  # Beyond the rank of x, the floor makes a direction vanish.
-        floor = epsilon() * jnp.maximum(values[0], 1)
+    floor = epsilon() * jnp.maximum(values[0], 1)
+    if wide:
         directions = x.T @ directions / jnp.sqrt(jnp.maximum(values[:count], floor))
+    else:
+        directions = jnp.where(
+            (x.shape[1] > num_rows) & (values[:count] < 4 * floor), 0, directions
+        )
     return directions * jnp.where(directions.max(axis=0) < -directions.min(axis=0), -1, 1.0)
 
 

@@ -12,7 +12,7 @@ _LONGEST_CYCLE = 1024  # Of steps, for which a wrapper may hold a counter still.
 
 
 def with_extra_args(optimizer: Any) -> Any:
-    """An optimiser that takes a line search's arguments. ``MultiSteps`` does, but does not say so."""
+    """An optimiser that takes a line search's arguments. ``MultiSteps`` does, unannounced."""
     kinds = [argument.kind for argument in inspect.signature(optimizer.update).parameters.values()]
     passes_on = inspect.Parameter.VAR_KEYWORD in kinds
     return optimizer if passes_on else optax.with_extra_args_support(optimizer)

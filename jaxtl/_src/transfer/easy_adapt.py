@@ -10,6 +10,7 @@ from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import boundary, checks, frames, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.conditioning import vouched
 from jaxtl._src.inputs.padding import padded_sample, row_by_row
 from jaxtl._src.multitask import fits
 from jaxtl._src.multitask.models import TaskModels
@@ -84,9 +85,9 @@ def fit_easy_adapt(
     if x_unlabeled is not None:
         rows = tables.read_like("x_unlabeled", x_unlabeled, "x_source", table.origin, table.columns)
         unlabeled = padded_sample(rows, fine=static.wide)
-    model = boundary.run(
-        fits.shared, data, checks.setting("lam", lam), None, unlabeled, strength, static=static
-    )
+    lam = checks.setting("lam", lam)
+    model = boundary.run(fits.shared, data, lam, None, unlabeled, strength, static=static)
+    model = vouched(model, table, data.mask, lam / 2, intercept=static.fit_intercept)
     return boundary.finish("fit_easy_adapt", model, table, fits.FIX.format("lam"))
 
 

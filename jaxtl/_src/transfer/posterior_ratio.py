@@ -11,11 +11,12 @@ from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.conditioning import vouched
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.classifier import ABSENT_LOGIT, from_logits
 from jaxtl._src.models.linear import Linear
-from jaxtl._src.models.logistic import ridge_or_default
+from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.transfer import posterior_problem
@@ -94,18 +95,22 @@ def fit_posterior_ratio(
     n, d = table.rows.shape
     log_probs = _read_log_probs(source_log_probs, n, table.mask)
     strength = checks.setting("l1", l1)
+    data = read_weighted(table, y, weights, log_probs.shape[1]).padded()
+    ridge = checks.optional_setting("ridge", ridge)
     model = boundary.run(
         _fit,
-        *read_weighted(table, y, weights, log_probs.shape[1]).padded(),
+        *data,
         Padding.of(n)(log_probs),
-        checks.optional_setting("ridge", ridge),
+        ridge,
         strength if is_traced(strength) or strength > 0 else None,
         _read_coef(source_coef, d, log_probs.shape[1]),
         checks.tolerance(tol),
         fit_intercept=fit_intercept,
         max_steps=checks.count("max_steps", max_steps),
     )
-    return boundary.finish("fit_posterior_ratio", model, table, "raise ridge or max_steps")
+    ridge = 0.5 / n if ridge is None else ridge
+    model = vouched(model, table, data.mask, ridge, intercept=fit_intercept)
+    return boundary.finish("fit_posterior_ratio", model, table, SEPARABLE_FIX)
 
 
 def _read_log_probs(

@@ -1,0 +1,102 @@
+"""Finds columns that are nearly collinear, but not exactly.
+
+A solver cannot tell a direction that rounding has hidden from one that the data leaves open, so it
+would report a fit without that direction as converged. This looks for one in a few rows, and for
+concrete input at the precision that the input came in.
+"""
+
+import functools
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.tracing import array_module, gradient_nan_unless, is_traced
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.tables import Table
+
+R = TypeVar("R", bound=Any)
+
+_MOST_FEATURES = 512
+_ROWS_A_FEATURE = 4
+_SPARE_ROWS = 64
+_NEGLIGIBLE = 1e-3  # The data's curvature along a direction, as a share of the penalty's.
+
+
+class Spectrum(NamedTuple):
+    """For each principal direction of the scaled columns, how far the rows extend along it.
+
+    Attributes:
+        relative: As a share of the first's; 1 where it is only the input's own rounding.
+        squared: The mean square, for a coefficient vector of length one in the data's units.
+    """
+
+    relative: Any
+    squared: Any
+
+    def hides(self, ridge: Any, resolution: float) -> Any:
+        """Whether a solver of that resolution would miss a direction that the ridge leaves free."""
+        return ((self.relative < resolution) & (self.squared > _NEGLIGIBLE * ridge)).any()
+
+
+def vouched(
+    result: R, table: Table, mask: Any, ridge: Any, *, intercept: bool, by_qr: bool = False
+) -> R:
+    """Clears a fit's ``converged`` if rounding hid a direction that ``ridge`` leaves free."""
+    found = _of_table(table.given, None if mask is None else mask[: len(table.rows)], intercept)
+    if found is None:
+        return result
+    # A Hessian squares the condition number, and a QR factorisation does not.
+    hidden = found.hides(ridge, 64 * epsilon() if by_qr else epsilon() ** 0.5)
+    return gradient_nan_unless(~hidden, result)._replace(info=result.info._and(~hidden))
+
+
+def _of_table(x: Any, mask: Any, intercept: bool) -> Spectrum | None:
+    """That of a matrix that has not been narrowed; ``None`` if it is too wide to be worth it."""
+    if x.shape[1] > min(_MOST_FEATURES, len(x) - 2):
+        return None
+    if is_traced(x, mask):
+        return _traced_spectrum(checks.narrow(x), mask, intercept=intercept)
+    eps = float(np.finfo(x.dtype if x.dtype == np.float32 else float).eps)
+    kept = x if mask is None else x[mask]
+    return _spectrum(kept, None, intercept, eps) if len(kept) > x.shape[1] + 1 else None
+
+
+@compiled
+def _traced_spectrum(x: jax.Array, mask: jax.Array | None, *, intercept: bool) -> Spectrum:
+    keep = rows.row_mask(x, mask)
+    x = jax.lax.stop_gradient(jnp.where(keep[:, None], x, 0))
+    return _spectrum(x, keep, intercept, epsilon())
+
+
+def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
+    xp, (n, d) = array_module(x), x.shape
+    spaced = np.arange(0, n, max(1, n // (_ROWS_A_FEATURE * d + _SPARE_ROWS)))
+    chosen = xp.concatenate([xp.stack([x.argmax(), x.argmin()]) // d, spaced])  # And the wildest.
+    few = x[chosen].astype(float)
+    real = xp.ones((len(few), 1)) if keep is None else keep[chosen, None].astype(float)
+    size = xp.abs(few).max(axis=0)
+    if intercept:  # Differences from one row are exact where the columns are nearly constant.
+        few = real * (few - few[2 + real[2:].argmax()])
+    scale = xp.abs(few).max(axis=0)
+    varies = scale > 4 * eps * size
+    scale = xp.where(varies, scale, np.inf)
+    _, values, directions = (_host_svd if xp is np else _device_svd)(few / scale)
+    noise = eps * xp.sqrt(real.sum()) * (xp.abs(directions) @ (size / scale)) / 2
+    solid = values > noise + 4 * float(np.finfo(few.dtype).eps) * values[0]
+    unit = xp.where(varies, scale, 0).max()
+    with np.errstate(all="ignore"):
+        lengths = xp.sum((directions * (unit / scale)) ** 2, axis=1)
+        squared = (values * unit) ** 2 / real.sum() / lengths
+        return Spectrum(xp.where(solid, values / values[0], 1), squared)
+
+
+_host_svd = functools.partial(np.linalg.svd, full_matrices=False)
+# One at a time: batched factorisations can deadlock older versions of JAX.
+_device_svd = jax.custom_batching.sequential_vmap(
+    lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False))
+)
