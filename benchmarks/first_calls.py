@@ -35,6 +35,11 @@ def three_classes():
     )
 
 
+def adapt():
+    x, y, target = rows(1000, 1000)
+    return jaxtl.adapt(x, y, target, progress=False).predict(target)
+
+
 def five_pieces(*sizes):
     x, y, target = rows(*sizes)
     own = np.arange(len(x))
@@ -68,6 +73,7 @@ def hundred_widths():
 JOBS = {
     "main call": main_call,
     "main call, three classes": three_classes,
+    "adapt": adapt,
     "five pieces": five_pieces,
     "sweep": small_sweep,
     "main call, 30 sizes": lambda: thirty_sizes(main_call),

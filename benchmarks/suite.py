@@ -13,7 +13,14 @@ import numpy as np
 from benchmarks import first_calls, timing
 from benchmarks.work import Unavailable, relative_error
 
-FAMILIES = "covariate_shift", "ratios", "few_labels", "several_tasks", "representations"
+FAMILIES = (
+    "covariate_shift",
+    "ratios",
+    "evaluation",
+    "few_labels",
+    "several_tasks",
+    "representations",
+)
 WORKLOADS = {
     line.__name__: line
     for family in FAMILIES

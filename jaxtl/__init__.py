@@ -1,12 +1,16 @@
 """Learning when the data you have is not the data you will meet."""
 
 from jaxtl import datasets, plot, types
+from jaxtl._src.adaptation.adapt import adapt
 from jaxtl._src.adaptation.covariate_shift import fit_covariate_shift
 from jaxtl._src.alignment.coral import fit_coral
 from jaxtl._src.alignment.subspace import fit_subspace_alignment
 from jaxtl._src.alignment.tca import fit_tca
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
+from jaxtl._src.evaluation.conformal import conformal_threshold
+from jaxtl._src.evaluation.risk import estimate_risk
+from jaxtl._src.evaluation.shift import shift_test
 from jaxtl._src.experiments.folds import kfold_masks
 from jaxtl._src.experiments.sweep import sweep
 from jaxtl._src.experiments.sweep_result import SweepResult
@@ -16,7 +20,9 @@ from jaxtl._src.geometry.kernels import median_bandwidth, rbf_kernel, squared_mm
 from jaxtl._src.inputs.labels import encode_labels
 from jaxtl._src.models.iwls import fit_iwls
 from jaxtl._src.models.kernel_features import fit_kernel_features
+from jaxtl._src.models.kernel_model import fit_kernel_model
 from jaxtl._src.models.logistic import fit_logistic
+from jaxtl._src.models.table_encoder import fit_table_encoder
 from jaxtl._src.multitask.fits import fit_multitask_graph, fit_multitask_shared
 from jaxtl._src.multitask.tasks import multitask_risk, pooling_weights, stack_tasks
 from jaxtl._src.objectives.adversarial import reverse_gradient
@@ -34,10 +40,12 @@ from jaxtl._src.objectives.weights import (
     ratio_from_logits,
     relative_weights,
 )
+from jaxtl._src.ratios.balancing import fit_entropy_balancing
 from jaxtl._src.ratios.diagnostics import shift_diagnostics
 from jaxtl._src.ratios.kde import fit_kde_ratio
 from jaxtl._src.ratios.kliep import fit_kliep
 from jaxtl._src.ratios.kmm import fit_kmm
+from jaxtl._src.ratios.label_shift import fit_label_shift
 from jaxtl._src.ratios.logistic import fit_logistic_ratio
 from jaxtl._src.ratios.rulsif import fit_rulsif
 from jaxtl._src.ratios.tuned import fit_ratio
@@ -61,23 +69,29 @@ __all__ = [
     "Result",
     "SweepResult",
     "UnreachedWarning",
+    "adapt",
     "agreement_penalty",
+    "conformal_threshold",
     "datasets",
     "density_weights",
     "easy_adapt_features",
     "effective_sample_size",
     "encode_labels",
+    "estimate_risk",
     "fit_cluster_labels",
     "fit_coral",
     "fit_covariate_shift",
     "fit_easy_adapt",
+    "fit_entropy_balancing",
     "fit_gaussian_mixture",
     "fit_iwls",
     "fit_kde_ratio",
     "fit_kernel_features",
+    "fit_kernel_model",
     "fit_kliep",
     "fit_kmm",
     "fit_label_propagation",
+    "fit_label_shift",
     "fit_laplacian_ridge",
     "fit_logistic",
     "fit_logistic_ratio",
@@ -89,6 +103,7 @@ __all__ = [
     "fit_rulsif",
     "fit_self_training",
     "fit_subspace_alignment",
+    "fit_table_encoder",
     "fit_tca",
     "flattened_weights",
     "gaussian_graph",
@@ -110,6 +125,7 @@ __all__ = [
     "sample_batch",
     "save",
     "shift_diagnostics",
+    "shift_test",
     "squared_mmd",
     "stack_tasks",
     "sweep",
@@ -119,3 +135,9 @@ __all__ = [
     "weighted_nll",
     "weighted_risk",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name == "sklearn":  # On first use, since it imports scikit-learn.
+        return __import__("jaxtl.sklearn").sklearn
+    raise AttributeError(f"module 'jaxtl' has no attribute {name!r}")

@@ -3,8 +3,19 @@
 They need matplotlib, which comes with the ``plot`` extra.
 """
 
+from jaxtl._src.plots.evaluation import class_shares, risk, shift
 from jaxtl._src.plots.grids import sweep, training
 from jaxtl._src.plots.shift import balance, weights
 from jaxtl._src.plots.structure import graph, similarity
 
-__all__ = ["balance", "graph", "similarity", "sweep", "training", "weights"]
+__all__ = [
+    "balance",
+    "class_shares",
+    "graph",
+    "risk",
+    "shift",
+    "similarity",
+    "sweep",
+    "training",
+    "weights",
+]

@@ -3,24 +3,31 @@
 Only the fits build them: their constructors take private fields, which may change.
 """
 
+from jaxtl._src.adaptation.adapted import AdaptedFit
 from jaxtl._src.adaptation.covariate_shift import CovariateShiftFit
 from jaxtl._src.alignment.maps import FeatureAlignment
 from jaxtl._src.base.protocols import Alignment, Classifier, Ratio, Regressor
 from jaxtl._src.base.results import Info, Result
+from jaxtl._src.evaluation.risk import RiskEstimate
+from jaxtl._src.evaluation.shift import ShiftTest
 from jaxtl._src.experiments.sweep_result import SweepResult
 from jaxtl._src.geometry.graph import DenseGraph, Graph, SparseGraph
 from jaxtl._src.models.kernel_features import KernelFeatures
+from jaxtl._src.models.kernel_model import KernelClassifier, KernelRegressor
 from jaxtl._src.models.linear import LinearClassifier, LinearRegressor
+from jaxtl._src.models.table_encoder import TableEncoder
 from jaxtl._src.multitask.models import (
     SharedClassifier,
     SharedRegressor,
     TaskClassifier,
     TaskRegressor,
 )
+from jaxtl._src.ratios.balancing import BalancingRatio
 from jaxtl._src.ratios.diagnostics import ShiftDiagnostics
 from jaxtl._src.ratios.kde import DensityQuotient
 from jaxtl._src.ratios.kliep import LikelihoodRatio
 from jaxtl._src.ratios.kmm import KernelMeanMatch
+from jaxtl._src.ratios.label_shift import LabelShift
 from jaxtl._src.ratios.logistic import LogisticRatio
 from jaxtl._src.ratios.rulsif import LeastSquaresRatio
 from jaxtl._src.ratios.tuned import TunedRatio
@@ -33,7 +40,9 @@ from jaxtl._src.transfer.posterior_ratio import PosteriorRatio
 from jaxtl.datasets import ShiftData
 
 __all__ = [
+    "AdaptedFit",
     "Alignment",
+    "BalancingRatio",
     "Classifier",
     "ClusterClassifier",
     "CovariateShiftFit",
@@ -43,8 +52,11 @@ __all__ = [
     "GaussianMixture",
     "Graph",
     "Info",
+    "KernelClassifier",
     "KernelFeatures",
     "KernelMeanMatch",
+    "KernelRegressor",
+    "LabelShift",
     "LeastSquaresRatio",
     "LikelihoodRatio",
     "LinearClassifier",
@@ -56,13 +68,16 @@ __all__ = [
     "Ratio",
     "Regressor",
     "Result",
+    "RiskEstimate",
     "SelfTrainedClassifier",
     "SharedClassifier",
     "SharedRegressor",
     "ShiftData",
     "ShiftDiagnostics",
+    "ShiftTest",
     "SparseGraph",
     "SweepResult",
+    "TableEncoder",
     "TaskClassifier",
     "TaskRegressor",
     "Training",

@@ -105,6 +105,18 @@ CALLS = {
     "fit_covariate_shift": entry(
         lambda x, y, z, mask, **k: jaxtl.fit_covariate_shift(x, y, z, mask=mask, **k),
         lambda s: {"taus": s, "ridges": [0.01, 10.0]}),
+    "fit_entropy_balancing": entry(
+        lambda x, z, mask, **k: jaxtl.fit_entropy_balancing(x, z, mask=mask, **k),
+        ridge, ridge=0.01),
+    "estimate_risk": entry(
+        lambda x, y, z, mask, **k: jaxtl.estimate_risk(x, y, z, mask=mask, **k),
+        lambda s: {"level": s}),
+    "shift_test": entry(lambda x, z, mask: jaxtl.shift_test(x, z, mask=mask)),
+    "conformal_threshold": entry(
+        lambda y, mask: jaxtl.conformal_threshold(y, coverage=0.8, mask=mask)),
+    "fit_label_shift": entry(lambda ids, y, w, mask, **k: jaxtl.fit_label_shift(
+        times(y, np.array([[-1.0, 0, 1]])), ids, np.arange(-1, 2) * np.linspace(-2, 2, M)[:, None],
+        source_weights=w, mask=mask, **k)),
     "knn_graph": entry(lambda x, **k: jaxtl.knn_graph(x, **k), width),
     "gaussian_graph": entry(lambda x, **k: jaxtl.gaussian_graph(x, **k), width, bandwidth=None),
     "predict_from_neighbors": entry(lambda x, y, z: jaxtl.predict_from_neighbors(x, y, z)),
@@ -189,6 +201,9 @@ def output(result, z):
     if hasattr(result, "transform_source"):
         xp = jnp if isinstance(both := result.transform_source(z), jax.core.Tracer) else np
         return xp.multiply(both, result.transform_target(z))
+    for name in ("prior", "high", "column_gaps"):
+        if hasattr(result, name):
+            return getattr(result, name)
     if hasattr(result, "predict"):
         names, ids = inspect.signature(result.predict).parameters, np.arange(np.shape(z)[0])
         if len(names) == 2:

@@ -46,6 +46,11 @@ MAKERS = {
     "kliep": lambda x: jaxtl.fit_kliep(x, Z, centers=5, bandwidth=1.0),
     "kde-ratio": lambda x: jaxtl.fit_kde_ratio(x, Z, mask=LABELED),
     "diagnostics": lambda x: jaxtl.shift_diagnostics(x, Z, 1.0 + TASK),
+    "balancing": lambda x: jaxtl.fit_entropy_balancing(x, Z, ridge=0.1),
+    "risk": lambda x: jaxtl.estimate_risk(x, Y**2, Z),
+    "shift-test": lambda x: jaxtl.shift_test(x, Z),
+    "label-shift": lambda x: jaxtl.fit_label_shift(
+        LOG_PROBS + 3 * np.eye(3)[IDS], IDS, LOG_PROBS * first_row(x)[0] / 25),
     "shift-regressor": lambda x: jaxtl.fit_covariate_shift(x, Y, Z),
     "shift-classifier": lambda x: jaxtl.fit_covariate_shift(
         x, IDS, Z, ratio=1.0 + TASK, alphas=[0.0, 1.0], ridges=[0.1, 1.0], **C),

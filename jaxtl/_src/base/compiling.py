@@ -102,6 +102,24 @@ def map_where(fn: Callable[..., T], wanted: Any, *items: Any) -> T:
     return jax.lax.map(lambda p: jax.lax.cond(p[0], fn, skip, *p[1]), (any_in_batch(wanted), items))
 
 
+def repeat(fn: Callable[[T], T], start: T, count: int) -> T:
+    """In a ``staged`` function, applies ``fn`` so many times."""
+    if is_direct():
+        return functools.reduce(lambda value, _: fn(value), range(count), start)
+    return jax.lax.fori_loop(0, count, lambda _, value: fn(value), start)
+
+
+def in_this_mode(fn: Callable[P, T]) -> Callable[P, T]:
+    """``fn`` for another thread, which would not see this one's float type or default device."""
+    x64, device = jnp.result_type(float) == np.float64, jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return fn(*args, **kwargs)
+
+    return call
+
+
 def cpu_options(effort: bool = True) -> dict[str, Any]:
     """The compiler's options for a direct call, which alone may have any."""
     if not is_direct() or _backend() != "cpu":

@@ -96,6 +96,10 @@ class Result:
         flags = jax.tree.map(lambda flag: flag.all(axis), flags)
         return self._replace(**tree_mean(leaves, axis), **flags)
 
+    def _unsavable(self) -> str | None:
+        """Why :func:`save` must refuse it, and what to do."""
+        return None
+
     def _fields_marked(self, mark: str) -> set[str]:
         fields = dataclasses.fields(cast(Any, self))
         return {field.name for field in fields if field.metadata.get(mark)}

@@ -95,9 +95,8 @@ def sample_indices(
     else:  # In float32, so that a key picks the same rows once float64 is enabled.
         offsets = jax.random.uniform(key, (len(steps) - 1,), jnp.float32)
     ranks: Any = edges[:-1] + (offsets * jnp.diff(edges).astype(offsets.dtype)).astype(jnp.int32)
-    if seen is not None:  # Comparing all pairs compiles sooner than a search.
-        method = "compare_all" if len(ranks) * num_rows <= _BLOCK_ENTRIES else "scan"
-        ranks = jnp.searchsorted(seen[:-1], ranks + 1, method=method)
+    if seen is not None:
+        ranks = jnp.searchsorted(seen[:-1], ranks + 1)
     return ranks, jnp.asarray(steps[:-1]) < count
 
 
@@ -168,6 +167,12 @@ class Sample(NamedTuple):
     def group_ids(self) -> jax.Array:
         """The groups, or failing those one for each row."""
         return jnp.arange(len(self.rows), dtype=jnp.int32) if self.groups is None else self.groups
+
+    def by_group(self, values: jax.Array) -> jax.Array:
+        """Sums values over each group, in ``n`` places of which the unused are zero."""
+        return (
+            values if self.groups is None else jax.ops.segment_sum(values, self.groups, len(values))
+        )
 
     def at_most(self, size: int) -> "Sample":
         """A fixed subsample, if there are more rows than that."""

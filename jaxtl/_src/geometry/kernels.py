@@ -200,8 +200,8 @@ def _scaled_median(sample: Sample, scale: jax.Array) -> jax.Array:
 
 
 @intensive
-def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS) -> jax.Array:
-    """The median non-zero distance within a subsample of at most ``size`` kept rows."""
+def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS, digits: int = 31) -> jax.Array:
+    """The median non-zero distance among at most ``size`` kept rows, to so many leading bits."""
     few = sample._replace(groups=None).at_most(size)
     x, w = jax.lax.stop_gradient((few.rows, few.weights))
     squared = jnp.where(few.keep[:, None] & few.keep, squared_distances(x, x), 0)
@@ -224,7 +224,7 @@ def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS) -> jax.Array:
 
     # The lower of the two middle values, found bit by bit: a sort is far slower.
     positive = amount(bits > 0)
-    lower = jax.lax.fori_loop(0, 31, set_bit, jnp.int32(0))
+    lower = jax.lax.fori_loop(0, digits, set_bit, jnp.int32(0))
     following = jnp.min(bits, where=bits > lower, initial=np.iinfo(np.int32).max)
     upper = jnp.where(2 * amount(bits > lower) < positive, lower, following)
     found = jnp.argmin(jnp.abs(bits.ravel() - jnp.stack([lower, upper])[:, None]), axis=1)

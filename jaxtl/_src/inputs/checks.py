@@ -234,6 +234,14 @@ def optional_setting(
     return None if value is None else setting(name, value, positive=positive)
 
 
+def fraction(name: str, value: ArrayLike) -> jax.Array:
+    """Checks a setting that lies strictly between 0 and 1."""
+    array = numeric(name, value)
+    if not array.ndim:
+        array = require(name, narrow(array), lambda v: (v > 0) & (v < 1), "pass a value in (0, 1)")
+    return setting(name, array)
+
+
 def tolerance(value: ArrayLike | None, power: float = 1) -> jax.Array:
     """Checks a solver's ``tol``. ``None`` is a power of the tolerance that suits the float type."""
     return setting("tol", default_tolerance() ** power if value is None else value, positive=True)

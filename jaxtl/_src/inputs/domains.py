@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxtl._src.base.rows import Sample
@@ -41,6 +42,11 @@ class Domains(NamedTuple):
     def num_source(self) -> int:
         """The source's rows, before padding."""
         return self.padding.num_rows
+
+    @property
+    def kept(self) -> jax.Array | None:
+        """The source's mask, before padding."""
+        return None if self.source.mask is None else self.source.mask[: self.num_source]
 
 
 def read_domains(

@@ -50,6 +50,23 @@ def distinct(source: Sample, target: Sample) -> tuple[Sample, Sample, jax.Array 
     return _merged(source, target)
 
 
+def copy_groups(sample: Sample, y: jax.Array) -> jax.Array | None:
+    """One table's groups; failing those, its sets of rows that are copies in ``x`` and ``y``."""
+    if sample.groups is not None or not (is_traced(sample, y) or _may_repeat(sample)):
+        return sample.groups
+    return _copies(sample, y)
+
+
+@compiled
+def _copies(sample: Sample, y: jax.Array) -> jax.Array:
+    own = jnp.arange(len(y), dtype=jnp.int32)
+    first = _first_copy(jax.lax.stop_gradient(sample.rows), sample.keep)
+    differs = jnp.any((y != y[first]).reshape(len(y), -1), axis=1)
+    # Equal rows that often differ in y are independent draws of a discrete x.
+    many = jnp.sum(sample.keep & (first == own)) >= 3 * _LEAST_DISTINCT
+    return jnp.where(many & (20 * differs.sum() <= jnp.sum(first != own)), first, own)
+
+
 def _may_repeat(sample: Sample) -> bool:
     """A quick test on the host, which spares most calls the search and its compilation."""
     x = np.asarray(sample.rows)[:, :: -(-sample.rows.shape[1] // _HASHED_COLUMNS)]
@@ -62,13 +79,14 @@ def _may_repeat(sample: Sample) -> bool:
 def _evened(*samples: Sample) -> tuple[Sample, Sample]:
     def even(sample: Sample) -> Sample:
         w = sample.weights
-        return sample if w is None else sample._replace(weights=_to_effective_size(w))
+        return sample if w is None else sample._replace(weights=to_effective_size(w))
 
     return even(samples[0]), even(samples[1])
 
 
 @compiled
-def _to_effective_size(weights: jax.Array) -> jax.Array:
+def to_effective_size(weights: jax.Array) -> jax.Array:
+    """Rescales weights to sum to their effective sample size."""
     return weights * (weights.sum() / (weights @ weights))
 
 

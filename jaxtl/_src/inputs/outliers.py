@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 64
 
 def find_fences(*samples: Sample) -> Any:
     """Each column's median, and how far from it a cell may lie: infinitely, if none lies beyond."""
-    return (_traced_fences if is_traced(samples) else _fences)(samples)
+    return _traced_fences(samples) if is_traced(samples) else _fences(jax.device_get(samples))
 
 
 def is_wild(x: Any, fences: Any) -> Any:
@@ -82,6 +82,8 @@ def _farthest(xp: Any, sample: Sample, center: Any) -> Any:
     x, d = sample.rows, len(center)
     if xp is jnp:
         return jnp.max(jnp.abs(x - center), axis=0, where=sample.keep[:, None], initial=0)
+    if not x.flags.c_contiguous:
+        return np.maximum(x.max(axis=0) - center, center - x.min(axis=0))
     wide = x.reshape(-1, math.gcd(len(x), _ROWS_AT_ONCE) * d)  # NumPy is slow over short rows.
     high, low = wide.max(axis=0).reshape(-1, d).max(axis=0), wide.min(axis=0).reshape(-1, d).min(0)
     return np.maximum(high - center, center - low)

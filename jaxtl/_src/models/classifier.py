@@ -73,3 +73,8 @@ def likeliest(scores: jax.Array) -> jax.Array:
 def all_classes(params: jax.Array) -> jax.Array:
     """Given one row, for class 1 of two, adds the zeros of class 0."""
     return jnp.pad(params, [(int(len(params) == 1), 0)] + [(0, 0)] * (params.ndim - 1))
+
+
+def floored(log_probs: jax.Array) -> jax.Array:
+    """Normalised log probabilities, none of them infinite."""
+    return jnp.maximum(jax.nn.log_softmax(log_probs), ABSENT_LOGIT)

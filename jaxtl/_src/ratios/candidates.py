@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from operator import itemgetter
 from statistics import NormalDist
 from typing import Any
 
@@ -26,6 +27,7 @@ BLOCK_ROWS = 4096
 _MOST_COLUMNS = 3
 _KNOT_ROWS = 512
 _KNOT_SCORES = np.linspace(-2.6, 2.6, 17)
+_KERNEL_WEIGHT = 10  # Beside polynomial features, for one ridge to suit both.
 _LONG_TAIL = 6  # A kurtosis. The normal's is 3, and the exponential's 9.
 
 # Saved results hold a kind's position here.
@@ -63,6 +65,15 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
         branches = [functools.partial(padded, fn) for fn in forms]
         return jax.lax.switch(jnp.minimum(kind % 4, 2), branches, z)
 
+    def rich_features(self, x: jax.Array) -> jax.Array:
+        """The quadratic features in ranks, and the kernel features of whole rows, side by side."""
+        assert self.knots is not None
+        z, kernel = (
+            _scores(x, (x - self.mean) / self.scale, self.knots),
+            jax.tree.map(itemgetter(0), self.kernels),
+        )
+        return jnp.hstack([_quadratic(z), _KERNEL_WEIGHT * kernel._features(z)])
+
     def logits(self, x: jax.Array, kind: jax.Array, coef: jax.Array) -> jax.Array:
         """``features @ coef``, a block of rows at a time."""
         block = jax.checkpoint(lambda x: self.features(x, kind) @ coef)
@@ -88,7 +99,7 @@ def create_basis(
     knots = jnp.where(long, quantiles, 0).T
     both = both._replace(rows=_scores(both.rows, z, knots))
 
-    whole = kernels.median_distance(both, size=_BANDWIDTH_ROWS) / 2
+    whole = kernels.median_distance(both, size=_BANDWIDTH_ROWS, digits=14) / 2
     signed = jnp.concatenate([-source.shares, target.shares])
     chosen = _shifted_columns(*jax.lax.stop_gradient((both, signed)))
     # About half the median distance between normal rows with that many columns.
@@ -135,8 +146,7 @@ def _shifted_columns(both: Sample, signed: jax.Array) -> jax.Array:
 
     blocks = (rows.split_rows(v, BLOCK_ROWS) for v in (both.rows, signed, both.shares))
     gap, mean, square = rows.sum_blocks(sums, *blocks)
-    if both.groups is not None:  # As if the rows of a group were all alike.
-        signed = jax.ops.segment_sum(signed, both.groups, len(signed))
+    signed = both.by_group(signed)  # As if the rows of a group were all alike.
     scores = jnp.max(gap**2 / (jnp.maximum(square - mean**2, 1e-4) * (signed @ signed)), axis=1)
     chance = 2 * math.log(20 * (6 * d + d**2 / 2))
     best, columns = jax.lax.top_k(scores, min(d, _MOST_COLUMNS))

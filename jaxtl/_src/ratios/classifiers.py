@@ -188,9 +188,7 @@ class AllRows(NamedTuple):
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """Inverts the Hessian."""
-        hessian = self.derivatives(params)[2]
-        root = whitening(hessian)
-        return lambda v: v @ root.T @ root, jnp.diag(hessian)[None]
+        return newton.factored(self, params)
 
     def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
         """The relative change in the subsample's logits."""

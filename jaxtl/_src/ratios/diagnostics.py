@@ -76,10 +76,8 @@ def shift_diagnostics(
         [0.53, 0.0]
     """
     domains = read_domains(x_source, x_target, mask, (source_weights, target_weights))
-    source, keep = domains.source, domains.source.mask
-    keep = None if keep is None else keep[: domains.num_source]
-    weights = domains.padding(checks.weights("weights", weights, domains.num_source, keep))
-    result = boundary.run(diagnose, source, domains.target, weights)
+    weights = domains.padding(checks.weights("weights", weights, domains.num_source, domains.kept))
+    result = boundary.run(diagnose, domains.source, domains.target, weights)
     warn_if_low(result.overlap)
     return result._replace(_columns=domains.table.columns)
 
@@ -113,7 +111,7 @@ def diagnose(
 
 @compiled
 def _balance(source: Sample, weights: jax.Array, moments: Any) -> dict[str, Any]:
-    source_mean, target_mean, scale = _means_and_pooled_scale(moments)
+    source_mean, target_mean, scale = means_and_pooled_scale(moments)
     relative = weights / jax.lax.stop_gradient(weights.max())
     counted = relative * rows.row_counts(weights, source.counts)
     weighted_shift = counted / counted.sum() @ (source.rows - source_mean)
@@ -125,8 +123,8 @@ def _balance(source: Sample, weights: jax.Array, moments: Any) -> dict[str, Any]
     }
 
 
-def _means_and_pooled_scale(moments: Any) -> tuple[jax.Array, ...]:
-    # The spread within the domains: that of the stacked rows grows with the gap, and would hide it.
+def means_and_pooled_scale(moments: Any) -> tuple[jax.Array, ...]:
+    """The scale is within the domains: that of the stacked rows grows with the gap."""
     (source_mean, source_spread), (target_mean, target_spread) = moments
     scale = jnp.hypot(source_spread, target_spread) / 2**0.5
     # A feature that is constant in each domain, but not across them, gets a large finite gap.
@@ -143,7 +141,7 @@ def share_near(source: Sample, target: Sample) -> jax.Array:
 @intensive
 def _share_within_reach(first: Sample, target: Sample, moments: Any) -> jax.Array:
     first, target, moments = jax.lax.stop_gradient((first, target, moments))
-    scale = _means_and_pooled_scale(moments)[2]
+    scale = means_and_pooled_scale(moments)[2]
     source, real = first.rows / scale, first.keep
 
     def squared_distances(x: jax.Array) -> tuple[jax.Array, jax.Array]:

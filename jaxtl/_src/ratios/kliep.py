@@ -165,9 +165,7 @@ def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
 
     def loss(factor: jax.Array) -> jax.Array:
         bumps, log_means = _unit_bumps(source.rows / factor**2, source)
-        parts, shares = source.shares[:, None] * bumps, source.shares
-        if source.groups is not None:
-            parts, shares = (jax.ops.segment_sum(v, source.groups, len(v)) for v in (parts, shares))
+        parts, shares = map(source.by_group, (source.shares[:, None] * bumps, source.shares))
         held_out_means = (1 - shares) @ (parts / jnp.maximum(1 - parts, epsilon()))
 
         def validate(train: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -30,25 +30,28 @@ class Trust(Result):
     num_rows: jax.Array
     explained: jax.Array
     overlap: jax.Array
+    enough: jax.Array  # Whether the effective size is.
     reliable: jax.Array = flag_field()
 
     @classmethod
     def create(
-        cls, source: Sample, ratio: jax.Array, explained: jax.Array, overlap: jax.Array
+        cls,
+        source: Sample,
+        ratio: jax.Array,
+        explained: jax.Array,
+        overlap: jax.Array,
+        least: tuple[float, float] = (_HANDFUL, 1 / 4),
     ) -> Self:
-        """Weighs the evidence."""
-        weights, shares = jax.lax.stop_gradient((source.shares * ratio, source.shares))
-        if source.groups is not None:
-            weights, shares = (
-                jax.ops.segment_sum(v, source.groups, len(v)) for v in (weights, shares)
-            )
-        size, num_rows = effective_size(weights), effective_size(shares)
-        enough = size >= jnp.minimum(_HANDFUL, num_rows / 4)
+        """Weighs the evidence. ``least`` is a count of rows, and a share, that is enough."""
+        weights, shares = source.shares * ratio, source.shares
+        size, num_rows = (effective_size(source.by_group(v)) for v in (weights, shares))
+        enough = size >= jnp.minimum(least[0], least[1] * num_rows)
         return cls(
             effective_size=size,
             num_rows=num_rows,
             explained=jax.lax.stop_gradient(jnp.asarray(explained, float)),
             overlap=overlap,
+            enough=enough,
             reliable=enough & (explained < _SEPARABLE) & (overlap >= LOW_OVERLAP),
         )
 
@@ -61,7 +64,7 @@ class Trust(Result):
             f"only {overlap:.0%} of x_target lies near a row of x_source": overlap < LOW_OVERLAP,
             "a classifier tells the domains apart almost perfectly": explained >= _SEPARABLE,
             f"the ratio leaves about {size:.0f} effective source rows of {num_rows:.0f}": (
-                size < min(4 * _HANDFUL, num_rows / 4)
+                not self.enough
             ),
         }
         return (

@@ -147,7 +147,7 @@ def tuned_ratio(
 ) -> tuple[TunedRatio, jax.Array]:
     """Fits distinct rows. Also gives the share of the domains' entropy that the ratio explains."""
     few = source.at_most(_TUNING_ROWS), target.at_most(_TUNING_ROWS)
-    basis, wanted, groups = create_basis(*few, scaling.moments(source, target), key)
+    basis, wanted, groups = basis_for(source, target, key)
     ids, strengths = np.arange(len(KINDS), dtype=np.int32), checks.narrow(_STRENGTHS)
 
     def tune(kind: jax.Array, strengths: jax.Array) -> Candidate:
@@ -163,6 +163,12 @@ def tuned_ratio(
         wanted = _contenders(kinds.loss, wanted)
         kinds = map_where(refit, wanted, ids, kinds)
     return _choose(basis, source, target, few, kinds, wanted)
+
+
+def basis_for(source: Sample, target: Sample, key: jax.Array) -> tuple[Basis, jax.Array, Any]:
+    """:func:`create_basis` of the rows that are used for tuning."""
+    few = source.at_most(_TUNING_ROWS), target.at_most(_TUNING_ROWS)
+    return create_basis(*few, scaling.moments(source, target), key)
 
 
 @compiled

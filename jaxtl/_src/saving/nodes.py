@@ -42,6 +42,8 @@ def encode(node: Any, arrays: dict[str, Any], where: str) -> Any:
     if kind is dict:
         return {"kind": "dict", "keys": items(node), "items": items(node.values())}
     if isinstance(node, Result) and node._tag:
+        if reason := node._unsavable():
+            raise TypeError(f"{where} {reason}.")
         stored = {key: getattr(node, name) for key, name in _field_names(kind).items()}
         return {"kind": "result", "tag": node._tag, "fields": fields(stored)}
     if isinstance(node, tuple) and hasattr(node, "_asdict"):

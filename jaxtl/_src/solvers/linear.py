@@ -79,9 +79,21 @@ def _whitening_jvp(
 
 @uses_lapack
 def solve_definite(matrix: jax.Array, b: jax.Array) -> jax.Array:
-    """Applies the inverse that :func:`whitening` stands for to one vector, without forming it."""
+    """Applies the inverse that :func:`whitening` stands for to ``b``, without forming it."""
     lower, scale = scaled_cholesky(matrix, jnp.diag(matrix), rounding_jitter(matrix))
+    scale = scale.reshape(-1, *[1] * (b.ndim - 1))
     return cho_solve((lower, True), b / scale) / scale
+
+
+def solve_ridged(matrix: jax.Array, ridge: jax.Array, b: jax.Array) -> jax.Array:
+    """:func:`solve_definite` of ``matrix + ridge * I``, with gradients."""
+    matrix += ridge * jnp.eye(len(matrix))
+    fixed, jitter = jax.lax.stop_gradient(matrix), rounding_jitter(matrix) * jnp.diag(matrix)
+    return differentiable_root(
+        lambda w: matrix @ w + jitter[:, None] * w - b,
+        solve_definite(fixed, jax.lax.stop_gradient(b)),
+        lambda _, rhs: solve_definite(fixed, rhs),
+    )
 
 
 def solve_blocks(roots: jax.Array, v: jax.Array) -> jax.Array:

@@ -13,7 +13,7 @@ from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_gradient
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import solve_definite
+from jaxtl._src.solvers.linear import solve_definite, whitening
 
 _STEP_TOL = 0.05
 _QUADRATIC_STEP_TOL = 1e-3
@@ -147,6 +147,13 @@ def direct(problem: Any, params: jax.Array) -> Direction:
     """
     value, gradient, hessian = problem.derivatives(params)
     return Direction(value, gradient, -solve_definite(hessian, gradient[0])[None])
+
+
+def factored(problem: Any, params: jax.Array) -> tuple[Operator, jax.Array]:
+    """The ``preconditioner`` of a problem that takes :func:`direct` steps."""
+    hessian = problem.derivatives(params)[2]
+    root = whitening(hessian)
+    return lambda v: v @ root.T @ root, jnp.diag(hessian)[None]
 
 
 def conjugate(problem: Convex, params: jax.Array, *, tol: float = _STEP_TOL) -> Direction:

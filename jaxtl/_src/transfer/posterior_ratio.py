@@ -12,9 +12,10 @@ from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import vouched
+from jaxtl._src.inputs.log_probs import read_log_probs
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Targets, read_weighted
-from jaxtl._src.models.classifier import ABSENT_LOGIT, from_logits
+from jaxtl._src.models.classifier import floored, from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS
@@ -33,13 +34,15 @@ class PosteriorRatio(Linear, tag="jaxtl/posterior-ratio"):
         return self._evaluate(
             PosteriorRatio._corrected,
             x,
-            lambda n: _read_log_probs(source_log_probs, n, None, self.coef.shape[-1]),
+            lambda n: read_log_probs(
+                "source_log_probs", source_log_probs, n, None, self.coef.shape[-1]
+            ),
         )
 
     predict_proba, predict = from_logits(logits)
 
     def _corrected(self, rows: jax.Array, log_probs: jax.Array) -> jax.Array:
-        return _floored(log_probs) + self._affine(rows)
+        return floored(log_probs) + self._affine(rows)
 
 
 def fit_posterior_ratio(
@@ -93,7 +96,7 @@ def fit_posterior_ratio(
     table = tables.read("x", x, mask, center=fit_intercept)
     limits.features("x", len(table.origin))
     n, d = table.rows.shape
-    log_probs = _read_log_probs(source_log_probs, n, table.mask)
+    log_probs = read_log_probs("source_log_probs", source_log_probs, n, table.mask)
     strength = checks.setting("l1", l1)
     data = read_weighted(table, y, weights, log_probs.shape[1]).padded()
     ridge = checks.optional_setting("ridge", ridge)
@@ -113,29 +116,6 @@ def fit_posterior_ratio(
     return boundary.finish("fit_posterior_ratio", model, table, SEPARABLE_FIX)
 
 
-def _read_log_probs(
-    value: ArrayLike, num_rows: int, mask: jax.Array | None, num_classes: int | None = None
-) -> jax.Array:
-    name = "source_log_probs"
-    array = checks.narrow(checks.numeric(name, value))
-    if array.ndim != 2 or array.shape[1] < 2 or num_classes not in (None, array.shape[1]):
-        raise ValueError(
-            f"{name} has shape {array.shape}; pass a column for each of the "
-            f"{num_classes or 'two or more'} classes."
-        )
-    checks.same_rows(name, array, num_rows)
-    if not is_traced(array) and _are_probabilities(array[np.isfinite(array).all(axis=1)]):
-        raise ValueError(f"{name} holds probabilities; pass their logarithms.")
-    fix = "each row needs a finite value, and none that is NaN or +inf"
-    return checks.require(
-        name, array, lambda v: (v < np.inf) & (v > -np.inf).any(axis=1, keepdims=True), fix, mask
-    )
-
-
-def _are_probabilities(array: np.ndarray) -> bool:
-    return array.size > 0 and array.min() >= 0 and np.allclose(array.sum(axis=1), 1)
-
-
 def _read_coef(value: ArrayLike | None, d: int, num_classes: int) -> jax.Array:
     """Gives shape ``(d, C)``."""
     array = checks.numeric("source_coef", np.zeros((d, num_classes)) if value is None else value)
@@ -147,10 +127,6 @@ def _read_coef(value: ArrayLike | None, d: int, num_classes: int) -> jax.Array:
             f"each class, {(d, num_classes)}."
         )
     return checks.finite("source_coef", array)
-
-
-def _floored(log_probs: jax.Array) -> jax.Array:
-    return jnp.maximum(jax.nn.log_softmax(log_probs), ABSENT_LOGIT)
 
 
 def _by_class(columns: jax.Array) -> jax.Array:
@@ -181,7 +157,7 @@ def _fit(
     kinks = -jnp.pad(_by_class(source_coef), ((0, 0), (0, 1)))
     problem = posterior_problem.PosteriorProblem(
         design=jnp.column_stack([x - mean, jnp.full(len(x), level)]),
-        offsets=_by_class(_floored(log_probs)),
+        offsets=_by_class(floored(log_probs)),
         ids=ids,
         weights=weights * shares,
         ridge=ridge_or_default(ridge, shares) * penalized,

@@ -1,0 +1,89 @@
+"""Puts an adapted fit into plain words, as text or HTML."""
+
+import html
+import textwrap
+from typing import Any, TypeAlias
+
+import numpy as np
+
+_ALARM = 0.05
+_NAMED = 6  # Columns.
+_WIDTH = 96
+Report: TypeAlias = dict[str, list[str]]
+
+
+def report(fit: Any) -> Report:
+    """Lines under each heading."""
+    risk, classify = fit.risk, fit.classes is not None
+    measure, form = ("Error rate", ".1%") if classify else ("Mean squared error", ".4g")
+    value, low, high, source = (
+        format(float(v), form) for v in (risk.value, risk.low, risk.high, risk.source_value)
+    )
+    error = [
+        f"{measure} about {value} on the target (90% interval {low} to {high}); "
+        f"{source} on the source."
+    ]
+    if not risk.reliable:
+        error.append("Too few rows are like the target's for that interval to be trusted.")
+    if not fit._marks_target or fit._power:
+        error.append(
+            "This assumes that y given x is unchanged, which no unlabelled method can see."
+        )
+    ranked = sorted(fit._records, key=lambda record: -record[2])
+    return {
+        "Data": [fit._counts],
+        "What shifted": [*_shift(fit), *fit._notes],
+        "Candidates": [
+            f"{share:4.0%}  {name} (validation loss {loss:.4g})" for name, loss, share in ranked
+        ],
+        "Expected error": error,
+        "Trust": [
+            fit._doubt
+            or "Reliable: enough labelled rows are like the target's to choose a model for it."
+        ],
+    }
+
+
+def as_text(lines: Report) -> str:
+    """Wrapped and indented."""
+    wrap = textwrap.TextWrapper(
+        _WIDTH, initial_indent="  ", subsequent_indent="    ", break_long_words=False
+    ).fill
+    return "\n".join("\n".join([heading, *map(wrap, part)]) for heading, part in lines.items())
+
+
+def as_html(lines: Report) -> str:
+    """A table of two columns."""
+    cell = 'style="text-align: left; vertical-align: top"'
+    rows = (
+        f"<tr><th {cell}>{heading}</th><td {cell}>{'<br>'.join(map(html.escape, part))}</td></tr>"
+        for heading, part in lines.items()
+    )
+    return f"<table>{''.join(rows)}</table>"
+
+
+def _shift(fit: Any) -> list[str]:
+    p, auc = float(fit.shift.p_value), float(fit.shift.auc)
+    if p > _ALARM:
+        return [f"No shift beyond chance (p = {p:.2g})."]
+    lines = [f"The tables differ (p = {p:.2g}); a classifier tells them apart with AUC {auc:.2f}."]
+    gaps, changed = (
+        np.asarray(fit.shift.column_gaps),
+        np.asarray(fit.shift.column_p_values) <= _ALARM,
+    )
+    owners = [code for code in fit._encoder._codes for _ in code.names]
+    clearest: dict[str, str] = {}  # One feature for each column.
+    for i in filter(changed.__getitem__, np.argsort(-np.abs(gaps))):
+        name, gap = fit._encoder.names[i], float(gaps[i])
+        if owners[i].levels or name.endswith(" is missing"):
+            words = f"{name!r} is {'commoner' if gap > 0 else 'rarer'}"
+        elif abs(gap) < 0.1:
+            words = f"{name!r} changed in spread"
+        else:
+            size = f"{abs(gap):.1f} sd" if abs(gap) < 100 else "far"
+            words = f"{name!r} is {size} {'higher' if gap > 0 else 'lower'}"
+        clearest.setdefault(owners[i].name, words)
+    if found := list(clearest.values()):
+        more = f"; and {len(found) - _NAMED} more columns" * (len(found) > _NAMED)
+        lines.append(f"In the target, {'; '.join(found[:_NAMED])}{more}.")
+    return lines

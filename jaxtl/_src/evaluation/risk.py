@@ -1,0 +1,235 @@
+"""A model's risk on the target, estimated without target labels."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtri
+
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import compiled, light, staged
+from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
+from jaxtl._src.base.results import Info, Result, flag_field, given_field
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.experiments.folds import Folds, check_num_folds
+from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.groups import distinct
+from jaxtl._src.ratios import tuned
+from jaxtl._src.ratios.candidates import BLOCK_ROWS, Basis
+from jaxtl._src.ratios.diagnostics import share_near
+from jaxtl._src.ratios.trust import Trust
+from jaxtl._src.solvers.linear import ridge_path
+
+_FOLDS = 5
+_RIDGES = np.logspace(-4, 2, 7)
+# Effective rows, or a share of all, below which an interval for skewed losses covers too rarely.
+_ENOUGH = 100.0, 1 / 2
+_FEWEST = 20
+
+
+class RiskEstimate(Result, tag="jaxtl/risk"):
+    """An expected loss on the target. It assumes that ``y`` given ``x`` has not changed.
+
+    Attributes:
+        value: The estimate.
+        low: The interval's lower end.
+        high: Its upper end.
+        level: Its nominal coverage.
+        source_value: The plain mean loss on the source.
+        effective_sample_size: How many independent source rows the estimate rests on.
+        reliable: False if those are too few for the interval, or the domains barely overlap.
+        info: That of the ratio.
+    """
+
+    value: jax.Array
+    low: jax.Array
+    high: jax.Array
+    level: jax.Array = given_field()
+    source_value: jax.Array
+    effective_sample_size: jax.Array
+    reliable: jax.Array = flag_field()
+    info: Info
+
+
+def estimate_risk(
+    x_source: ArrayLike,
+    losses: ArrayLike,
+    x_target: ArrayLike,
+    *,
+    ratio: ArrayLike | None = None,
+    level: ArrayLike = 0.9,
+    mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
+    groups: Any = None,
+    target_groups: Any = None,
+    key: jax.Array | None = None,
+) -> RiskEstimate:
+    """Estimates any model's mean loss on the target, with an interval, from source losses.
+
+    The estimate is doubly robust: ``mean_T g + mean_S ratio (loss - g)``, where ``g`` is a
+    cross-fitted regression of the loss on ``x``. The interval allows for skewed losses and for few
+    effective rows. No method without target labels can see a change in ``y`` given ``x``, and the
+    interval does not allow for one.
+
+    Args:
+        x_source: Rows that the model was not trained on, shape ``(n_source, d)``.
+        losses: The model's loss at each, shape ``(n_source,)``.
+        x_target: Shape ``(n_target, d)``.
+        ratio: Target density over source density at the source rows, to skip :func:`fit_ratio`.
+        level: The interval's coverage, between 0 and 1.
+        mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: Survey weights, as in :func:`fit_ratio`.
+        target_weights: Likewise.
+        groups: Of rows that are not independent, as in :func:`fit_ratio`.
+        target_groups: Likewise.
+        key: Draws the folds and kernel centres. ``None`` is a fixed seed.
+
+    Returns:
+        ``value``, ``low``, ``high``, ``source_value``, ``effective_sample_size``, ``reliable`` and
+        ``info``.
+
+    Example:
+        >>> data = jaxtl.datasets.make_gaussian_shift(shift=1.0)
+        >>> risk = jaxtl.estimate_risk(data.x_source, data.x_source[:, 0] ** 2, data.x_target)
+        >>> round(risk.source_value.item()), round(risk.value.item())
+        (1, 2)
+    """
+    weights = source_weights, target_weights
+    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups))
+    n, keep, padding = domains.num_source, domains.kept, domains.padding
+    values = checks.finite(
+        "losses", checks.vector("losses", checks.numeric("losses", losses), n), keep
+    )
+    if not is_traced(keep):
+        check_num_folds(2, n, domains.source.mask, domains.source.groups)
+    tuned.check_width(domains)
+    source, target, copies = distinct(domains.source, domains.target)
+    estimate, trust = boundary.run(
+        _estimate,
+        domains.source._replace(groups=copies),
+        (source, target),
+        padding(values),
+        None if ratio is None else padding(checks.weights("ratio", ratio, n, keep)),
+        checks.fraction("level", level),
+        checks.key(key),
+    )
+    trust.warn("estimate_risk's interval may miss the truth")
+    return boundary.finish("estimate_risk", estimate, None, "enable float64, or pass ratio")
+
+
+@staged
+def _estimate(
+    source: Sample,
+    merged: tuple[Sample, Sample],
+    losses: jax.Array,
+    ratio: jax.Array | None,
+    level: jax.Array,
+    key: jax.Array,
+) -> tuple[RiskEstimate, Trust]:
+    explained, info = checks.narrow(np.zeros(())), None
+    if ratio is None:
+        fit, explained = tuned.tuned_ratio(*merged, key, checks.tolerance(None, 0.5))
+        ratio, info = fit.weights, fit.info
+    basis, _, _ = tuned.basis_for(*merged, key)
+    evidence = ratio, explained, share_near(*merged)
+    guesses = _regress(basis, source, merged[1].rows, losses, ratio, key)
+    estimate, trust = doubly_robust(source, merged[1], losses, guesses, evidence, level)
+    return estimate._replace(info=info or estimate.info), trust
+
+
+@light
+def _regress(
+    basis: Basis, source: Sample, target: jax.Array, y: jax.Array, ratio: jax.Array, key: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A ridge regression of the losses: held out at the source rows, and at the target rows."""
+    # Half the ratio: the fit matters most where the target is, but must not rest on a few rows.
+    weights = source.shares * sqrt_or_zero(ratio)
+    weights, unit = weights / weights.sum(), jax.lax.stop_gradient(jnp.abs(y).max())
+    level, y = weights @ y, divide_or_zero(y - weights @ y, unit)
+    folds = Folds.create(key, len(y), source.mask, _FOLDS, source.groups)
+    design = rows.with_ones(basis.rich_features(source.rows))
+    data, size = jnp.column_stack([design, y]), design.shape[1]
+    held_out = jax.lax.map(
+        lambda train: rows.gram(data, jnp.where(train, 0, weights)), folds.masks()
+    )
+
+    def fit(gram: jax.Array) -> jax.Array:
+        ridges, zero = jnp.asarray(_RIDGES, float), jnp.zeros((size, 1))
+        return ridge_path(gram[:-1, :-1], gram[:-1, -1:], ridges, zero, jnp.zeros(()))[..., 0]
+
+    coefs = jax.lax.map(fit, held_out.sum(axis=0) - held_out)
+    errors = jnp.pad(coefs, ((0, 0), (0, 0), (0, 1)), constant_values=-1)
+    best = coefs[:, jnp.einsum("fri,fij,frj->r", errors, held_out, errors).argmin()]
+    at_source = jnp.take_along_axis(design @ best.T, folds.ids[:, None].clip(0), axis=1)[:, 0]
+    at_target = rows.map_blocks(
+        lambda x: rows.with_ones(basis.rich_features(x)) @ best.mean(axis=0), BLOCK_ROWS, target
+    )
+    low, high = (f(y, where=source.keep, initial=0) for f in (jnp.min, jnp.max))
+    return level + unit * at_source.clip(low, high), level + unit * at_target.clip(low, high)
+
+
+@compiled
+def doubly_robust(
+    source: Sample,
+    target: Sample,
+    losses: jax.Array,
+    guesses: tuple[jax.Array, jax.Array],
+    evidence: tuple[jax.Array, jax.Array, jax.Array],
+    level: jax.Array,
+) -> tuple[RiskEstimate, Trust]:
+    """The estimate, given a guess at the loss in each domain, and what :class:`Trust` weighs."""
+    trust = Trust.create(source, *evidence, least=_ENOUGH)
+    enough = trust.enough & (trust.effective_size >= _FEWEST)
+    trust = trust._replace(enough=enough, reliable=trust.reliable & enough)
+    weights = rows.row_shares(losses, source.shares * evidence[0])
+    value, parts = jnp.zeros(()), []
+    for shares, terms, sample in (
+        (weights, losses - guesses[0], source),
+        (target.shares, guesses[1], target),
+    ):
+        value += shares @ terms
+        parts.append(sample.by_group(shares * (terms - shares @ terms)))
+    # Losses of 0 or 1 may all be 0 by luck, which must not give an interval of no width.
+    binary = jnp.all((losses == 0) | (losses == 1))
+    below, above = _margins(
+        jnp.concatenate(parts), level, jnp.where(binary, 1 / trust.effective_size, 0)
+    )
+    # What a shifted source misses is the far tail, where weights and losses are both large. The
+    # regression cannot vouch for that, so the plain weighted mean's margin is added on its side.
+    plain = source.by_group(weights * (losses - weights @ losses))
+    lost = sqrt_or_zero(jnp.maximum(1 - trust.effective_size / trust.num_rows, 0))
+    tail, upward = _margins(plain, level, jnp.zeros(())), plain @ plain**2 >= 0
+    below = jnp.where(upward, below, jnp.hypot(below, lost * tail[0]))
+    above = jnp.where(upward, jnp.hypot(above, lost * tail[1]), above)
+    bounds = jnp.where(losses.min() >= 0, 0, -jnp.inf), jnp.where(binary, 1, jnp.inf)
+    estimate = RiskEstimate(
+        value=value.clip(*bounds),
+        low=(value - below).clip(*bounds),
+        high=(value + above).clip(*bounds),
+        level=level,
+        source_value=source.shares @ losses,
+        effective_sample_size=trust.effective_size,
+        reliable=trust.reliable,
+        info=Info._of_formula(jnp.isfinite(value)),
+    )
+    return estimate, trust
+
+
+def _margins(parts: jax.Array, level: jax.Array, floor: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """How far the truth may lie below and above an estimate whose error is a sum of such parts.
+
+    The quantile is Student's, with Satterthwaite's degrees of freedom, and moved for the skew by
+    the first Cornish-Fisher term. It is never moved inward: the sample's skew is too noisy.
+    """
+    unit = jax.lax.stop_gradient(jnp.abs(parts).max())
+    parts = divide_or_zero(parts, unit)
+    variance, z = parts @ parts, ndtri((1 + level) / 2)
+    skew = divide_or_zero(parts @ parts**2, variance**1.5)
+    t = z + z * (z**2 + 1) / 4 * divide_or_zero(jnp.sum(parts**4), variance**2)
+    error, move = jnp.hypot(unit * sqrt_or_zero(variance), floor), skew * (2 * z**2 + 1) / 6
+    return error * (t + jnp.maximum(-move, 0)), error * (t + jnp.maximum(move, 0))
