@@ -87,6 +87,12 @@ CALLS = {
         lambda x, y, w, mask, **k: jaxtl.fit_iwls(x, y, weights=w, mask=mask, **k), ridge),
     "fit_logistic": entry(lambda x, ids, w, mask, **k: jaxtl.fit_logistic(
         x, ids, weights=w, mask=mask, **C, **k), ridge),
+    "fit_kernel_model": entry(
+        lambda x, y, w, mask, **k: jaxtl.fit_kernel_model(x, y, weights=w, mask=mask, **k),
+        lambda s: {"ridge": s / 9, "mixing": s, "num_rounds": 1, "num_centers": 9}),
+    "fit_kernel_model for classes": entry(
+        lambda x, ids, mask, **k: jaxtl.fit_kernel_model(x, ids, mask=mask, **C, **k),
+        lambda s: {"ridge": s / 9, "num_rounds": 0, "num_centers": 9}),
     "fit_ratio": entry(lambda x, z, mask, **k: jaxtl.fit_ratio(x, z, mask=mask, **k)),
     "fit_logistic_ratio": entry(
         lambda x, z, mask, **k: jaxtl.fit_logistic_ratio(x, z, mask=mask, **k), ridge),

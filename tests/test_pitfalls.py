@@ -30,11 +30,13 @@ ESTIMATORS.remove("fit_posterior_ratio")
 UNIT_FREE = ESTIMATORS | {
     *("rbf_kernel", "squared_mmd", "fit_kernel_features", "density_weights", "gaussian_graph"),
     *("fit_iwls", "shift_diagnostics", "fit_covariate_shift", "fit_gaussian_mixture"),
+    *("fit_kernel_model", "fit_entropy_balancing", "estimate_risk", "shift_test"),
 }
 RETURN_FEATURES = {"easy_adapt_features", "fit_coral"}
 DRAW_ROWS = {  # Their folds, centres or starting points depend on the order of the rows.
     *("fit_ratio", "fit_kmm with rank", "fit_covariate_shift"),
-    *("fit_kernel_features", "fit_cluster_labels"),
+    *("fit_kernel_features", "fit_cluster_labels", "estimate_risk"),
+    *("fit_kernel_model", "fit_kernel_model for classes"),
 }
 ITERATIVE = {
     name: {"tol": 1e-9}

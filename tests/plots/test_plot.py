@@ -136,3 +136,27 @@ def test_names_are_shown_as_typed():
         figure = draw(matplotlib.figure.Figure().subplots()).figure
         figure.draw_without_rendering()
         assert names[0] in [text.get_text() for text in figure.findobj(matplotlib.text.Text)]
+
+
+def test_shift_and_risk(ax):
+    source, target = (
+        pd.DataFrame(x, columns=["$a_", "b$_$", "c"]) for x in domains(250, 250, shift=0)
+    )
+    target["c"] += 0.7
+    test = jaxtl.shift_test(source, target)
+    plot.shift(test, ax)
+    np.testing.assert_allclose(ax.collections[1].get_offsets(), [[test.column_gaps[2], 2]])
+    assert ax.get_yticklabels()[-1].get_text() == "c" and "y given x" in ax.texts[0].get_text()
+    risk = jaxtl.estimate_risk(source, source.c**2, target)
+    other = plot.risk(risk, ax.figure.add_subplot())
+    assert [bar.get_width() for bar in other.patches] == [risk.source_value, risk.value]
+    assert list(other.lines[0].get_xdata()) == [risk.low, risk.high]
+
+
+def test_class_shares(ax):
+    y, scores = np.arange(400) % 2, np.log([[0.9, 0.1], [0.2, 0.8]])
+    fit = jaxtl.fit_label_shift(scores[y], y, scores[y * (np.arange(400) < 200)])
+    plot.class_shares(fit, ax, names=["well", "ill"])
+    np.testing.assert_allclose(
+        [bar.get_height() for bar in ax.patches], [0.5, 0.5, 0.75, 0.25], atol=0.01
+    )

@@ -70,6 +70,8 @@ MAKERS = {
     "posterior-ratio": lambda x: jaxtl.fit_posterior_ratio(x, IDS, LOG_PROBS),
     "coral": lambda x: jaxtl.fit_coral(x, Z),
     "kernel-tca": lambda x: jaxtl.fit_tca(x, Z, num_components=2, kernel_features=4),
+    "kernel-regressor": lambda x: jaxtl.fit_kernel_model(x, Y, num_centers=5, num_rounds=1),
+    "kernel-classifier": lambda x: jaxtl.fit_kernel_model(x, IDS, num_centers=0, **C),
     "shift-data": lambda x: jaxtl.datasets.make_gaussian_shift(
         num_source=3, num_target=2, shift=first_row(x)[0] / 50),
     "training": lambda x: jaxtl.train(
@@ -77,6 +79,10 @@ MAKERS = {
     "sweep": lambda x: jaxtl.sweep(
         lambda x, *, ridge, key: jaxtl.fit_iwls(x, Y + jax.random.normal(key), ridge=ridge),
         {"ridge": [0.0, 1.0], "key": jax.random.split(jax.random.key(0))})(x),
+}
+ON_THE_HOST = {  # These have no batch.
+    "table-encoder": lambda x: jaxtl.fit_table_encoder(x),
+    "adapted": lambda x: jaxtl.adapt(x, np.array(list("abc"))[IDS], Z),
 }
 # fmt: on
 
@@ -91,23 +97,25 @@ def observe(node, path="result"):
         if names[:1] != ["x"] and node.__name__ != "to_dense":
             return {}
         try:
-            return {path: np.asarray(node(**{name: ARGUMENTS[name] for name in names}))}
-        except ValueError:  # A fit that was given its ratio has none at new rows.
+            return {path: np.asarray(node(**{k: ARGUMENTS[k] for k in names if k in ARGUMENTS}))}
+        except (TypeError, ValueError):  # Such as a ratio that was given, at new rows.
             return {}
     if type(node).__module__.startswith("jaxtl."):
         names = [name for name in dir(node) if not name.startswith("_") and hasattr(node, name)]
         return observe({name: getattr(node, name) for name in names}, path)
     if isinstance(node, jax.Array) and jnp.issubdtype(node.dtype, jax.dtypes.prng_key):
         node = jax.random.key_data(node)
-    return {} if callable(node) else {path: np.asarray(node)}
+    if isinstance(node, list):
+        return observe(tuple(node), path)
+    return {} if callable(node) or node is None else {path: np.asarray(node)}
 
 
 def write(folder):
     folder.mkdir(parents=True)
-    for name, make in MAKERS.items():
-        alone = make(pd.DataFrame(X, columns=["a", "b"]))
-        batch = jax.vmap(make)(np.stack([X, X[::-1] - 0.2]))
-        results = {"alone": alone, "batch": batch}
+    for name, make in (MAKERS | ON_THE_HOST).items():
+        results = {"alone": make(pd.DataFrame(X, columns=["a", "b"]))}
+        if name in MAKERS:
+            results["batch"] = jax.vmap(make)(np.stack([X, X[::-1] - 0.2]))
         jaxtl.save(folder / f"{name}.npz", {"results": results, "seen": observe(results)})
 
 

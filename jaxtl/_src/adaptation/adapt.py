@@ -180,7 +180,10 @@ def fit_inputs(
         _doubt="" if trusted or by_labels else _doubt(found.trust),
     )
     if not fit.reliable:
-        warn(f"adapt's `reliable` is False. {fit._doubt}", OverlapWarning)
+        warn(
+            f"adapt's `reliable` is False. {fit._doubt.removeprefix('Not reliable. ')}",
+            OverlapWarning,
+        )
     return boundary.finish("adapt", fit, None, "look for extreme values, or enable float64")
 
 
@@ -216,4 +219,4 @@ def _doubt(trust: Trust) -> str:
         if trust.reliable
         else trust.cause()
     )
-    return f"Not reliable, so it falls back toward a plain linear model: {cause} (y_target)."
+    return f"Not reliable. It falls back toward a plain linear model: {cause} (y_target)."

@@ -70,7 +70,7 @@ def fit_entropy_balancing(
     """
     if (x_target is None) == (means is None) or (x_target is None and target_weights is not None):
         raise ValueError("Pass either x_target, with any target_weights, or means; not both.")
-    name = "x_target" if means is None else "means"
+    name = "means of x_target" if means is None else "given means"
     rows_or_means = _as_row(means, x_source) if x_target is None else x_target
     domains = read_domains(x_source, rows_or_means, mask, (source_weights, target_weights))
     if means is not None:  # They are not data, and so are never wild.
@@ -85,7 +85,7 @@ def fit_entropy_balancing(
         worst = [i for i in np.argsort(-blame)[:_NAMED].tolist() if blame[i] > blame.max() / 4]
         columns = [domains.table.columns[i] for i in worst] if domains.table.columns else worst
         raise ValueError(
-            f"No weights on x_source can reach the means of {name} in columns {columns}; "
+            f"No weights on x_source can reach the {name} in columns {columns}; "
             "drop those columns, or pass a positive ridge to balance them in part."
         )
     fix = "raise ridge or max_steps, or enable float64"

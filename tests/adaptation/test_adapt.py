@@ -1,0 +1,179 @@
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+
+import jaxtl
+from benchmarks.tables import accuracy, cases
+from tests.helpers import needs_data
+
+
+def clinic(seed, shift=0.0, n=250):
+    """A raw table, its labels, and the labels without their noise."""
+    rng = np.random.default_rng(seed)
+    age, dose, smokes = rng.normal(shift, size=n), rng.normal(size=n), rng.random(n) < 0.4
+    truth = 1e6 + age**2 + 2 * smokes + np.sin(2 * dose)
+    table = {"age <b>": 50 + 10 * age, "dose": np.where(rng.random(n) < 0.05, np.nan, dose)}
+    table["smokes"] = np.where(smokes, "yes", "no")
+    return pd.DataFrame(table), truth + 0.3 * rng.normal(size=n), truth
+
+
+(X, Y, _), (T, Y_TARGET, TRUTH) = clinic(0), clinic(1, shift=0.6)
+
+
+def error(fit, target=T, truth=TRUTH):
+    return np.mean((fit.predict(target) - truth) ** 2)
+
+
+def grades(y):
+    return np.array(["low", "mid", "high"])[np.digitize(y - 1e6, [1, 2.5])]
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return jaxtl.adapt(X, Y, T)
+
+
+def test_a_good_model_that_knows_its_error(fit):
+    assert error(fit) < 0.2 and fit.reliable and fit.info.converged and fit.classes is None
+    assert fit.risk.low < error(fit, truth=Y_TARGET) < fit.risk.high < 0.7
+    new, y, _ = clinic(2, 0.6, n=1000)
+    low, high = fit.predict_interval(new)
+    assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.97 and np.median(high - low) < 2
+    assert sum(record["share"] for record in fit.candidates) == pytest.approx(1)
+    assert {"linear", "linear, weighted"} < {record["name"] for record in fit.candidates}
+
+
+def test_the_summary(fit):
+    text, page = fit.summary(), fit._repr_html_()
+    for words in ("'age <b>' is 0.", "sd higher", "Reliable", "y given x", f"{fit.risk.value:.4g}"):
+        assert words in text
+    assert "age &lt;b&gt;" in page and "<b>" not in page and "dose" not in text
+
+
+def test_saving_other_libraries_and_the_users_tables(fit, tmp_path):
+    jaxtl.save(tmp_path / "fit.npz", fit)
+    loaded = jaxtl.load(tmp_path / "fit.npz")
+    assert loaded.summary() == fit.summary()
+    np.testing.assert_array_equal(loaded.predict_interval(T), fit.predict_interval(T))
+    other = jaxtl.adapt(pl.from_pandas(X), pl.Series(Y), pl.from_pandas(T[T.columns[::-1]]))
+    np.testing.assert_array_equal(other.predict(T), fit.predict(T))
+    pd.testing.assert_frame_equal(X, clinic(0)[0])
+
+
+def test_classes_in_their_own_terms_with_unlabelled_rows():
+    labels = pd.Series(grades(Y)).where(np.arange(250) >= 10)
+    fit = jaxtl.adapt(X, labels, T)
+    new, y, _ = clinic(2, 0.6, n=1000)
+    assert fit.classes.tolist() == ["high", "low", "mid"] and "(10 with no label" in fit.summary()
+    wrong, sets = np.mean(fit.predict(new) != grades(y)), fit.predict_set(new, coverage=0.95)
+    assert fit.risk.low < wrong < min(fit.risk.high, 0.2)
+    assert np.mean(sets[fit.classes == grades(y)[:, None]]) > 0.92 and sets.sum(axis=1).mean() < 1.7
+    np.testing.assert_allclose(fit.predict_proba(new).sum(axis=1), 1)
+
+
+def test_a_few_target_labels_find_a_change_in_y_given_x():
+    changed = 3 + T["age <b>"].to_numpy() / 10 - 5
+    fit = jaxtl.adapt(X, Y, T, y_target=np.where(np.arange(250) < 30, Y_TARGET + changed, np.nan))
+    assert error(fit, truth=TRUTH + changed) < 0.3 and fit.risk.high < 1
+
+
+@pytest.mark.parametrize("num_labels", [0, 30])
+def test_a_source_that_misleads_gets_less_say(num_labels):
+    site = np.array(["north", "south", "west"])[np.arange(250) % 3]
+    y, known = (
+        np.where(site == "west", 2e6 + 4 - Y, Y),
+        np.where(np.arange(250) < num_labels, Y_TARGET, np.nan),
+    )
+    told, blind = (jaxtl.adapt(X, y, T, y_target=known, source_domains=v) for v in (site, None))
+    assert error(told) < min(0.4, error(blind)) and "'west' mislead" in told.summary()
+
+
+def test_the_users_estimators_join_and_are_not_saved(tmp_path):
+    y = X["age <b>"].to_numpy() ** 3 * (X.smokes == "yes").to_numpy()
+    cubic = make_pipeline(PolynomialFeatures(4), LinearRegression())
+    fit = jaxtl.adapt(X, y, T, estimators=[cubic])
+    assert sum(record["share"] for record in fit.candidates if "Pipeline" in record["name"]) > 0.9
+    assert not hasattr(cubic[-1], "coef_")
+    with pytest.raises(TypeError, match=r"holds scikit-learn estimators.*fit without estimators"):
+        jaxtl.save(tmp_path / "fit.npz", fit)
+    forest = jaxtl.adapt(X, grades(Y), T, estimators=[RandomForestClassifier(20, random_state=0)])
+    assert np.mean(forest.predict(T) != grades(Y_TARGET)) < 0.2
+
+
+def test_groups_and_survey_weights():
+    rows = np.arange(250) % 50
+    x = X.iloc[rows].assign(dose=X.dose.to_numpy()[rows] + np.arange(250) * 1e-5)
+    with warnings.catch_warnings(action="ignore"):
+        grouped, plain = (jaxtl.adapt(x, Y[rows], T, groups=v) for v in (rows.astype(str), None))
+    assert grouped.risk.source_value > 0.1 > 5 * plain.risk.source_value
+    spoiled = np.where(np.arange(250) < 50, 1e9, Y)
+    assert error(jaxtl.adapt(X, spoiled, T, source_weights=900.0 * (spoiled < 1e9))) < 0.3
+
+
+@pytest.mark.slow
+def test_columns_that_give_the_domain_away(fit):
+    x = X.assign(site="A", row=np.arange(250), lab=Y + np.sin(np.arange(250)))
+    target = T.assign(site="B", row=np.arange(250, 500), lab=np.nan)
+    target.loc[:5, "smokes"] = "pipe"
+    found = jaxtl.adapt(x, Y, target)
+    assert found.reliable and error(found, target[6:], TRUTH[6:]) < 1.25 * error(
+        fit, T[6:], TRUTH[6:]
+    )
+    for words in ("'site' alone separates", "'row' alone", "'pipe'", "100% in the target"):
+        assert words in found.summary()
+
+
+def test_with_no_overlap_it_falls_back_and_says_so():
+    far = T.assign(dose=T.dose + 8)
+    with pytest.warns(jaxtl.OverlapWarning, match="falls back toward a plain linear model"):
+        fit = jaxtl.adapt(X.dropna(), (2 * X.dose + Y % 0.1)[X.dose.notna()], far.dropna())
+    assert not fit.reliable and not fit.risk.reliable and "'dose' alone" in fit.summary()
+    assert error(fit, far.dropna(), 2 * far.dose.dropna() + 0.05) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"x_target": T.drop(columns="dose")}, r"x_target has no columns \['dose'\]"),
+        (
+            {"x_source": X.assign(y=Y), "x_target": T.assign(y=Y_TARGET)},
+            "'y' of x_source is y_source",
+        ),
+        (
+            {"x_source": X.assign(y=Y), "y_source": pd.Series(Y, name="y")},
+            "'y' of x_source is y_source",
+        ),
+        ({"y_source": ["ill"] * 250}, "only one class, 'ill'"),
+        ({"y_source": np.arange(250) % 2}, "just two numbers.*classify=True"),
+        ({"y_source": grades(Y), "classify": False}, "y_source .*classify=True"),
+        ({"y_source": Y[1:]}, r"y_source has shape \(249,\) but the data has 250"),
+        ({"y_target": Y[:9]}, r"y_target has shape \(9,\)"),
+        ({"y_source": np.full(250, np.nan)}, "y_source is missing in every row"),
+        ({"x_target": T[:0]}, "x_target is empty"),
+        ({"estimators": [LogisticRegression()]}, "pass a scikit-learn regressor"),
+    ],
+)
+def test_bad_input(changes, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        jaxtl.adapt(**{"x_source": X, "y_source": Y, "x_target": T} | changes)
+
+
+@needs_data
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [("airfoil", 0.7), ("abalone, adults to infants", 0.88), ("wine, white to red", 1.15)],
+)
+def test_against_the_peers(name, limit):
+    with warnings.catch_warnings(action="ignore"):
+        ours, *peers, _ = np.mean(
+            [accuracy.errors(cases.NINE[name], seed) for seed in range(3)], axis=0
+        )
+    assert ours <= limit * min(peers)
