@@ -57,6 +57,7 @@ from jaxtl._src.semisupervised.mixture import fit_gaussian_mixture
 from jaxtl._src.semisupervised.propagation import fit_label_propagation, fit_poisson_learning
 from jaxtl._src.semisupervised.self_training import fit_self_training
 from jaxtl._src.training.batches import sample_batch
+from jaxtl._src.training.convex import minimize
 from jaxtl._src.training.loop import train
 from jaxtl._src.transfer.easy_adapt import easy_adapt_features, fit_easy_adapt
 from jaxtl._src.transfer.posterior_ratio import fit_posterior_ratio
@@ -114,6 +115,7 @@ __all__ = [
     "laplacian_penalty",
     "load",
     "median_bandwidth",
+    "minimize",
     "multitask_risk",
     "plot",
     "pooling_weights",

@@ -35,6 +35,7 @@ from jaxtl._src.semisupervised.clusters import ClusterClassifier
 from jaxtl._src.semisupervised.mixture import GaussianMixture
 from jaxtl._src.semisupervised.propagation import NodeLabels, NodeScores
 from jaxtl._src.semisupervised.self_training import SelfTrainedClassifier
+from jaxtl._src.training.convex import Minimum
 from jaxtl._src.training.loop import Training
 from jaxtl._src.transfer.posterior_ratio import PosteriorRatio
 from jaxtl.datasets import ShiftData
@@ -62,6 +63,7 @@ __all__ = [
     "LinearClassifier",
     "LinearRegressor",
     "LogisticRatio",
+    "Minimum",
     "NodeLabels",
     "NodeScores",
     "PosteriorRatio",

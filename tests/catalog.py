@@ -159,12 +159,15 @@ CALLS = {
         lambda x, z: jaxtl.fit_subspace_alignment(x, z, num_components=1)),
     "fit_tca": entry(lambda x, z, **k: jaxtl.fit_tca(x, z, num_components=1, **k),
         lambda s: {"ridge": s, "kernel_features": 9}),
+    "minimize": entry(lambda params, **k: jaxtl.minimize(
+        lambda w, a, s: jnp.exp(a @ w + 1).sum() + s * w @ w, np.zeros(4), params, k["ridge"],
+        ), lambda s: {"ridge": jnp.sqrt(s)}),
     "sweep": entry(
         lambda ratio, tau: jaxtl.sweep(jaxtl.flattened_weights, {"tau": tau})(ratio).value,
         lambda s: {"tau": s * jnp.ones(2)}),
 }
 # fmt: on
-NO_ROWS = {"l2_penalty", "task_graph_penalty", "sweep"}
+NO_ROWS = {"l2_penalty", "task_graph_penalty", "minimize", "sweep"}
 
 
 def data(seed=0, d=4, n=N, m=M):
@@ -207,7 +210,7 @@ def output(result, z):
     if hasattr(result, "transform_source"):
         xp = jnp if isinstance(both := result.transform_source(z), jax.core.Tracer) else np
         return xp.multiply(both, result.transform_target(z))
-    for name in ("prior", "high", "column_gaps"):
+    for name in ("prior", "high", "column_gaps", "params"):
         if hasattr(result, name):
             return getattr(result, name)
     if hasattr(result, "predict"):

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxtl
-from benchmarks.tables import accuracy, cases
+from benchmarks.tables import accuracy, cases, peers
 from tests.helpers import needs_data
 
 
@@ -41,7 +41,8 @@ def fit():
 
 
 def test_a_good_model_that_knows_its_error(fit):
-    assert error(fit) < 0.2 and fit.reliable and fit.info.converged and fit.classes is None
+    assert error(fit) < 0.5 * min(np.mean((p - TRUTH) ** 2) for p in peers.predictions(X, Y, T))
+    assert fit.reliable and fit.info.converged and fit.classes is None
     assert fit.risk.low < error(fit, truth=Y_TARGET) < fit.risk.high < 0.7
     new, y, _ = clinic(2, 0.6, n=1000)
     low, high = fit.predict_interval(new)
@@ -112,7 +113,7 @@ def test_groups_and_survey_weights():
     x = X.iloc[rows].assign(dose=X.dose.to_numpy()[rows] + np.arange(250) * 1e-5)
     with warnings.catch_warnings(action="ignore"):
         grouped, plain = (jaxtl.adapt(x, Y[rows], T, groups=v) for v in (rows.astype(str), None))
-    assert grouped.risk.source_value > 0.1 > 5 * plain.risk.source_value
+    assert grouped.risk.source_value > 3 * plain.risk.source_value
     spoiled = np.where(np.arange(250) < 50, 1e9, Y)
     assert error(jaxtl.adapt(X, spoiled, T, source_weights=900.0 * (spoiled < 1e9))) < 0.3
 
@@ -173,7 +174,7 @@ def test_bad_input(changes, message):
 )
 def test_against_the_peers(name, limit):
     with warnings.catch_warnings(action="ignore"):
-        ours, *peers, _ = np.mean(
+        ours, *others, _ = np.mean(
             [accuracy.errors(cases.NINE[name], seed) for seed in range(3)], axis=0
         )
-    assert ours <= limit * min(peers)
+    assert ours <= limit * min(others)

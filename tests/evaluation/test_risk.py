@@ -34,7 +34,7 @@ def test_groups_and_copies_do_not_narrow_the_interval():
 
     def width(x, losses, **groups):
         risk = jaxtl.estimate_risk(x, losses, T - 0.5, ratio=np.ones(len(x)), **groups)
-        return risk.high - risk.low
+        return float(risk.high - risk.low)
 
     plain = width(S[:60], losses)
     assert width(S[rows], losses[rows]) == pytest.approx(plain, rel=0.1)

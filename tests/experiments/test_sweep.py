@@ -176,7 +176,7 @@ def test_unconverged_cells_warn_and_are_skipped():
         (GRID | {"ridge": [1.0, -1.0]}, None, "ridge is -1"),
         (GRID | {"ridge": 1.0}, None, r"grid\['ridge'\] has shapes"),
         (GRID | {"ridge": []}, None, r"grid\['ridge'\] has shapes"),
-        (GRID | {"ridge": ["a", "b"]}, None, r"grid\['ridge'\] holds static"),
+        (GRID | {"ridge": "a"}, None, r"grid\['ridge'\] is static, so pass a list"),
         (GRID | {"lam": [1.0]}, None, "unexpected keyword argument 'lam'"),
         ({}, None, "grid must map"),
         (GRID, {"alpha": 2}, "chunk names 'alpha'"),

@@ -24,7 +24,9 @@ def test_shares_intervals_and_probabilities():
     assert 0.85 <= np.mean([(fit.low <= PRIOR) & (fit.high >= PRIOR) for fit in fits]) <= 0.96
     _, y, target, logits = draw(0)
     assert np.abs(fits[0].predict_proba(target) - softmax(logits, axis=1)).mean() < 0.015
-    np.testing.assert_allclose(fits[0].class_weights * np.bincount(y) / 1000, fits[0].prior, 1e-5)
+    np.testing.assert_allclose(
+        np.asarray(fits[0].class_weights) * np.bincount(y) / 1000, fits[0].prior, 1e-5
+    )
 
 
 def test_scores_that_no_mixture_explains():

@@ -72,6 +72,10 @@ MAKERS = {
     "kernel-tca": lambda x: jaxtl.fit_tca(x, Z, num_components=2, kernel_features=4),
     "kernel-regressor": lambda x: jaxtl.fit_kernel_model(x, Y, num_centers=5, num_rounds=1),
     "kernel-classifier": lambda x: jaxtl.fit_kernel_model(x, IDS, num_centers=0, **C),
+    "minimum": lambda x: jaxtl.minimize(
+        lambda w, a: jnp.sum((w - a) ** 2), np.ones(2), first_row(x)),
+    "static-sweep": lambda x: jaxtl.sweep(
+        lambda a, *, f: a * len(f), {"f": ["a", "bc"]})(first_row(x)),
     "shift-data": lambda x: jaxtl.datasets.make_gaussian_shift(
         num_source=3, num_target=2, shift=first_row(x)[0] / 50),
     "training": lambda x: jaxtl.train(

@@ -73,7 +73,8 @@ def adapt(
     Example:
         >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250)
         >>> fit = jaxtl.adapt(data.x_source, data.y_source, data.x_target)
-        >>> bool(jnp.mean((fit.predict(data.x_target) - data.y_target) ** 2) < 0.2)
+        >>> error = jnp.mean((fit.predict(data.x_target) - data.y_target) ** 2)
+        >>> bool(error < data.y_target.var() / 10)
         True
     """
     if x_target is None:
@@ -97,7 +98,7 @@ def fit_inputs(
     seed = np.asarray(jax.random.key_data(key))
     tables = prepare(inputs.encoder, *inputs.columns, inputs.y[0], seed)
     rows, weights, labels = _labelled_rows(inputs, tables, key)
-    num_labels, notes = np.count_nonzero(labels), list(tables.notes)
+    num_labels, notes = int(np.count_nonzero(labels)), list(tables.notes)
     revise = num_labels >= _FEWEST_LABELS
 
     steps = 7 + 2 * len(estimators) + 3 * revise

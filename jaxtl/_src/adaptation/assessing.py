@@ -46,8 +46,8 @@ def risk_from_source(
     n, columns = len(shift.weights), np.repeat(losses[:, None], rows.y.shape[1], axis=1)
     ratio = np.pad(shift.weights, (0, len(losses) - n))
     guess = rows._replace(y=columns).fit("", weights * np.sqrt(ratio), LINEAR)
-    guesses = guess.held_out[:n, 0], np.asarray(guess.model.predict(target))[:, 0]
-    guesses = tuple(v.clip(0, losses.max()) for v in guesses)
+    both = guess.held_out[:n], np.asarray(guess.model.predict(target))
+    guesses = tuple(v[:, 0].clip(0, losses.max()) for v in both)
     evidence = shift.weights, shift.trust.explained, shift.trust.overlap
     return _risk(shift.samples, losses[:n], guesses, evidence)
 
@@ -66,7 +66,8 @@ def risk_from_labels(rows: Rows, losses: np.ndarray, weights: np.ndarray) -> Ris
 
 def in_units(risk: RiskEstimate, factor: float, source_value: float) -> RiskEstimate:
     """The risk of standardised labels, in the labels' own units."""
-    values = {"value": risk.value, "low": risk.low, "high": risk.high, "source_value": source_value}
+    values = {k: getattr(risk, k) for k in ("value", "low", "high")}
+    values["source_value"] = source_value
     return risk._replace(
         **{k: jax.device_put(checks.narrow(np.array(factor * float(v)))) for k, v in values.items()}
     )

@@ -65,9 +65,10 @@ def compare(
     """:func:`shift_test` on a bounded number of rows. Tables too small to test show no shift."""
     rng = np.random.default_rng(seed)
     some = [np.sort(rng.permutation(len(table))[:_TESTED_ROWS]) for table in tables]
-    x, w, g = (
+    x = [table[i] for table, i in zip(tables, some, strict=True)]
+    w, g = (
         [v if v is None else v[i] for v, i in zip(pair, some, strict=True)]
-        for pair in (tables, weights, groups)
+        for pair in (weights, groups)
     )
     sizes = (
         len(np.unique((i if ids is None else ids)[slice(None) if v is None else v > 0]))

@@ -71,7 +71,7 @@ def prepare(
         target_blanked.append(_blanked(b, rates[0], rng) if uneven else b)
         ignored += [drop] * len(code.names)
         hidden += [apart] * (len(code.names) - code.has_gaps) + [True] * code.has_gaps
-    whole = encoder._encode(source), encoder._encode(target)
+    whole: Any = encoder._encode(source), encoder._encode(target)
     fences, shown = find_fences(*map(Sample, whole)), ~np.array(hidden)
     for i in np.flatnonzero(np.isfinite(fences[1])):
         count = sum(int(is_wild(v[:, i], fences[:, i]).sum()) for v in whole)
@@ -128,7 +128,7 @@ def _separates(a: Column, b: Column) -> bool:
     gaps = np.searchsorted(first, cuts, "right") / len(first) - np.searchsorted(
         second, cuts, "right"
     ) / len(second)
-    return (1 + np.ptp(gaps)) / 2 >= _APART
+    return bool((1 + np.ptp(gaps)) / 2 >= _APART)
 
 
 def _is_id(code: ColumnCode, column: Column) -> bool:

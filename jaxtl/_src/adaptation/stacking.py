@@ -47,7 +47,7 @@ def plain_candidates(
     rows: Rows, weights: np.ndarray, estimators: Sequence[Any], tick: Callable[[], Any]
 ) -> list[Candidate]:
     """Those that do not adapt. The first is the linear one."""
-    plans = [(rows.fit, "linear", LINEAR), (rows.fit, "kernel on columns", COLUMNS)]
+    plans: list[Any] = [(rows.fit, "linear", LINEAR), (rows.fit, "kernel on columns", COLUMNS)]
     plans += [(rows.fit_estimator, _name(i, v), v) for i, v in enumerate(estimators)]
     return [(fit(name, weights, learner), tick())[0] for fit, name, learner in plans]
 
@@ -64,7 +64,7 @@ def from_source(
     """Stacks plain and weighted models by their ratio-weighted held-out loss."""
     tilted = weights * ratio ** power_for(ratio, weights, _TO_TRAIN)
     shifted = ", weighted" * bool(np.ptp(ratio) > 1e-3)
-    plans = [(rows.fit, "kernel on directions", DIRECTIONS)]
+    plans: list[Any] = [(rows.fit, "kernel on directions", DIRECTIONS)]
     if shifted:
         plans += [(rows.fit, "linear", LINEAR)]
         plans += [

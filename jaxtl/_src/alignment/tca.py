@@ -32,6 +32,7 @@ def fit_tca(
     ridge: ArrayLike | None = None,
     kernel_features: int | None = None,
     bandwidth: ArrayLike | None = None,
+    kernel: kernels.Kernel | None = None,
     key: jax.Array | None = None,
 ) -> FeatureAlignment:
     """Transfer component analysis: directions of high variance along which the means agree.
@@ -50,6 +51,7 @@ def fit_tca(
         kernel_features: A number of Nyström features to use in place of ``x``, drawn from both
             domains as in :func:`fit_kernel_features`.
         bandwidth: Of those features.
+        kernel: Replaces their RBF, as in :func:`fit_kmm`.
         key: Draws their centres. ``None`` is a fixed seed.
 
     Returns:
@@ -61,17 +63,20 @@ def fit_tca(
         >>> fit.transform_target(target).round(4).tolist()
         [[-1.0], [1.0]]
     """
-    source, target, table, padding, m, _ = read_domains(x_source, x_target, tame=False)
+    source, target, table, padding, m, _ = read_domains(
+        x_source, x_target, tame=False, raw=kernel is not None
+    )
     n, d = padding.num_rows + m, len(table.origin)
     sizes, features = {"features": d, "rows in all": n}, None
     if kernel_features is not None:
         size = checks.count("kernel_features", kernel_features)
         limits.centers("kernel_features", min(size, n), n)
         sizes = {"kernel_features": size, "rows in all": n}
-        width = kernels.choose_bandwidth(bandwidth, table, source, target)
+        width = kernels.choose_bandwidth(bandwidth, table, source, target, kernel=kernel)
         features = _features(source, target, width, checks.key(key), size=min(size, n))
-    elif bandwidth is not None:
-        raise ValueError("bandwidth needs kernel_features; pass both, or neither.")
+    elif bandwidth is not None or kernel is not None:
+        name = "bandwidth" if kernel is None else "kernel"
+        raise ValueError(f"{name} needs kernel_features; pass both, or neither.")
     else:
         limit_directions(n, d)
     count = check_components(num_components, sizes)

@@ -96,6 +96,9 @@ class Result:
         flags = jax.tree.map(lambda flag: flag.all(axis), flags)
         return self._replace(**tree_mean(leaves, axis), **flags)
 
+    def _for_saving(self) -> Self:
+        return self
+
     def _unsavable(self) -> str | None:
         """Why :func:`save` must refuse it, and what to do."""
         return None

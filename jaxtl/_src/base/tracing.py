@@ -1,7 +1,5 @@
 """Telling traced values from concrete ones, and how compiled code reports bad values."""
 
-import hashlib
-import uuid
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -90,15 +88,6 @@ def any_in_batch(flag: jax.Array) -> jax.Array:
 @any_in_batch.def_vmap
 def _reduce_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
     return any_in_batch(flags.any(axis=0)), False
-
-
-def fingerprint(array: Any) -> str:
-    """Text that only equal arrays share. A tracer's is shared with nothing."""
-    if is_traced(array):
-        return uuid.uuid4().hex
-    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-    data = np.ascontiguousarray(jax.random.key_data(array) if is_key else array)
-    return f"{array.dtype}{array.shape}{hashlib.sha256(data.tobytes()).hexdigest()}"
 
 
 def is_plain() -> bool:

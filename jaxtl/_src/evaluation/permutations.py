@@ -97,7 +97,8 @@ def mid_ranks(column: jax.Array, shares: jax.Array) -> jax.Array:
     """For each value, the share of the rows below it less the share above it."""
     values, shares = jax.lax.sort_key_val(column, shares)
     below = jnp.pad(jnp.cumsum(shares), (1, 0))
-    return sum(below[jnp.searchsorted(values, column, side)] for side in ("left", "right")) - 1
+    left, right = (below[jnp.searchsorted(values, column, side)] for side in ("left", "right"))
+    return left + right - 1
 
 
 def _whitened(v: jax.Array, shares: jax.Array) -> jax.Array:

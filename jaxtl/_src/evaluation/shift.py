@@ -114,13 +114,13 @@ def compare_samples(
     """Tests checked samples. Ranks see the wild cells, and means and classifiers do not."""
     both = _pooled(*samples)
     p_value, columns = permutations.p_values(both, len(samples[0].rows), key, exchangeable)
-    few = [sample.at_most(_SCORED_ROWS) for sample in jax.lax.stop_gradient(tamed)]
+    source, target = (sample.at_most(_SCORED_ROWS) for sample in jax.lax.stop_gradient(tamed))
 
     def held_out_auc(train: tuple[Sample, Sample], test: tuple[Sample, Sample]) -> jax.Array:
         fit, _ = tuned.tuned_ratio(*train, key, checks.tolerance(None, 0.5))
         return _auc(sample_problem(fit._basis, fit._kind, *test), fit._coef)
 
-    aucs = map_where(held_out_auc, np.ones(2, bool), *_halves(*few, key))
+    aucs = map_where(held_out_auc, np.ones(2, bool), *_halves(source, target, key))
     auc, gaps = _summarize(aucs, scaling.moments(*tamed))
     return ShiftTest(p_value=p_value, auc=auc, column_gaps=gaps, column_p_values=columns)
 

@@ -2,29 +2,37 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.experiments.static_axes import StaticAxis
 from jaxtl._src.inputs import checks, frames, limits, tables, trees
 
 _MAX_CELLS = 10**8
 
 
-def read_grid(grid: Mapping[str, Any]) -> dict[str, Any]:
+def read_grid(grid: Mapping[str, Any], static: str | Sequence[str]) -> dict[str, Any]:
     """Checks that each axis is an array, or a pytree of arrays, with one leading length."""
     if not isinstance(grid, Mapping) or not grid or not all(isinstance(k, str) for k in grid):
         raise ValueError("grid must map at least one keyword name of fn to its values.")
-    axes = {}
+    static = [static] if isinstance(static, str) else list(static)
+    for name in set(static) - grid.keys():
+        raise ValueError(f"static names {name!r}, which is no axis; choose from {list(grid)}.")
+    axes: dict[str, Any] = {}
     for name, values in grid.items():
         label = f"grid[{name!r}]"
-        if any(isinstance(v, str) or callable(v) for v in jax.tree.leaves(values)):
-            raise TypeError(
-                f"{label} holds static settings, which cannot be an axis; loop over them."
-            )
+        text = isinstance(values, np.ndarray) and values.dtype.kind == "U"
+        if (
+            name in static
+            or text
+            or any(isinstance(v, str) or callable(v) for v in jax.tree.leaves(values))
+        ):
+            axes[name] = StaticAxis.create(label, values)
+            continue
         if isinstance(values, list) and _is_stack(values):
             values = jnp.stack(values)
         axes[name] = jax.tree.map(checks.batchable, trees.as_arrays(label, values))
@@ -41,7 +49,9 @@ def read_chunk(chunk: Mapping[str, int] | None, grid: Mapping[str, Any]) -> tupl
     if not isinstance(chunk, Mapping):
         raise TypeError(f"chunk is {chunk!r}; pass a dict from axis name to size.")
     for name in chunk.keys() - grid.keys():
-        raise ValueError(f"chunk names {name!r}, which is no axis; choose from {list(grid)}.")
+        raise ValueError(
+            f"chunk names {name!r}, which is no axis that is vmapped; choose from {list(grid)}."
+        )
     return tuple(checks.count(f"chunk[{k!r}]", chunk[k]) if k in chunk else None for k in grid)
 
 

@@ -1,6 +1,7 @@
 """The labelled grid of values that a sweep returns."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -17,8 +18,10 @@ from jaxtl._src.base.results import (
     summary,
     tree_mean,
 )
-from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.experiments import sweep_table
+from jaxtl._src.experiments.static_axes import StaticAxis
+from jaxtl._src.experiments.sweep_statistics import lowest, lowest_along, spread
 from jaxtl._src.inputs import checks
 
 
@@ -44,11 +47,12 @@ class SweepResult(Result, tag="jaxtl/sweep"):
 
     @property
     def grid(self) -> dict[str, Any]:
-        """The values along each axis, in order."""
-        return dict(zip(self._names, self._axes, strict=True))
+        """The values along each axis, in order. A static axis's are a tuple."""
+        axes = (axis.values if isinstance(axis, StaticAxis) else axis for axis in self._axes)
+        return dict(zip(self._names, axes, strict=True))
 
     def sel(self, **values: Any) -> Self:
-        """Selects by value, as in ``sel(tau=0.5)``, and drops those axes."""
+        """Selects by value or label, as in ``sel(tau=0.5)``, and drops those axes."""
         return self.isel(**{name: self._find(name, value) for name, value in values.items()})
 
     def isel(self, **indices: int) -> Self:
@@ -70,9 +74,39 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         A cell is NaN, or unconverged, if any cell that went into it was.
         """
         result = self
-        for name in (axis,) if isinstance(axis, str) or not isinstance(axis, Sequence) else axis:
+        for name in _names(axis):
             result = result._without(name, tree_mean(result.value, result._position(name)))
         return result
+
+    def std(self, axis: str | Sequence[str]) -> Self:
+        """The standard deviation over one named axis or several, with ``n - 1``."""
+        return self._spread(axis, of_mean=False)
+
+    def sem(self, axis: str | Sequence[str]) -> Self:
+        """The standard error of :meth:`mean`: :meth:`std` over the root of the number of values."""
+        return self._spread(axis, of_mean=True)
+
+    def select(
+        self,
+        axes: str | Sequence[str],
+        score: Callable[[Any], jax.Array] | None = None,
+        *,
+        maximize: bool = False,
+    ) -> Self:
+        """Tunes along some axes: for each cell of the others, the value at the best along these.
+
+        So a validation loss can choose for each seed, and the test loss beside it be reported. It
+        skips cells as :meth:`best` does, and where none is left gives NaN.
+
+        Args:
+            axes: One name or several. They are dropped.
+            score: As in :meth:`best`.
+            maximize: Whether a higher score is better.
+        """
+        positions = self._positions(axes)
+        return self._dropping(
+            axes, lowest_along(*self._ranking(score, maximize), self.value, axes=positions)
+        )
 
     def best(
         self, score: Callable[[Any], jax.Array] | None = None, *, maximize: bool = False
@@ -88,27 +122,59 @@ class SweepResult(Result, tag="jaxtl/sweep"):
                 single array, beside any ``info``.
             maximize: Whether a higher score is better.
         """
-        scores = self._scores(score)
-        usable = ~jnp.isnan(scores) & self._converged()
+        ranking, usable = self._ranking(score, maximize)
         found = usable.reshape(*self._shape[: self._batch_rank], -1).any(-1)
         if not is_traced(found) and not found.all():
             raise ValueError(
                 "Every cell of the sweep is NaN or did not converge; call the swept function "
                 "at one setting to see why."
             )
-        ranking = -scores if checks.flag("maximize", maximize) else scores
-        axes, value = over_batch(_lowest, self._batch_rank)(ranking, usable, self._axes, self.value)
-        return dict(zip(self._names, axes, strict=True)), value
+        axes = tuple(v.positions if isinstance(v, StaticAxis) else v for v in self._axes)
+        axes, value = over_batch(lowest, self._batch_rank)(ranking, usable, (axes, self.value))
+        pairs = zip(self._axes, axes, strict=True)
+        chosen = (
+            axis.at(found) if isinstance(axis, StaticAxis) else found for axis, found in pairs
+        )
+        return dict(zip(self._names, chosen, strict=True)), value
 
     def to_records(self) -> list[dict[str, Any]]:
         """One dict for each cell, for ``pandas.DataFrame``. It runs on the host.
 
-        An axis of numbers gives its value, and any other axis its position. Each leaf of ``value``
-        is named by its path; a bare array is ``"value"``, also in a pair ``(loss, info)``.
+        An axis of numbers gives its value, a static one its label, and any other its position. Each
+        leaf of ``value`` is named by its path; a bare array is ``"value"``, also in a pair ``(loss,
+        info)``.
         """
+        return sweep_table.records(self._unbatched()._labels(), self.value, np.ndindex(self._shape))
+
+    def to_xarray(self) -> Any:
+        """An ``xarray.Dataset``, or for a bare array a ``DataArray``, labelled as records are."""
+        return sweep_table.as_xarray(self._unbatched()._labels(), self.value)
+
+    def _unbatched(self) -> Self:
         if self._batch_rank:
             raise ValueError("This result is batched; pick one member with jax.tree.map first.")
-        return sweep_table.records(self._labels(), self.value, np.ndindex(self._shape))
+        return self
+
+    def _ranking(self, score: Any, maximize: bool) -> tuple[jax.Array, jax.Array]:
+        """For each cell, a number that is less for better, and whether the cell is usable."""
+        scores = self._scores(score)
+        return -scores if checks.flag("maximize", maximize) else scores, ~jnp.isnan(
+            scores
+        ) & self._converged()
+
+    def _spread(self, axis: str | Sequence[str], of_mean: bool) -> Self:
+        positions = self._positions(axis)
+        if (count := math.prod(self._shape[i] for i in positions)) < 2:
+            raise ValueError(f"The axis {axis!r} has one value, and a spread needs two or more.")
+        return self._dropping(axis, spread(self.value, positions, count**0.5 if of_mean else 1))
+
+    def _positions(self, axes: str | Sequence[str]) -> tuple[int, ...]:
+        return tuple(sorted(map(self._position, _names(axes))))
+
+    def _dropping(self, axes: str | Sequence[str], value: Any) -> Self:
+        return functools.reduce(
+            lambda result, name: result._without(name, value), _names(axes), self
+        )
 
     def _repr_html_(self) -> str | None:
         """What a notebook shows. ``None`` makes it use the repr."""
@@ -131,11 +197,14 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         return (*shapes[0][:rank], *(shape[rank] for shape in shapes)) if shapes else ()
 
     def _labels(self) -> dict[str, np.ndarray]:
-        """For each axis, its values if they are numbers, and otherwise their positions."""
-        return {
-            name: np.asarray(axis) if is_numeric_axis(axis) else np.arange(size)
-            for (name, axis), size in zip(self.grid.items(), self._shape, strict=False)
-        }
+        """For each axis, its labels or numbers, and failing those their positions."""
+
+        def labels(axis: Any, size: int) -> np.ndarray:
+            if isinstance(axis, StaticAxis):
+                return np.array(axis.labels)
+            return np.asarray(axis) if is_numeric_axis(axis) else np.arange(size)
+
+        return dict(zip(self._names, map(labels, self._axes, self._shape), strict=True))
 
     def _position(self, name: str) -> int:
         if name not in self._names:
@@ -148,7 +217,9 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         return self._replace(value=value, **{k: v[:i] + v[i + 1 :] for k, v in rest.items()})
 
     def _find(self, name: str, value: Any) -> int:
-        size, axis = self._shape[self._position(name)], self.grid[name]
+        size, axis = self._shape[self._position(name)], self._axes[self._names.index(name)]
+        if isinstance(axis, StaticAxis):
+            return axis.find(name, value)
         if is_traced(axis, value) or not is_numeric_axis(axis, self._batch_rank):
             raise TypeError(f"{name} is not an axis of concrete numbers; select it with isel.")
         values = np.asarray(axis).reshape(-1, size)
@@ -195,19 +266,17 @@ def is_numeric_axis(axis: Any, batch_rank: int = 0) -> bool:
     )
 
 
+def _names(axes: str | Sequence[str]) -> list[str]:
+    return (
+        [axes]
+        if isinstance(axes, str) or not isinstance(axes, Sequence)
+        else list(dict.fromkeys(axes))
+    )
+
+
 def _nodes(value: Any) -> list[Any]:
     return jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Info))
 
 
 def _take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], tree)
-
-
-@jax.jit
-def _lowest(
-    ranking: jax.Array, usable: jax.Array, axes: tuple[Any, ...], value: Any
-) -> tuple[tuple[Any, ...], Any]:
-    """The settings and value at the lowest usable cell; NaN if there is none."""
-    lowest = jnp.min(jax.lax.stop_gradient(ranking), where=usable, initial=jnp.inf)
-    cell = jnp.unravel_index(jnp.argmax(usable & (ranking == lowest)), ranking.shape)
-    return nan_unless(usable.any(), (tuple(map(_take, axes, cell)), _take(value, cell)))

@@ -1,4 +1,4 @@
-"""A sweep's cells as rows: records for a DataFrame, and HTML for a notebook."""
+"""A sweep's cells as rows: records for a DataFrame, an xarray, and HTML for a notebook."""
 
 import html
 import math
@@ -24,6 +24,21 @@ def records(
         | {name: _plain(leaf[cell]) for name, leaf in columns.items()}
         for cell in cells
     ]
+
+
+def as_xarray(labels: dict[str, np.ndarray], value: Any) -> Any:
+    """A variable for each leaf. Its own further axes are named after it."""
+    try:
+        import xarray
+    except ImportError as error:
+        raise ImportError("to_xarray needs xarray; install the extra jaxtl[xarray].") from error
+    variables = {}
+    for name, leaf in _columns(value).items():
+        own = [f"{name}_{i}" for i in range(leaf.ndim - len(labels))]
+        variables[f"value.{name}" if name in labels else name] = [*labels, *own], leaf
+    coords = {name: list(map(_plain, axis)) for name, axis in labels.items()}
+    dataset = xarray.Dataset(variables, coords)
+    return dataset[next(iter(variables))] if isinstance(value, jax.Array | np.ndarray) else dataset
 
 
 def as_html(labels: dict[str, np.ndarray], value: Any) -> str:

@@ -12,6 +12,7 @@ from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled, intensive
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
+from jaxtl._src.geometry.custom_kernel import CustomKernel
 from jaxtl._src.inputs import limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.outliers import without_outliers
@@ -64,7 +65,8 @@ def log_density(x: jax.Array, sample: Sample, width: jax.Array) -> jax.Array:
     def log_sums(block: jax.Array) -> jax.Array:
         return jax.nn.logsumexp(kernels.log_rbf(block, sample.rows, width) + logs, 1, where=keep)
 
-    log_volume = d * (jnp.log(width).mean() + math.log(2 * math.pi) / 2)
+    custom = isinstance(width, CustomKernel)  # Its volume is unknown, and cancels in a ratio.
+    log_volume = 0 if custom else d * (jnp.log(width).mean() + math.log(2 * math.pi) / 2)
     return rows.map_blocks(log_sums, rows.block_rows(m), x) - jnp.log(sample.total) - log_volume
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,16 +14,17 @@ from jaxtl._src.base.compiling import compiled, intensive, precise, staged
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import any_in_batch, nan_unless
+from jaxtl._src.geometry.custom_kernel import CustomKernel, read_kernel
+from jaxtl._src.geometry.custom_kernel import Kernel as Kernel
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import Padding, padded_sample
 
-Kernel = Callable[[jax.Array, jax.Array], jax.Array]
-
 _MEDIAN_ROWS = 1024
 _FUSED_FEATURES = 16
+_LOG_OF_ZERO = -1e4
 
 
 def rbf_kernel(x: ArrayLike, z: ArrayLike, *, bandwidth: ArrayLike | None) -> jax.Array:
@@ -74,6 +74,7 @@ def squared_mmd(
     x_target: ArrayLike,
     *,
     bandwidth: ArrayLike | None = None,
+    kernel: Kernel | None = None,
     weights: ArrayLike | None = None,
 ) -> jax.Array:
     """The squared maximum mean discrepancy, ``mean K_SS + mean K_TT - 2 mean K_ST``.
@@ -84,22 +85,36 @@ def squared_mmd(
         x_source: Shape ``(n_source, d)``.
         x_target: Shape ``(n_target, d)``.
         bandwidth: As in :func:`rbf_kernel`.
+        kernel: Replaces the RBF, as in :func:`fit_kmm`.
         weights: Multiply the source rows. They are not rescaled, so they should average 1.
 
     Example:
         >>> round(jaxtl.squared_mmd([0.0], [2.0], bandwidth=2.0).item(), 4)
         0.7869
     """
-    source, target, table, padding, m, _ = read_domains(x_source, x_target, tame=False)
+    source, target, table, padding, m, _ = read_domains(
+        x_source, x_target, tame=False, raw=kernel is not None
+    )
     size, fix = padding.num_rows + m, "pass a subsample, or compare fit_kernel_features"
     limits.pairs("squared_mmd", size, size, fix)
     weights = checks.optional_weights(weights, padding.num_rows, None, allow_all_zero=True)
-    width = choose_bandwidth(bandwidth, table, source, target)
+    width = choose_bandwidth(bandwidth, table, source, target, kernel=kernel)
     return _squared_mmd(source, target, width, padding(weights))
 
 
-def choose_bandwidth(bandwidth: ArrayLike | None, x: tables.Table, *samples: Sample) -> jax.Array:
-    """Checks a bandwidth for ``x``, or computes the default from the samples together."""
+def choose_bandwidth(
+    bandwidth: ArrayLike | None,
+    x: tables.Table,
+    *samples: Sample,
+    kernel: Any = None,
+    positive: bool = False,
+) -> Any:
+    """Checks a bandwidth for ``x``, or computes the default from the samples together.
+
+    A ``kernel`` takes its place, and may have to be ``positive``. The samples must then be raw.
+    """
+    if kernel is not None:
+        return read_kernel(kernel, bandwidth, samples[0].rows, positive=positive)
     if bandwidth is None:
         return default_bandwidth(without_outliers(*samples))
     return check_bandwidth(bandwidth, x)
@@ -153,7 +168,10 @@ def _squared_distances_jvp(
 
 
 def log_rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
-    """The exponent of the RBF kernel."""
+    """The exponent of the RBF kernel, or the log of a custom one."""
+    if isinstance(bandwidth, CustomKernel):
+        values = bandwidth(x, z)
+        return jnp.where(values == 0, _LOG_OF_ZERO, jnp.log(jnp.where(values == 0, 1, values)))
     if bandwidth.ndim:
         return -0.5 * squared_distances(x / bandwidth, z / bandwidth)
     return -0.5 / bandwidth**2 * squared_distances(x, z)  # A sweep shares the distances.
@@ -161,7 +179,9 @@ def log_rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
 
 @intensive
 def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
-    """The RBF kernel on checked rows."""
+    """The RBF kernel, or a custom one, on checked rows."""
+    if isinstance(bandwidth, CustomKernel):
+        return bandwidth(x, z)
     return jnp.exp(log_rbf(x, z, bandwidth))
 
 

@@ -47,7 +47,7 @@ def finish(name: str, result: R, table: Any, fix: str) -> R:
 @compiled
 def _guarded(result: T, inputs: list[jax.Array]) -> T:
     # Flag by flag, since each is batched over only the sweep axes that its input is.
-    return _spoiled(functools.reduce(jnp.logical_and, map(_is_sound, inputs)), result)
+    return spoiled(functools.reduce(jnp.logical_and, map(_is_sound, inputs)), result)
 
 
 def _is_sound(leaf: jax.Array) -> jax.Array:
@@ -58,14 +58,18 @@ def _is_sound(leaf: jax.Array) -> jax.Array:
     return leaf.any() if leaf.dtype == bool else jnp.array(True)
 
 
-def _spoiled(ok: jax.Array, tree: T) -> T:
+def spoiled(ok: jax.Array, tree: T) -> T:
+    """Unless ``ok``, makes numbers NaN, class ids -1 and flags False."""
+
     def spoil(node: Any) -> Any:
         if not isinstance(node, Result):
             return nan_unless(ok, node)
         spared = node._fields_marked("static") | node._fields_marked("given")
-        changes = {k: _spoiled(ok, v) for k, v in vars(node).items() if k not in spared}
+        changes = {k: spoiled(ok, v) for k, v in vars(node).items() if k not in spared}
         changes |= {k: jnp.where(ok, changes[k], -1) for k in node._fields_marked("labels")}
-        changes |= {k: changes[k] & ok for k in node._fields_marked("flag")}
+        changes |= {
+            k: changes[k] & ok for k in node._fields_marked("flag") if changes[k] is not None
+        }
         return node._replace(**changes)
 
     return jax.tree.map(spoil, tree, is_leaf=is_result)

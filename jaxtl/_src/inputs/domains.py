@@ -3,8 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.base.warning_types import warn
@@ -58,9 +60,13 @@ def read_domains(
     *,
     tame: bool = True,
     fine: bool = False,
+    raw: bool = False,
 ) -> Domains:
-    """Checks both domains. A row of weight zero is masked."""
-    table, other = tables.read_pair(x_source, x_target, mask)
+    """Checks both domains. A row of weight zero is masked.
+
+    ``raw`` rows are for a user's kernel: they are neither centred nor tamed.
+    """
+    table, other = tables.read_pair(x_source, x_target, mask, center=not raw)
     n, m = len(table.rows), len(other)
     padding = Padding.of(n, m, fine=fine)
     names = "source_weights", "groups"
@@ -68,7 +74,9 @@ def read_domains(
     names = "target_weights", "target_groups"
     target = read_sample(other, None, weights[1], groups[1], names, Padding.of(m, n, fine=fine))
     fences = checks.narrow(np.repeat([[0], [np.inf]], len(table.origin), axis=1))
-    if tame:
+    if raw:
+        source, target = filled(source), filled(target)
+    elif tame:
         fences = find_fences(source, target)
         _warn_if_many_are_wild("x_source", source, fences, table.columns)
         _warn_if_many_are_wild("x_target", target, fences, table.columns)
@@ -90,6 +98,13 @@ def read_sample(
         x = xp.where(mask[:, None], x, 0)
     groups = read_groups(names[1], groups, len(x), mask)
     return Sample(padding(x), padding.mask(mask), padding(weights), padding(groups))
+
+
+@compiled
+def filled(sample: Sample) -> Sample:
+    """A kernel such as the cosine is undefined at the zeros of a masked row."""
+    x, keep = sample.rows, sample.keep
+    return sample._replace(rows=jnp.where(keep[:, None], x, x[keep.argmax()]))
 
 
 def _warn_if_many_are_wild(name: str, sample: Sample, fences: Any, columns: Columns) -> None:

@@ -79,11 +79,12 @@ def _subsample(xp: Any, sample: Sample) -> Any:
 
 
 def _farthest(xp: Any, sample: Sample, center: Any) -> Any:
-    x, d = sample.rows, len(center)
+    x: Any = sample.rows
     if xp is jnp:
         return jnp.max(jnp.abs(x - center), axis=0, where=sample.keep[:, None], initial=0)
     if not x.flags.c_contiguous:
         return np.maximum(x.max(axis=0) - center, center - x.min(axis=0))
+    d = len(center)
     wide = x.reshape(-1, math.gcd(len(x), _ROWS_AT_ONCE) * d)  # NumPy is slow over short rows.
     high, low = wide.max(axis=0).reshape(-1, d).max(axis=0), wide.min(axis=0).reshape(-1, d).min(0)
     return np.maximum(high - center, center - low)

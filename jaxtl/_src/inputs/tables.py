@@ -78,10 +78,10 @@ def read_like(
 
 
 def read_pair(
-    x_source: ArrayLike, x_target: ArrayLike, mask: ArrayLike | None = None
+    x_source: ArrayLike, x_target: ArrayLike, mask: ArrayLike | None = None, center: bool = True
 ) -> tuple[Table, jax.Array]:
     """Checks both domains, and returns the source with the target's rows about the same origin."""
-    source = read("x_source", x_source, mask)
+    source = read("x_source", x_source, mask, center=center)
     target = read_like("x_target", x_target, "x_source", source.origin, source.columns)
     first, target = made_constant_in_both(source.rows, target, source.origin, source.mask)
     return source._replace(rows=first, columns=source.columns or column_names(x_target)), target

@@ -11,6 +11,7 @@ from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.domains import filled
 from jaxtl._src.inputs.padding import padded_sample
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.solvers.linear import whitening
@@ -42,6 +43,7 @@ def fit_kernel_features(
     *,
     num_features: int,
     bandwidth: ArrayLike | None = None,
+    kernel: kernels.Kernel | None = None,
     key: jax.Array | None = None,
 ) -> KernelFeatures:
     """Nyström features: ``transform(a) @ transform(b).T`` approximates ``rbf_kernel(a, b)``.
@@ -52,6 +54,7 @@ def fit_kernel_features(
         num_features: The number of centres. More than ``n`` uses every row, giving ``n`` features.
         bandwidth: One width, or one for each feature. ``None`` is each feature's standard
             deviation times the median distance between standardised rows.
+        kernel: Replaces the RBF, as in :func:`fit_kmm`.
         key: Draws the centres. ``None`` is a fixed seed.
 
     Returns:
@@ -65,15 +68,16 @@ def fit_kernel_features(
         >>> bool(jnp.abs(model.predict(features) - jnp.sin(x)).max() < 0.02)
         True
     """
-    table = tables.read("x", x)
+    table = tables.read("x", x, center=kernel is None)
     num_features = min(checks.count("num_features", num_features), len(table.rows))
     limits.centers("num_features", num_features, num_features)
     sample = padded_sample(table.rows)
+    sample = sample if kernel is None else filled(sample)
     result = boundary.run(
         kernel_features,
         sample.rows,
         sample.mask,
-        kernels.choose_bandwidth(bandwidth, table, sample),
+        kernels.choose_bandwidth(bandwidth, table, sample, kernel=kernel),
         checks.key(key),
         num_features=num_features,
     )
@@ -89,7 +93,7 @@ def kernel_features(
     matrix = kernels.rbf(centers, centers, bandwidth)
     root = nystrom_root(matrix, real)
     lengths = jnp.sum(jax.lax.stop_gradient(matrix @ root.T) ** 2, axis=1)
-    residual = jnp.where(real, jnp.abs(lengths - 1), 0).max()
+    residual = jnp.where(real, jnp.abs(lengths - jnp.diag(matrix)), 0).max()
     return KernelFeatures(
         bandwidth=bandwidth,
         info=Info(converged=jnp.isfinite(residual), num_steps=jnp.int32(1), residual=residual),

@@ -135,7 +135,7 @@ def fit_kernel_model(
         data.x, data.mask, data.weights, padding(read_groups("groups", groups, n, table.mask))
     )
     check_num_folds(2, n, sample.mask, sample.groups)
-    used = sample._replace(mask=sample.weights != 0)
+    used = sample._replace(mask=data.weights != 0)
     model = boundary.run(
         _fit,
         sample._replace(groups=copy_groups(sample, data.y.values)),

@@ -152,8 +152,9 @@ def fit_encoder(tables: dict[str, Any]) -> tuple[TableEncoder, list[list[Column]
         _code(label, dict(zip(tables, parts, strict=True)))
         for label, *parts in zip(own, *read, strict=True)
     )
-    info = Info(converged=np.True_, num_steps=np.int32(1), residual=np.float32(0))
-    return TableEncoder(info=jax.device_put(info), _codes=tuple(codes), _named=named), read
+    ok, steps, residual = jax.device_put((np.True_, np.int32(1), np.float32(0)))
+    info = Info(converged=ok, num_steps=steps, residual=residual)
+    return TableEncoder(info=info, _codes=tuple(codes), _named=named), read
 
 
 def matched(name: str, table: Any, labels: list[str], named: bool) -> list[Column]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.experiments.sweep_result import SweepResult
@@ -26,6 +27,7 @@ def sweep(
     maximize: bool = False,
     kind: str | None = None,
     label: str = "score",
+    over: str | None = None,
 ) -> Axes:
     """Draws a sweep of one or two axes, with a star at its best cell.
 
@@ -40,10 +42,21 @@ def sweep(
         kind: ``"curves"``, along the longer axis, or ``"heatmap"``. ``None`` is curves unless there
             would be more than six.
         label: What the score is.
+        over: An axis, such as the seeds, to average over. Each curve gets a band of one standard
+            error, and there is no star.
     """
     if hasattr(result, "cv"):
         result, label = result.cv, "validation loss" if label == "score" else label
     canvas.expect(result, SweepResult, "a sweep or fit_covariate_shift")
+    errors = None
+    if over is not None:
+        cells = result._replace(value=jnp.where(result._converged(), result._scores(score), np.nan))
+        result, errors, score, kind = (
+            cells.mean(over),
+            np.asarray(cells.sem(over).value),
+            None,
+            kind or "curves",
+        )
     names = list(result.grid)
     if len(names) not in (1, 2):
         raise ValueError(f"result has axes {names}; reduce it to one or two, with mean or sel.")
@@ -54,34 +67,55 @@ def sweep(
     result.best(score, maximize=maximize)  # It raises if no cell is usable.
     best = np.unravel_index((np.nanargmax if maximize else np.nanargmin)(scores), scores.shape)
     ax, ticks = canvas.axes(ax), list(result._labels().values())
+    worded = [values.dtype.kind == "U" for values in ticks]
     if kind == "heatmap" or (
         kind is None and scores.ndim == 2 and min(scores.shape) > _MOST_CURVES
     ):
         _heat_map(ax, scores, names, ticks, label, maximize)
         ax.scatter(*best[::-1], **_STAR)
     else:
-        along = int(np.argmax(scores.shape))
-        _curves(ax, scores, names, ticks, along)
-        ax.scatter(ticks[along][best[along]], scores[best], **_STAR)
+        along = max(range(scores.ndim), key=lambda i: (not worded[i], scores.shape[i]))
+        places = _curves(ax, scores, errors, names, ticks, along)
         ax.set_ylabel(label)
-    chosen = (f"{name} = {t[i]:.3g}" for name, t, i in zip(names, ticks, best, strict=True))
+        if errors is not None:
+            ax.set_title(f"mean and standard error over {over}")
+            return canvas.as_typed(ax)
+        ax.scatter(places[best[along]], scores[best], **_STAR)
+    chosen = (f"{name} = {_tick(t[i])}" for name, t, i in zip(names, ticks, best, strict=True))
     ax.set_title(f"best: {scores[best]:.4g} at {', '.join(chosen)}")
     return canvas.as_typed(ax)
 
 
-def _curves(ax: Axes, scores: Any, names: list[str], ticks: list[Any], along: int) -> None:
-    order = np.argsort(ticks[along])
-    x = ticks[along][order]
+def _tick(value: Any) -> str:
+    return f"{value:.3g}" if value.dtype.kind == "f" else str(value)
+
+
+def _curves(
+    ax: Axes, scores: Any, errors: Any, names: list[str], ticks: list[Any], along: int
+) -> Any:
+    """Returns where each value of the horizontal axis lies."""
+    worded = ticks[along].dtype.kind in "Ub"
+    places = np.arange(len(ticks[along])) if worded else ticks[along]
+    x, order = np.sort(places), np.argsort(places)
     lines = ax.plot(x, np.moveaxis(scores, along, 0)[order], marker=".")
     if len(lines) > _MOST_LEGEND:  # The usual colours would repeat.
         for line, share in zip(lines, np.linspace(0, 1, len(lines)), strict=True):
             line.set_color(canvas.matplotlib("cm").viridis(share))
+    if errors is not None:
+        for line, error in zip(
+            lines, np.moveaxis(errors, along, 0)[order].reshape(len(x), -1).T, strict=True
+        ):
+            y = line.get_ydata()
+            ax.fill_between(x, y - error, y + error, color=line.get_color(), alpha=0.2, linewidth=0)
     if scores.ndim == 2:
-        ax.legend(lines, [f"{value:.3g}" for value in ticks[1 - along]], title=names[1 - along])
+        ax.legend(lines, list(map(_tick, ticks[1 - along])), title=names[1 - along])
     ax.set_xlabel(names[along])
     positive = x[x > 0]
-    if len(positive) > 2 and x[0] >= 0 and np.median(positive) < positive[-1] / 4:
+    if worded:
+        ax.set_xticks(places, ticks[along], parse_math=False)
+    elif len(positive) > 2 and x[0] >= 0 and np.median(positive) < positive[-1] / 4:
         ax.set_xscale("log") if x[0] > 0 else ax.set_xscale("symlog", linthresh=positive[0])
+    return places
 
 
 def _heat_map(
@@ -96,7 +130,7 @@ def _heat_map(
     )
     for axis, name, values in zip((ax.yaxis, ax.xaxis), names, ticks, strict=True):
         shown = np.arange(len(values))[:: -(-len(values) // _MOST_TICKS)]
-        axis.set_ticks(shown, [f"{value:.3g}" for value in values[shown]])
+        axis.set_ticks(shown, list(map(_tick, values[shown])), parse_math=False)
         axis.set_label_text(name)
     ax.tick_params("x", labelrotation=45)
 
@@ -112,7 +146,7 @@ def training(result: Any, ax: Axes | None = None) -> Axes:
     if isinstance(result, SweepResult):
         grid = result._labels()
         cells = (zip(grid.items(), cell, strict=True) for cell in np.ndindex(result._shape))
-        names = [", ".join(f"{name} = {t[i]:.3g}" for (name, t), i in cell) for cell in cells]
+        names = [", ".join(f"{name} = {_tick(t[i])}" for (name, t), i in cell) for cell in cells]
         result = result.value
     losses = np.asarray(canvas.expect(result, Training, "train").losses, float)
     ax = canvas.axes(ax)

@@ -81,8 +81,8 @@ def fit_entropy_balancing(
     settings = checks.setting("ridge", ridge), checks.tolerance(tol)
     steps = checks.count("max_steps", max_steps)
     fit, blame = boundary.run(_balance, domains.source, domains.target, *settings, max_steps=steps)
-    if not is_traced(blame) and (blame := np.asarray(blame)).any():
-        worst = [i for i in np.argsort(-blame)[:_NAMED].tolist() if blame[i] > blame.max() / 4]
+    if not is_traced(blame) and (sizes := np.asarray(blame)).any():
+        worst = [i for i in np.argsort(-sizes)[:_NAMED].tolist() if sizes[i] > sizes.max() / 4]
         columns = [domains.table.columns[i] for i in worst] if domains.table.columns else worst
         raise ValueError(
             f"No weights on x_source can reach the {name} in columns {columns}; "

@@ -47,6 +47,7 @@ def fit_kde_ratio(
     x_target: ArrayLike,
     *,
     bandwidth: ArrayLike | None = None,
+    kernel: kernels.Kernel | None = None,
     mask: ArrayLike | None = None,
     source_weights: ArrayLike | None = None,
     target_weights: ArrayLike | None = None,
@@ -62,6 +63,7 @@ def fit_kde_ratio(
         bandwidth: One width, or one for each feature. ``None`` is Scott's rule for the smaller
             sample, on the deviations of both together. In many dimensions it is widened until a
             row's own bump is about a tenth of the source's density there.
+        kernel: Replaces the RBF, as in :func:`fit_kmm`, but must never be negative.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
         target_weights: Likewise.
@@ -75,10 +77,18 @@ def fit_kde_ratio(
         [0.67, 0.67, 0.67, 2.0]
     """
     weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights, tame=bandwidth is None)
+    domains = read_domains(
+        x_source, x_target, mask, weights, tame=bandwidth is None, raw=kernel is not None
+    )
     n, m = domains.num_source, domains.num_target
     limits.pairs("fit_kde_ratio", n, n + m, "use fit_ratio, which is linear in the rows")
-    width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, domains.table)
+    width = (
+        None
+        if bandwidth is None and kernel is None
+        else kernels.choose_bandwidth(
+            bandwidth, domains.table, domains.source, kernel=kernel, positive=True
+        )
+    )
     result = boundary.run(_kde_ratio, domains.source, domains.target, width)
     return finish_ratio("fit_kde_ratio", result, domains, "widen bandwidth, or enable float64")
 

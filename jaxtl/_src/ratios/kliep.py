@@ -55,6 +55,7 @@ def fit_kliep(
     x_target: ArrayLike,
     *,
     bandwidth: ArrayLike | None = None,
+    kernel: kernels.Kernel | None = None,
     centers: int | ArrayLike = 100,
     mask: ArrayLike | None = None,
     source_weights: ArrayLike | None = None,
@@ -75,6 +76,7 @@ def fit_kliep(
         x_target: Shape ``(n_target, d)``.
         bandwidth: One width, or one for each feature, in the data's units. ``None``
             cross-validates nine multiples of :func:`rbf_kernel`'s default.
+        kernel: Replaces the RBF, as in :func:`fit_kmm`, but must never be negative.
         centers: How many target rows to draw as centres, or an array of centres, shape ``(b, d)``.
             More than there are target rows uses them all.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
@@ -96,7 +98,13 @@ def fit_kliep(
     """
     weights = source_weights, target_weights
     domains = read_domains(
-        x_source, x_target, mask, weights, (groups, target_groups), tame=bandwidth is None
+        x_source,
+        x_target,
+        mask,
+        weights,
+        (groups, target_groups),
+        tame=bandwidth is None,
+        raw=kernel is not None,
     )
     source, target, _ = distinct(domains.source, domains.target)
     key = checks.key(key)
@@ -105,10 +113,12 @@ def fit_kliep(
         source,
         target,
         choose_centers(centers, domains, target, key).rows,
-        kernels.choose_bandwidth(bandwidth, domains.table, source, target),
+        kernels.choose_bandwidth(
+            bandwidth, domains.table, source, target, kernel=kernel, positive=True
+        ),
         key,
         checks.tolerance(default_tolerance() / 16 if tol is None else tol),
-        tune_bandwidth=bandwidth is None,
+        tune_bandwidth=bandwidth is None and kernel is None,
         max_steps=checks.count("max_steps", max_steps),
     )
     return finish_ratio("fit_kliep", result, domains, "raise tol or max_steps, or enable float64")

@@ -11,7 +11,8 @@ from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.geometry import kernels
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.geometry.custom_kernel import check_kernel
+from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
@@ -94,7 +95,8 @@ def fit_kmm(
         x_target,
         mask,
         weights,
-        tame=bandwidth is None and kernel is None,
+        tame=bandwidth is None,
+        raw=kernel is not None,
         fine=rank is None,
     )
     source, target, n = domains.source, domains.target, domains.num_source
@@ -114,15 +116,9 @@ def fit_kmm(
     if kernel is None:
         width = kernels.choose_bandwidth(bandwidth, domains.table, source, target)
         terms = rbf_terms(width, source, target, key, rank=rank)
-    elif bandwidth is None:
-        raw_source = tables.read("x_source", x_source, mask, center=False).rows
-        raw_target = tables.read("x_target", x_target, center=False).rows
-        source = source._replace(rows=domains.padding(raw_source))
-        padding = domains.padding._replace(num_rows=domains.num_target, size=len(target.rows))
-        target = target._replace(rows=padding(raw_target))
-        terms = custom_terms(kernel, source, target, key, rank=rank)
     else:
-        raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
+        check_kernel(kernel, bandwidth)
+        terms = custom_terms(kernel, source, target, key, rank=rank)
     if isinstance(terms, Dense):
         result = boundary.run(
             _match, terms, source.mask, source.weights, ridge, cap, slack, tol, max_steps=max_steps

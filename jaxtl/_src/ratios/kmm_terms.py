@@ -1,15 +1,16 @@
 """What kernel mean matching needs of the rows: a kernel matrix, or low-rank features."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, intensive, precise
+from jaxtl._src.base.compiling import intensive, precise
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
-from jaxtl._src.inputs import checks
+from jaxtl._src.geometry.custom_kernel import checked
 from jaxtl._src.models.kernel_features import nystrom_root
 
 
@@ -57,30 +58,9 @@ def custom_terms(
     rank: int | None,
 ) -> Dense | LowRank:
     """Calls the user's kernel outside the compiled solver, so a new one does not recompile it."""
-    if not callable(kernel):
-        raise TypeError(f"kernel is {kernel!r}; pass a function kernel(a, b), or None for the RBF.")
-    source, target = _filled(source), _filled(target)
-
-    def checked(a: jax.Array, b: jax.Array) -> jax.Array:
-        matrix = checks.numeric("kernel", kernel(a, b))
-        if matrix.shape != (len(a), len(b)):
-            raise ValueError(
-                f"kernel returned shape {matrix.shape} for {len(a)} and {len(b)} rows; "
-                "return one value for each pair of rows."
-            )
-        fix = "return finite values"
-        return jnp.asarray(checks.require("kernel", checks.narrow(matrix), checks.is_finite, fix))
-
     if rank is None:
-        return _dense(checked, source, target)
-    return _low_rank(checked, source, target, key, rank)
-
-
-@compiled
-def _filled(sample: Sample) -> Sample:
-    """A kernel such as the cosine is undefined at the zeros of a masked row."""
-    x, keep = sample.rows, sample.keep
-    return sample._replace(rows=jnp.where(keep[:, None], x, x[keep.argmax()]))
+        return _dense(functools.partial(checked, kernel), source, target)
+    return _low_rank(functools.partial(checked, kernel), source, target, key, rank)
 
 
 def _dense(kernel: kernels.Kernel, source: Sample, target: Sample) -> Dense:

@@ -15,6 +15,7 @@ from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.experiments.folds import Folds
 from jaxtl._src.geometry import kernels
+from jaxtl._src.geometry.custom_kernel import CustomKernel
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
@@ -60,6 +61,7 @@ def fit_rulsif(
     *,
     alpha: ArrayLike = 1.0,
     bandwidth: ArrayLike | None = None,
+    kernel: kernels.Kernel | None = None,
     ridge: ArrayLike | None = None,
     centers: int | ArrayLike = 100,
     mask: ArrayLike | None = None,
@@ -85,6 +87,7 @@ def fit_rulsif(
             ``1 - alpha``.
         bandwidth: One width, or one for each feature, in the data's units. ``None`` tries nine
             multiples of :func:`rbf_kernel`'s default.
+        kernel: Replaces the RBF, as in :func:`fit_kmm`, but must never be negative.
         ridge: ``None`` tries eleven, from 1e-4 to 10.
         centers: How many target rows to draw as centres, or an array of centres, shape ``(b, d)``.
             More than there are target rows uses them all.
@@ -110,11 +113,23 @@ def fit_rulsif(
     """
     weights = source_weights, target_weights
     domains = read_domains(
-        x_source, x_target, mask, weights, (groups, target_groups), tame=bandwidth is None
+        x_source,
+        x_target,
+        mask,
+        weights,
+        (groups, target_groups),
+        tame=bandwidth is None,
+        raw=kernel is not None,
     )
     source, target, _ = distinct(domains.source, domains.target)
     key = checks.key(key)
-    width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, domains.table)
+    width = (
+        None
+        if bandwidth is None and kernel is None
+        else kernels.choose_bandwidth(
+            bandwidth, domains.table, domains.source, kernel=kernel, positive=True
+        )
+    )
     result = boundary.run(
         _rulsif,
         source,
@@ -158,12 +173,19 @@ def _rulsif(
 def _terms(
     source: Sample, target: Sample, centers: Sample, alpha: jax.Array, bandwidth: jax.Array
 ) -> tuple[jax.Array, ...]:
-    """For each stacked row, the bumps' exponents, and its share of the mixture and target."""
+    """Each stacked row's exponents, its share of the mixture and the target, and its centre."""
     x = jnp.concatenate([source.rows, target.rows])
     exponents = jnp.where(centers.keep, kernels.log_rbf(x, centers.rows, bandwidth), _NO_BUMP)
     in_source = jnp.pad(source.shares, (0, len(target.rows)))
     in_target = jnp.pad(target.shares, (len(source.rows), 0))
-    return exponents, alpha * in_source + (1 - alpha) * in_target, in_target
+    custom = isinstance(bandwidth, CustomKernel)
+    apart = (
+        jnp.where(centers.keep, -kernels.squared_distances(x, centers.rows), _NO_BUMP)
+        if custom
+        else exponents
+    )
+    own = jnp.where(in_target > 0, own_centers(apart), exponents.shape[1])
+    return exponents, alpha * in_source + (1 - alpha) * in_target, in_target, own
 
 
 @intensive
@@ -183,7 +205,7 @@ def _tune(
         )
         folds = jnp.concatenate([domain.masks() for domain in each], axis=1)
     fixed = jax.lax.stop_gradient(
-        (terms[0], terms[1], terms[2], alpha / source.total, factors, ridges)
+        (terms[0], terms[1], terms[2], terms[3], alpha / source.total, factors, ridges)
     )
     losses = _held_out_losses(*fixed, folds=folds)
     i, j = jnp.unravel_index(jnp.nan_to_num(losses, nan=jnp.inf).argmin(), losses.shape)
@@ -203,7 +225,7 @@ def _solve(
     *,
     max_steps: int,
 ) -> LeastSquaresRatio:
-    n, (exponents, mixture, in_target) = len(source.rows), terms
+    n, (exponents, mixture, in_target, _) = len(source.rows), terms
     fit = _Fit.create(jnp.exp(exponents / factor**2), mixture, in_target, ridge)
     coef, info = newton.minimize(fit, jnp.zeros(len(centers.rows)), tol, max_steps, quadratic=True)
     coef = jnp.where(centers.keep, coef * jnp.sign(alpha), 0)
@@ -216,7 +238,7 @@ def _solve(
         weights=jnp.where(keep, g[:n], 0),
         # The same as mean_T g - mean g² / 2 - 1/2, but it does not cancel when g is near 1.
         divergence=(in_target - mixture) @ (g - 1) - mixture @ (g - 1) ** 2 / 2,
-        bandwidth=bandwidth * factor,
+        bandwidth=jax.tree.map(lambda width: width * factor, bandwidth),
         ridge=ridge,
         info=info,
         _centers=centers.rows,
@@ -263,6 +285,7 @@ def _held_out_losses(
     exponents: jax.Array,
     mixture: jax.Array,
     in_target: jax.Array,
+    own: jax.Array,
     source_share: jax.Array,
     factors: jax.Array,
     ridges: jax.Array,
@@ -273,7 +296,6 @@ def _held_out_losses(
     A ratio that soars at a target row with no source row near it gains there and loses nowhere. So
     the loss counts one more source row, at the target row whose ratio is largest.
     """
-    own = jnp.where(in_target > 0, own_centers(exponents), exponents.shape[1])
 
     def held_out_fold(bumps: jax.Array, train: jax.Array) -> jax.Array:
         size = bumps.shape[1]

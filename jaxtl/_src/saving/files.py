@@ -4,26 +4,17 @@ The array ``manifest`` holds ``{"format": "jaxtl", "version": number, "root": no
 """
 
 import json
-import lzma
 import os
-import shutil
-import uuid
-import zipfile
-import zlib
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from jaxtl._src.base.archives import SIGNS_OF_DAMAGE, read_archive, write_archive
 from jaxtl._src.saving.migrations import VERSION, migrate
 from jaxtl._src.saving.nodes import UnknownResultError, decode, encode
 
 _FORMAT = "jaxtl"
-# A flipped bit can also make an entry seem encrypted or compressed.
-_SIGNS_OF_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError),
-    *(AttributeError, LookupError, TypeError, ValueError),
-)
 
 
 def save(path: str | os.PathLike[str], result: Any) -> None:
@@ -53,17 +44,7 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
         raise ValueError(
             f"result could not be loaded again, so it was not saved ({error})."
         ) from None
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            np.savez(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_archive(target, arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -75,11 +56,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with _check_path(path).open("rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                # NumPy stops where a header says that its array ends, before any checksum is read.
-                if damaged := cast(zipfile.ZipFile, archive.zip).testzip():
-                    raise zipfile.BadZipFile(damaged)
-                arrays = dict(archive)
+            arrays = read_archive(file)
             manifest = json.loads(arrays["manifest"].item())
             if manifest["format"] != _FORMAT:
                 raise KeyError(_FORMAT)
@@ -92,7 +69,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                 f"{path} holds {error} arrays, which would lose digits; first call "
                 "jax.config.update('jax_enable_x64', True)."
             ) from None
-        except _SIGNS_OF_DAMAGE as error:
+        except SIGNS_OF_DAMAGE as error:
             raise ValueError(
                 f"{path} is truncated, damaged or not a jaxtl file ({error!r}); pass a whole file "
                 "that jaxtl.save wrote."

@@ -41,10 +41,12 @@ def encode(node: Any, arrays: dict[str, Any], where: str) -> Any:
         return {"kind": kind.__name__, "items": items(node)}
     if kind is dict:
         return {"kind": "dict", "keys": items(node), "items": items(node.values())}
+    if isinstance(node, Result) and (reason := node._unsavable()):
+        raise TypeError(f"{where} {reason}.")
     if isinstance(node, Result) and node._tag:
-        if reason := node._unsavable():
-            raise TypeError(f"{where} {reason}.")
-        stored = {key: getattr(node, name) for key, name in _field_names(kind).items()}
+        stored = {
+            key: getattr(node._for_saving(), name) for key, name in _field_names(kind).items()
+        }
         return {"kind": "result", "tag": node._tag, "fields": fields(stored)}
     if isinstance(node, tuple) and hasattr(node, "_asdict"):
         names = tuple_names(kind.__module__, kind.__name__)

@@ -179,7 +179,7 @@ def backtrack(
     def halve(trial: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         length = trial[0] / 2
         allowed = value + 1e-4 * length * slope + 16 * epsilon() * jnp.abs(value)
-        too_long = problem.objective(params + length * step) > allowed
+        too_long = ~(problem.objective(params + length * step) <= allowed) & ~jnp.isnan(allowed)
         return length, too_long & (length > _SHORTEST_STEP)
 
     # The verdict is carried because vmap evaluates a loop's condition twice.

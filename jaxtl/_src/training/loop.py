@@ -92,7 +92,8 @@ def train(
         raise TypeError(f"optimizer is {optimizer!r}; pass one such as optax.adam(1e-3).")
     num_steps, key = checks.count("num_steps", num_steps), checks.key(key)
     trained = parameters.trained_part(params, trainable)
-    loss, constants = capture(objective, parameters.completion(params), trained, key)
+    complete = parameters.completion(params)
+    loss, constants = capture(objective, lambda p, k: objective(complete(p), k), trained, key)
     loop, start = _loop(loss, optimizer, num_steps), _Start(trained, opt_state, constants, key)
     progress = bars.check(progress)
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # For optax.

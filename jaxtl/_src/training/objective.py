@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxtl._src.base.tracing import fingerprint
+from jaxtl._src.base.fingerprints import fingerprint
 
 Objective = Callable[[Any, jax.Array], jax.Array]
 
@@ -40,14 +40,14 @@ class Captured:
 
 
 def capture(
-    objective: Objective, complete: Callable[[Any], Any], params: Any, key: jax.Array
+    objective: Objective, call: Callable[[Any, jax.Array], Any], params: Any, key: jax.Array
 ) -> tuple[Captured, list[jax.Array]]:
-    """Traces ``objective(complete(params), key)``, and returns it with the arrays that it read."""
+    """Traces ``call(params, key)``, which calls the objective, and gives the arrays it read."""
     if not callable(objective):
-        raise TypeError(f"objective is {objective!r}; pass a function objective(params, key).")
+        raise TypeError(f"objective is {objective!r}; pass a function of the parameters.")
 
     def loss(key: jax.Array, params: Any) -> jax.Array:
-        value = objective(complete(params), key)
+        value = call(params, key)
         if getattr(value, "shape", None) != () or not jnp.issubdtype(value.dtype, jnp.floating):
             found = jax.typeof(value) if isinstance(value, jax.Array) else type(value).__name__
             raise TypeError(f"objective returned {found}; return the loss alone, as one float.")
@@ -58,7 +58,7 @@ def capture(
     if _has_own_rule(
         traced.jaxpr
     ):  # What a derivative rule closes over shows only in the gradient.
-        backward = jax.make_jaxpr(jax.grad(loss, 1))(key, params)
+        backward = jax.make_jaxpr(jax.grad(loss, 1, allow_int=True))(key, params)
         read = {id(constant) for constant in traced.consts}
         others = [constant for constant in backward.consts if id(constant) not in read]
         operations += (*_operations(backward.jaxpr), *map(fingerprint, others))

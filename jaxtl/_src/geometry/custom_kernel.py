@@ -1,0 +1,66 @@
+"""A user's own kernel, which the cores take in place of a bandwidth."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.base.fingerprints import of_computation
+from jaxtl._src.base.results import Result, static_field
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.inputs import checks
+
+Kernel = Callable[[jax.Array, jax.Array], jax.Array]
+
+_PROBED_ROWS = 32
+
+
+class CustomKernel(Result):
+    """A function of raw rows, known by what it computes, so that no program of it is ever stale."""
+
+    _fn: Kernel = static_field()
+    _computation: str = static_field()
+
+    def __call__(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        """The kernel between two sets of rows."""
+        return jnp.asarray(self._fn(a, b), float)
+
+    def _unsavable(self) -> str:
+        return "is a kernel function, which cannot be saved; save the weights or features instead"
+
+
+def read_kernel(
+    kernel: Any, bandwidth: Any, x: jax.Array, *, positive: bool = False
+) -> CustomKernel:
+    """Checks a kernel on a few of the rows."""
+    check_kernel(kernel, bandwidth)
+    a, b = (jnp.asarray(x[:count]) for count in (_PROBED_ROWS, _PROBED_ROWS - 1))
+    matrix = checked(kernel, a, b)
+    if positive and not is_traced(matrix):
+        checks.require(
+            "kernel", np.asarray(matrix), lambda v: v >= 0, "this method needs no negative value"
+        )
+    return CustomKernel(_fn=kernel, _computation=of_computation(kernel, a, b))
+
+
+def check_kernel(kernel: Any, bandwidth: Any) -> None:
+    """Requires a function, and no bandwidth beside it."""
+    if bandwidth is not None:
+        raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
+    if not callable(kernel):
+        raise TypeError(f"kernel is {kernel!r}; pass a function kernel(a, b), or None for the RBF.")
+
+
+def checked(kernel: Kernel, a: jax.Array, b: jax.Array) -> jax.Array:
+    """Calls a kernel, and checks its shape and that it is finite."""
+    matrix = checks.numeric("kernel", kernel(a, b))
+    if matrix.shape != (len(a), len(b)):
+        raise ValueError(
+            f"kernel returned shape {matrix.shape} for {len(a)} and {len(b)} rows; "
+            "return one value for each pair of rows."
+        )
+    return jnp.asarray(
+        checks.require("kernel", checks.narrow(matrix), checks.is_finite, "return finite values")
+    )
