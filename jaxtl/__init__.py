@@ -6,8 +6,10 @@ from jaxtl._src.adaptation.covariate_shift import fit_covariate_shift
 from jaxtl._src.alignment.coral import fit_coral
 from jaxtl._src.alignment.subspace import fit_subspace_alignment
 from jaxtl._src.alignment.tca import fit_tca
+from jaxtl._src.alignment.transport import fit_linear_transport, fit_transport
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
+from jaxtl._src.evaluation.circular import circular_risk
 from jaxtl._src.evaluation.conformal import conformal_threshold
 from jaxtl._src.evaluation.risk import estimate_risk
 from jaxtl._src.evaluation.shift import shift_test
@@ -24,6 +26,7 @@ from jaxtl._src.models.kernel_model import fit_kernel_model
 from jaxtl._src.models.logistic import fit_logistic
 from jaxtl._src.models.table_encoder import fit_table_encoder
 from jaxtl._src.multitask.fits import fit_multitask_graph, fit_multitask_shared
+from jaxtl._src.multitask.joint import fit_multitask_low_rank, fit_multitask_sparse
 from jaxtl._src.multitask.tasks import multitask_risk, pooling_weights, stack_tasks
 from jaxtl._src.objectives.adversarial import reverse_gradient
 from jaxtl._src.objectives.losses import weighted_nll, weighted_risk
@@ -72,6 +75,7 @@ __all__ = [
     "UnreachedWarning",
     "adapt",
     "agreement_penalty",
+    "circular_risk",
     "conformal_threshold",
     "datasets",
     "density_weights",
@@ -94,10 +98,13 @@ __all__ = [
     "fit_label_propagation",
     "fit_label_shift",
     "fit_laplacian_ridge",
+    "fit_linear_transport",
     "fit_logistic",
     "fit_logistic_ratio",
     "fit_multitask_graph",
+    "fit_multitask_low_rank",
     "fit_multitask_shared",
+    "fit_multitask_sparse",
     "fit_poisson_learning",
     "fit_posterior_ratio",
     "fit_ratio",
@@ -106,6 +113,7 @@ __all__ = [
     "fit_subspace_alignment",
     "fit_table_encoder",
     "fit_tca",
+    "fit_transport",
     "flattened_weights",
     "gaussian_graph",
     "kde_log_density",

@@ -19,6 +19,8 @@ from jaxtl._src.models.table_encoder import TableEncoder
 from jaxtl._src.multitask.models import (
     SharedClassifier,
     SharedRegressor,
+    SparseClassifier,
+    SparseRegressor,
     TaskClassifier,
     TaskRegressor,
 )
@@ -77,7 +79,9 @@ __all__ = [
     "ShiftData",
     "ShiftDiagnostics",
     "ShiftTest",
+    "SparseClassifier",
     "SparseGraph",
+    "SparseRegressor",
     "SweepResult",
     "TableEncoder",
     "TaskClassifier",

@@ -148,6 +148,13 @@ CALLS = {
         lambda s: {"lam": s, "ridge": s}, lam=0.1, ridge=0.1),
     "fit_multitask_shared": entry(lambda x, ids, task, w, mask, **k: jaxtl.fit_multitask_shared(
         x, ids, task, num_tasks=3, weights=w, mask=mask, **C, **k), lam, lam=0.1),
+    "fit_multitask_shared tuned": entry(lambda x, y, task, w, mask, **k: jaxtl.fit_multitask_shared(
+        x, y, task, num_tasks=3, weights=w, mask=mask, **k)),
+    "fit_multitask_sparse": entry(lambda x, ids, task, w, mask, **k: jaxtl.fit_multitask_sparse(
+        x, ids, task, num_tasks=3, weights=w, mask=mask, **C, **k),
+        lambda s: {"lam": s / 30}, lam=0.1),
+    "fit_multitask_low_rank": entry(lambda x, y, task, w, mask, **k: jaxtl.fit_multitask_low_rank(
+        x, y, task, num_tasks=3, weights=w, mask=mask, **k), lambda s: {"lam": s / 3}),
     "easy_adapt_features": entry(lambda x, task: jaxtl.easy_adapt_features(x, task, num_tasks=3)),
     "fit_easy_adapt": entry(lambda x, y, z, **k: jaxtl.fit_easy_adapt(x, y, z, steps(z) % 3, **k),
         lambda s: {"lam": s, "x_unlabeled": np.eye(4), "agreement": s}, lam=0.1),
@@ -155,6 +162,11 @@ CALLS = {
         x, ids, log_probs, weights=w, mask=mask, **k),
         lambda s: {"l1": s / 9, "source_coef": s * np.eye(4, 3)}),
     "fit_coral": entry(lambda x, z, **k: jaxtl.fit_coral(x, z, **k), ridge),
+    "fit_transport": entry(
+        lambda x, z, **k: jaxtl.fit_transport(x, z, **k), lambda s: {"epsilon": s / 4}),
+    "fit_linear_transport": entry(lambda x, z, **k: jaxtl.fit_linear_transport(x, z, **k), ridge),
+    "circular_risk": entry(lambda x, y, z: jaxtl.circular_risk(
+        lambda x, y, _, new: jaxtl.predict_from_neighbors(x, y, new, k=3), x, y, z, num_folds=2)),
     "fit_subspace_alignment": entry(
         lambda x, z: jaxtl.fit_subspace_alignment(x, z, num_components=1)),
     "fit_tca": entry(lambda x, z, **k: jaxtl.fit_tca(x, z, num_components=1, **k),

@@ -9,6 +9,8 @@ import jax
 import numpy as np
 import pytest
 
+import jaxtl
+
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -76,6 +78,20 @@ def run_example(tmp_path, monkeypatch, capsys):
         return variables, list(map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out)))
 
     return run
+
+
+def test_clinic_example(run_example):
+    errors = run_example("clinic.py")[0]["errors"]
+    assert errors["adapt"] < errors["boosted trees"]
+
+
+def test_paper_table_example(run_example):
+    variables, _ = run_example("paper_table.py")
+    grid = variables["grid"] | {"estimator": {"logistic": jaxtl.fit_logistic_ratio}, "n": [200]}
+    result = jaxtl.sweep(variables["trial"], grid, static="n")().mean("fold")
+    tuned = result.select("strength", lambda losses: losses["validation"]).mean("seed")
+    plain, *weighted = tuned.value["test"].ravel()
+    assert max(weighted) < 0.8 * plain
 
 
 def test_digits_example(run_example):

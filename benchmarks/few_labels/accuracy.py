@@ -86,6 +86,20 @@ def usps_accuracy():
         print(f"USPS, 1 label a class, {name}: {accuracy(classifiers[name], y, 1):.1%}")
 
 
+def with_prior():
+    """Percent accuracy on 3,000 USPS rows, two labels a class: each method without and with it."""
+    x, y = (v[:3000] for v in usps())
+    graph, prior = jaxtl.knn_graph(x), np.bincount(y) / len(y)
+
+    def score(fit, **settings):
+        return 100 * accuracy(
+            lambda known: fit(graph, y, known, num_classes=10, **settings).labels, y, 2
+        )
+
+    fits = functools.partial(jaxtl.fit_label_propagation, lam=0), jaxtl.fit_poisson_learning
+    return np.array([score(fit, class_prior=given) for fit in fits for given in (None, prior)])
+
+
 def propagation_error():
     x, y = digits()
     graph, labeled = jaxtl.knn_graph(x), draw_labels(y, 5, seed=0)
@@ -116,6 +130,7 @@ if __name__ == "__main__":
     print(describe_machine())
     if cases.has_data():
         usps_accuracy()
+        print("Propagation and Poisson, without and with the prior:", with_prior().round(1))
     step_cost()
     propagation_error()
     accuracies()

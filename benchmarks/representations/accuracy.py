@@ -8,7 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
+from sklearn.linear_model import RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import scale
 
 import jaxtl
 from benchmarks import cases
@@ -25,19 +28,62 @@ ALIGNMENTS = {
         jaxtl.fit_tca, num_components=80, kernel_features=500
     ),
 }
+CHOICES = {
+    "unadapted": None,
+    "CORAL": jaxtl.fit_coral,
+    "subspace alignment": functools.partial(jaxtl.fit_subspace_alignment, num_components=30),
+    "linear transport": jaxtl.fit_linear_transport,
+    "transport": jaxtl.fit_transport,
+    "transport at 0.1": functools.partial(jaxtl.fit_transport, epsilon=0.1),
+}
 STRENGTHS = (0.1, 1.0)
 BATCH, STEPS, TUNING_STEPS, LABELS_A_CLASS = 64, 3000, 200, 5
 ADAM = optax.adam(1e-3)
 
 
+def office_pairs(name):
+    """Every ordered pair of domains, each standardised. Word counts become shares first."""
+    data = cases.load(name)
+    x = data["x"] / data["x"].sum(axis=1, keepdims=True) if "surf" in name else data["x"]
+    members = data["domain"] == np.unique(data["domain"])[:, None]
+    domains = [(scale(x[rows]), data["y"][rows].astype(int)) for rows in members]
+    return [cases.Case(*a, *b) for a, b in itertools.permutations(domains, 2)]
+
+
+def reduced_pairs(name="office_caltech_surf"):
+    """The same, on each pair's first 100 principal components."""
+    for source, y_source, target, y_target in office_pairs(name):
+        pca = PCA(100, svd_solver="covariance_eigh").fit(np.vstack([source, target]))
+        yield cases.Case(pca.transform(source), y_source, pca.transform(target), y_target)
+
+
+def ridge_after(align, x, y, x_unlabeled, x_new):
+    if align:
+        fit = align(x, x_unlabeled)
+        x, x_new = fit.transform_source(x), fit.transform_target(x_new)
+    return RidgeClassifier().fit(x, y).predict(x_new)
+
+
+def ridge_accuracy(align, source, y_source, target, y_target):
+    return 100 * np.mean(ridge_after(align, source, y_source, target, target) == y_target)
+
+
+def circular_choices(name):
+    """Mean accuracy of each choice, of circular validation's, and of the best for each pair."""
+    accuracies, risks = [], []
+    for pair in reduced_pairs(name):
+        accuracies.append([ridge_accuracy(align, *pair) for align in CHOICES.values()])
+        methods = (functools.partial(ridge_after, align) for align in CHOICES.values())
+        risks.append([jaxtl.circular_risk(method, *pair[:3], num_classes=10) for method in methods])
+    chosen = np.choose(np.argmin(risks, axis=1), np.transpose(accuracies))
+    means = dict(zip(CHOICES, np.mean(accuracies, axis=0), strict=True))
+    return means | {"circular choice": chosen.mean(), "best": np.max(accuracies, axis=1).mean()}
+
+
 def office_caltech_accuracy(align):
     """Percent accuracy of 1-NN over the twelve pairs, with whole domains."""
-    data = cases.load("office_caltech_surf")
-    x = data["x"] / data["x"].sum(axis=1, keepdims=True)
-    domains = [(x[rows], data["y"][rows]) for rows in data["domain"] == np.arange(4)[:, None]]
-    domains = [((x - x.mean(axis=0)) / x.std(axis=0), y) for x, y in domains]
     scores = []
-    for (source, y_source), (target, y_target) in itertools.permutations(domains, 2):
+    for source, y_source, target, y_target in office_pairs("office_caltech_surf"):
         if align:
             fit = align(source, target)
             source, target = fit.transform_source(source), fit.transform_target(target)
@@ -122,6 +168,8 @@ if __name__ == "__main__":
     print(describe_machine())
     for name, align in ALIGNMENTS.items():
         print(f"Office-Caltech, {name}: {office_caltech_accuracy(align):.1f}", flush=True)
+    for name in ("office_caltech_surf", "office_googlenet"):
+        print(name, {k: round(float(v), 1) for k, v in circular_choices(name).items()}, flush=True)
     result = jaxtl.sweep(digit_trial, {"seed": range(5)})(digit_domains())
     for name, (accuracy, _) in result.value.items():
         print(f"USPS to digits, {name}: {accuracy.mean():.1f} ± {accuracy.std(ddof=1):.1f}")

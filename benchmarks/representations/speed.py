@@ -6,7 +6,7 @@ import optax
 
 import jaxtl
 from benchmarks.representations import mlp
-from benchmarks.work import Work, gaussians
+from benchmarks.work import Rival, Work, gaussians
 
 
 def coral(scale):
@@ -17,6 +17,38 @@ def coral(scale):
         np.asarray,
         lambda _: (4 * n * 200**2, 3 * source.nbytes),
     )
+
+
+def transport(scale):
+    source, _, target, _ = gaussians(n := 2000 * scale, 10)
+    target *= np.linspace(0.5, 2, 10, dtype=np.float32)
+
+    def run():
+        fit = jaxtl.fit_transport(source, target, epsilon=0.03, tol=1e-3)
+        return fit, fit.transform_source(source)
+
+    return Work(
+        f"{n:,} + {n:,} x 10",
+        run,
+        lambda found: found[1],
+        lambda found: (0, 8 * n * n * int(found[0].info.num_steps)),
+        {"POT": lambda: pot_sinkhorn(source, target)} if scale == 1 else {},
+        tight=lambda: (
+            None,
+            jaxtl.fit_transport(source, target, epsilon=0.03).transform_source(source),
+        ),
+    )
+
+
+def pot_sinkhorn(source, target):
+    import ot
+
+    def run(tol):
+        cost, masses = ot.dist(source, target), np.full(len(source), 1 / len(source), np.float32)
+        plan = ot.sinkhorn(masses, masses, cost / cost.mean(), 0.03, stopThr=tol)
+        return plan @ target / plan.sum(axis=1, keepdims=True)
+
+    return Rival(run, (1e-3, 1e-4, 1e-5, 1e-6))
 
 
 def training(scale):
@@ -35,4 +67,4 @@ def training(scale):
     return Work(f"{steps:,} steps, 64 x 64 x 1", run, lambda fit: fit.losses, lambda _: cost)
 
 
-LINES = coral, training
+LINES = coral, transport, training

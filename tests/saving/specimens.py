@@ -67,6 +67,10 @@ MAKERS = {
     "shared-regressor": lambda x: jaxtl.fit_multitask_shared(x, Y, TASK, num_tasks=2, lam=0.1),
     "shared-classifier": lambda x: jaxtl.fit_multitask_shared(
         x, IDS, TASK, num_tasks=2, lam=0.1, **C),
+    "sparse-regressor": lambda x: jaxtl.fit_multitask_sparse(x, Y, TASK, num_tasks=2),
+    "sparse-classifier": lambda x: jaxtl.fit_multitask_sparse(
+        x, IDS, TASK, num_tasks=2, lam=0.1, **C),
+    "transport": lambda x: jaxtl.fit_transport(x, Z),
     "posterior-ratio": lambda x: jaxtl.fit_posterior_ratio(x, IDS, LOG_PROBS),
     "coral": lambda x: jaxtl.fit_coral(x, Z),
     "kernel-tca": lambda x: jaxtl.fit_tca(x, Z, num_components=2, kernel_features=4),

@@ -10,9 +10,8 @@ from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.solvers.spectral import square_roots
 
 
@@ -39,19 +38,12 @@ def fit_coral(
         >>> round(fit.transform_source([2.0]).item(), 3)
         16.0
     """
-    source, target = tables.read_apart(x_source, x_target)
-    limits.features("x_source", len(source.origin))
-    tables.warn_if_narrowing_loses(
-        "x_target", checks.numeric("x_target", x_target), "subtract an offset first"
-    )
-    first, second = maps.samples(source, target)
-    if ridge is None:
-        (first,), (second,) = without_outliers(first), without_outliers(second)
+    sides, samples = maps.read_onto_target(x_source, x_target, tame=ridge is None)
+    limits.features("x_source", len(sides[0].origin))
     result = boundary.run(
-        _coral, first, second, target.origin, checks.optional_setting("ridge", ridge)
+        _coral, *samples, sides[1].origin, checks.optional_setting("ridge", ridge)
     )
-    unmoved = target._replace(origin=0 * target.origin)
-    return boundary.finish("fit_coral", result, (source, unmoved), maps.FIX)
+    return boundary.finish("fit_coral", result, maps.onto_target(*sides), maps.FIX)
 
 
 @compiled
@@ -71,4 +63,4 @@ def _coral(
 
     matrix = roots(source)[1] @ roots(target)[0] * scale / scale[:, None]
     moved = FeatureMap.create(source_mean, matrix)._replace(level=origin + target_mean)
-    return FeatureAlignment._from_maps(moved, FeatureMap.create(jnp.zeros(d), jnp.eye(d)))
+    return FeatureAlignment._from_maps(moved, FeatureMap.identity(d))

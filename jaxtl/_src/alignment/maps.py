@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import all_finite, nan_unless
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.models.kernel_features import KernelFeatures
@@ -25,7 +26,7 @@ class FeatureMap(RowFunction, tag="jaxtl/feature-map"):
 
     features: KernelFeatures | None = given_field(default=None)
     mean: jax.Array
-    matrix: jax.Array
+    matrix: jax.Array | None
     level: jax.Array
 
     @classmethod
@@ -33,32 +34,38 @@ class FeatureMap(RowFunction, tag="jaxtl/feature-map"):
         """``(x - mean) @ matrix``."""
         return cls(mean=mean, matrix=matrix, level=jnp.zeros(matrix.shape[1]))
 
+    @classmethod
+    def identity(cls, width: int) -> Self:
+        """Leaves the rows as they are."""
+        return cls(mean=jnp.zeros(width), matrix=None, level=jnp.zeros(width))
+
     def _apply(self, x: jax.Array) -> jax.Array:
         features = x if self.features is None else self.features._features(x)
-        return (features - self.mean) @ self.matrix + self.level
+        moved = features - self.mean
+        return (moved if self.matrix is None else moved @ self.matrix) + self.level
 
 
 class FeatureAlignment(Result, tag="jaxtl/alignment"):
     """A map for each domain into a common space. Fit on the one, and predict on the other.
 
     Attributes:
-        info: Whether the maps are finite. The residual is zero if so, since nothing is iterated.
+        info: Whether the maps are finite. The residual is then zero, unless the fit iterates.
     """
 
     info: Info
-    _source: FeatureMap
+    _source: Any  # A function of rows with a ``level`` and an ``_apply``, as a FeatureMap has.
     _target: FeatureMap
 
     def transform_source(self, x: ArrayLike) -> jax.Array:
         """Maps source rows, shape ``(n, d)``, to the common space."""
-        return self._source._evaluate(FeatureMap._apply, x)
+        return self._source._evaluate(type(self._source)._apply, x)
 
     def transform_target(self, x: ArrayLike) -> jax.Array:
         """Maps target rows, shape ``(n, d)``, to the common space."""
         return self._target._evaluate(FeatureMap._apply, x)
 
     @classmethod
-    def _from_maps(cls, source: FeatureMap, target: FeatureMap) -> Self:
+    def _from_maps(cls, source: Any, target: FeatureMap) -> Self:
         ok = all_finite(source, target)
         source, target = (v._replace(level=nan_unless(ok, v.level)) for v in (source, target))
         return cls(info=Info._of_formula(ok), _source=source, _target=target)
@@ -72,10 +79,28 @@ class FeatureAlignment(Result, tag="jaxtl/alignment"):
         )
 
 
-def samples(source: tables.Table, target: tables.Table) -> list[Sample]:
+def samples(source: tables.Table, target: tables.Table, fine: bool = False) -> list[Sample]:
     """Both domains, padded."""
     n, m = len(source.rows), len(target.rows)
-    return [Padding.of(n, m).sample(source.rows), Padding.of(m, n).sample(target.rows)]
+    return [
+        Padding.of(n, m, fine=fine).sample(source.rows),
+        Padding.of(m, n, fine=fine).sample(target.rows),
+    ]
+
+
+def read_onto_target(
+    x_source: ArrayLike, x_target: ArrayLike, *, tame: bool, fine: bool = False
+) -> tuple[tuple[tables.Table, tables.Table], tuple[Sample, Sample]]:
+    """For a map into the target's own space: both tables, and their padded samples."""
+    sides, fix = tables.read_apart(x_source, x_target), "subtract an offset first"
+    tables.warn_if_narrowing_loses("x_target", checks.numeric("x_target", x_target), fix)
+    source, target = (without_outliers(v)[0] if tame else v for v in samples(*sides, fine))
+    return sides, (source, target)
+
+
+def onto_target(source: tables.Table, target: tables.Table) -> tuple[tables.Table, tables.Table]:
+    """Where to place maps of which the target's is the identity."""
+    return source, target._replace(origin=0 * target.origin)
 
 
 def centered(sample: Sample) -> tuple[jax.Array, Sample]:

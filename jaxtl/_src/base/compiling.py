@@ -109,6 +109,17 @@ def repeat(fn: Callable[[T], T], start: T, count: int) -> T:
     return jax.lax.fori_loop(0, count, lambda _, value: fn(value), start)
 
 
+def scan(fn: Callable[[T, Any], tuple[T, Any]], start: T, items: Any) -> tuple[T, Any]:
+    """In a ``staged`` function, ``lax.scan``."""
+    if not is_direct():
+        return jax.lax.scan(fn, start, items)
+    items, found = jax.device_get(items), []
+    for i in range(len(jax.tree.leaves(items)[0])):
+        start, output = fn(start, jax.tree.map(itemgetter(i), items))
+        found.append(output)
+    return start, jax.tree.map(lambda *leaves: np.stack(leaves), *found)
+
+
 def in_this_mode(fn: Callable[P, T]) -> Callable[P, T]:
     """``fn`` for another thread, which would not see this one's float type or default device."""
     x64, device = jnp.result_type(float) == np.float64, jax.config.jax_default_device  # type: ignore[attr-defined]

@@ -78,7 +78,8 @@ class Result:
             TYPES.setdefault(tag, {})[cls.__module__] = cls
 
     def __repr__(self) -> str:
-        shown = [f"{k}={summary(v)}" for k, v in vars(self).items() if not k.startswith("_")]
+        public = {k: v for k, v in vars(self).items() if not k.startswith("_") and v is not None}
+        shown = [f"{k}={summary(v)}" for k, v in public.items()]
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def _replace(self, **changes: Any) -> Self:

@@ -45,6 +45,17 @@ def mean_and_scale(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax
     return mean, jnp.where(deviation == 0, 1, deviation)
 
 
+def spread(x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """A scale for penalties: each column's mean squared deviation over its mean absolute one.
+
+    It is a half for any indicator, however rare. The standard deviation would blow up a rare word
+    or level, and leave its noisy coefficient almost unpenalised.
+    """
+    mean, scale = mean_and_scale(x, mask)
+    absolute = rows.row_shares(x, mask) @ jnp.abs((x - mean) / scale)
+    return scale / jnp.where(absolute == 0, 1, absolute)
+
+
 def moments(*samples: Sample) -> list[tuple[jax.Array, jax.Array]]:
     """:func:`mean_and_deviation` of each. As a stage, one program serves every caller."""
     return [mean_and_deviation(sample.rows, sample.counts) for sample in samples]

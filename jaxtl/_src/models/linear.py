@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtl._src.base import scaling
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Info, Result, over_batch
+from jaxtl._src.experiments.tuning import Tunable
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.models.classifier import RowClassifier, all_classes
@@ -67,7 +68,7 @@ def _level_at(model: Linear, point: jax.Array) -> jax.Array:
     return over_batch(lambda m, p: m._affine(p - m.origin), point.ndim - 1)(model, point)
 
 
-class LinearRegressor(Linear, tag="jaxtl/linear-regressor"):
+class LinearRegressor(Linear, Tunable, tag="jaxtl/linear-regressor"):
     """A regression model: ``coef`` has shape ``(d,)`` or ``(d, k)``, as ``y`` had."""
 
     def predict(self, x: ArrayLike) -> jax.Array:
@@ -75,7 +76,7 @@ class LinearRegressor(Linear, tag="jaxtl/linear-regressor"):
         return self._evaluate(Linear._affine, x)
 
 
-class LinearClassifier(Linear, RowClassifier, tag="jaxtl/linear-classifier"):
+class LinearClassifier(Linear, Tunable, RowClassifier, tag="jaxtl/linear-classifier"):
     """A classifier: ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero."""
 
     def _logits(self, rows: jax.Array) -> jax.Array:

@@ -49,10 +49,7 @@ class LogisticObjective(Result):
 
     def losses(self, params: jax.Array) -> jax.Array:
         """The negative log-likelihood of each row."""
-        logits = self.logits(params)
-        if len(logits) == 1:
-            return bernoulli_nll(logits[0], self.ids)
-        return categorical_nll(logits, self.ids)
+        return class_losses(self.logits(params), self.ids)
 
     def objective(self, params: jax.Array) -> jax.Array:
         """The value to minimise."""
@@ -86,6 +83,11 @@ class LogisticObjective(Result):
         """The RMS change in the logits, each relative to its size or a typical one."""
         shares = self.weights / self.weights.sum() / len(params)
         return relative_change(self.outputs(step), self.logits(params), shares)
+
+
+def class_losses(logits: jax.Array, ids: jax.Array) -> jax.Array:
+    """The negative log-likelihood of each column of logits."""
+    return bernoulli_nll(logits[0], ids) if len(logits) == 1 else categorical_nll(logits, ids)
 
 
 def relative_change(moved: jax.Array, logits: jax.Array, shares: jax.Array) -> jax.Array:

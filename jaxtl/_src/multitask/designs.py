@@ -75,9 +75,8 @@ class WideDesign(NamedTuple):
     kernel: jax.Array
 
     @classmethod
-    def create(cls, design: jax.Array, task: jax.Array, num_tasks: int, coupling: Coupling) -> Self:
+    def create(cls, design: jax.Array, task: jax.Array, num_tasks: int, extra: jax.Array) -> Self:
         """The last column is kept out of the kernel, since an intercept has its own penalty."""
-        extra = design[:0] if coupling.agreement is None else coupling.agreement.design
         features = jax.lax.stop_gradient(jnp.concatenate([design, extra]))
         kernel = features[:, :-1] @ features[:, :-1].T
         return cls(design, jax.nn.one_hot(task, num_tasks), features, kernel)

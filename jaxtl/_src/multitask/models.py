@@ -6,14 +6,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.base.tracing import array_module, nan_unless
+from jaxtl._src.experiments.tuning import Tunable
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.models.classifier import from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.multitask.tasks import task_ids
 
 
-class TaskModels(Linear):
+class TaskModels(Linear, Tunable):
     """``coef`` and ``intercept`` lead with the task axis."""
 
     def _affine(self, rows: jax.Array) -> jax.Array:
@@ -61,3 +62,20 @@ class SharedClassifier(TaskClassifier, tag="jaxtl/shared-classifier"):
     """Adds ``shared``, the part of ``coef`` that all tasks have in common."""
 
     shared: jax.Array
+
+
+class _Sparse(TaskModels):
+    @property
+    def selected(self) -> jax.Array:
+        """Whether any task uses each feature, shape ``(d,)``."""
+        xp, batch = array_module(self.coef), self.origin.ndim - 1
+        others = batch, *range(batch + 2, self.coef.ndim)
+        return jax.device_put((xp.abs(xp.asarray(self.coef)) > 0).any(axis=others))
+
+
+class SparseRegressor(TaskRegressor, _Sparse, tag="jaxtl/sparse-regressor"):
+    """Adds ``selected``, the features that the tasks use."""
+
+
+class SparseClassifier(TaskClassifier, _Sparse, tag="jaxtl/sparse-classifier"):
+    """Adds ``selected``, the features that the tasks use."""

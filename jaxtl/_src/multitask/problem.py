@@ -1,4 +1,4 @@
-"""The multi-task objective, in the form that Newton's method needs.
+"""The objective of tasks that a quadratic penalty ties, in the form that Newton's method needs.
 
 For squared loss the first step is the closed form. Later steps refine it against the rows, which
 recovers what a float32 Gram matrix loses, and the last one measures the error.
@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
+from jaxtl._src.base import scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.models.logistic_objective import MAX_STEPS, LogisticObjective, best_constant
+from jaxtl._src.models.logistic_objective import MAX_STEPS, LogisticObjective
 from jaxtl._src.multitask.couplings import Coupling
-from jaxtl._src.multitask.designs import Design, TallDesign, WideDesign
-from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.multitask.designs import Design
+from jaxtl._src.multitask.inputs import Layout, Static
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 
@@ -79,11 +80,9 @@ class _Tasks(Result):
         )
         return ~jnp.any((grip[:, 0] > 0) & (faint | adrift))
 
-    def sees_spread(self, x: jax.Array, task: jax.Array, weights: jax.Array) -> jax.Array:
+    def sees_spread(self, ranges: jax.Array) -> jax.Array:
         """False if a column varies within a task, but too little beside its distance from zero."""
-        both = jnp.where(weights[:, None] > 0, jax.lax.stop_gradient(jnp.hstack([x, -x])), -jnp.inf)
-        high, low = jnp.split(jax.ops.segment_max(both, task, len(self.groups)), 2, axis=1)
-        spread = jnp.maximum(high + low, 0) ** 2 * self.task_sums(self.weights)[:, None]
+        spread = ranges**2 * self.task_sums(self.weights)[:, None]
         free = spread > 1e-2 * (self.ridge + self.coupling.grip())
         return ~jnp.any(free & (spread < epsilon() * self.squares))
 
@@ -132,74 +131,56 @@ class _Logistic(_Tasks, LogisticObjective):
 
 
 def solve(
-    x: jax.Array,
-    y: jax.Array,
-    task: jax.Array,
+    layout: Layout,
     weights: jax.Array,
     ridge: jax.Array,
     coupling: Coupling,
-    tol: jax.Array | None,
-    *,
-    num_tasks: int,
+    start: jax.Array,
+    tol: jax.Array,
+    static: Static,
     num_classes: int | None,
-    fit_intercept: bool,
-    max_steps: int | None,
-    wide: bool,
 ) -> tuple[jax.Array, Info]:
-    """Finds parameters of shape ``(outputs, tasks, p)``. Any column of ones is last in ``x``."""
-    design: Design
-    if wide:
-        design = WideDesign.create(x, task, num_tasks, coupling)
-    else:
-        design = TallDesign.create(x, task.clip(0), num_tasks)
+    """Finds parameters of shape ``(outputs, tasks, p)``. A classifier goes on from ``start``."""
     tasks = _Tasks(
-        design=design,
-        weights=design.arrange(weights),
+        design=layout.design,
+        weights=layout.design.arrange(weights),
         ridge=ridge,
         coupling=coupling,
-        groups=coupling.groups(num_tasks),
-        squares=jax.lax.stop_gradient(
-            jax.ops.segment_sum(weights[:, None] * x**2, task, num_tasks)
-        ),
+        groups=coupling.groups(static.num_tasks),
+        squares=jax.lax.stop_gradient(layout.by_task(weights[:, None] * layout.x**2)),
     )
     if num_classes is None:
-        params, info = _least_squares(
-            tasks, design.arrange(y.reshape(len(y), -1).T), tol, max_steps
-        )
+        params, info = _least_squares(tasks, layout, weights, tol, static)
     else:
-        params, info = _logistic(
-            tasks, design.arrange(y), num_classes, fit_intercept, tol, max_steps
-        )
-    return params, info._replace(
-        converged=info.converged & tasks.is_resolved() & tasks.sees_spread(x, task, weights)
-    )
+        levels, free = layout.constant_logits(weights, tasks.groups, num_classes)
+        free = free[..., None] | (not static.fit_intercept)
+        cold = jnp.zeros_like(start).at[..., -1].set(levels * float(static.fit_intercept))
+        problem = _Logistic(**vars(tasks), ids=layout.design.arrange(layout.y), free=free)
+        start = jnp.where(start.any(), start, cold)
+        params, info = newton.minimize(problem, start, tol, static.max_steps or MAX_STEPS)
+    return params, info._and(tasks.is_resolved() & tasks.sees_spread(layout.ranges))
+
+
+def tolerances(static: Static, num_classes: int | None) -> tuple[float, float]:
+    """The default, and what is enough for validation, where one step settles squared loss."""
+    if num_classes:
+        return epsilon() ** 0.5, 0.05
+    # The last step is taken too. Rows that outnumber the features leave residuals, and with them
+    # rounding error that a tighter tolerance would only chase.
+    return epsilon() ** 0.5 * (1 if static.wide else 10), 2.0
 
 
 def _least_squares(
-    tasks: _Tasks, y: jax.Array, tol: jax.Array | None, max_steps: int | None
+    tasks: _Tasks, layout: Layout, weights: jax.Array, tol: jax.Array, static: Static
 ) -> tuple[jax.Array, Info]:
+    groups, task = tasks.groups, layout.task
+    mean, scale = (v[groups] for v in scaling.by_part(layout.y, weights, groups[task], len(groups)))
+    reached = tasks.over_group(layout.by_task(weights)) > 0
+    overall = scaling.mean_and_deviation(layout.y, layout.mask)[0]
+    mean = jnp.where(reached[:, None], mean, overall) * float(static.fit_intercept)
+    y = layout.design.arrange(((layout.y - mean[task]) / scale[task]).T)
     fixed = jax.lax.stop_gradient(tasks)
     problem = _Squared(**vars(tasks), y=y, inverse=fixed.invert(fixed.weights))
-    start = jnp.zeros((len(y), *tasks.squares.shape))
-    # The last step is taken too. Rows that outnumber the features leave residuals, and with them
-    # rounding error that a tighter tolerance would only chase.
-    usual = epsilon() ** 0.5 * (10 if isinstance(tasks.design, TallDesign) else 1)
-    goal = usual if tol is None else tol
-    return newton.minimize(problem, start, goal, max_steps or _REFINEMENTS, quadratic=True)
-
-
-def _logistic(
-    tasks: _Tasks,
-    ids: jax.Array,
-    num_classes: int,
-    fit_intercept: bool,
-    tol: jax.Array | None,
-    max_steps: int | None,
-) -> tuple[jax.Array, Info]:
-    totals = jax.vmap(tasks.task_sums)(one_hot(ids, num_classes).astype(float) * tasks.weights)
-    levels, free = jax.vmap(best_constant, out_axes=1)(tasks.over_group(totals.T))
-    start = jnp.zeros((len(levels), *tasks.squares.shape))
-    start = start.at[..., -1].set(levels * float(fit_intercept))
-    problem = _Logistic(**vars(tasks), ids=ids, free=free[..., None] | (not fit_intercept))
-    goal = epsilon() ** 0.5 if tol is None else tol
-    return newton.minimize(problem, start, goal, max_steps or MAX_STEPS)
+    start, steps = jnp.zeros((len(y), *tasks.squares.shape)), static.max_steps or _REFINEMENTS
+    params, info = newton.minimize(problem, start, tol, steps, quadratic=True)
+    return (scale.T[..., None] * params).at[..., -1].add(mean.T), info

@@ -62,9 +62,15 @@ _RATIOS = (
     "logistic-ratio",
     "tuned-ratio",
 )
+_TUNABLE = (
+    *(f"{a}-{b}" for a in ("linear", "task", "shared") for b in ("regressor", "classifier")),
+    "self-trained-classifier",
+    "posterior-ratio",
+)
 # Each of these fields is None in an older result, which then works as it did.
 _ADDED_IN_3 = [
     *((f"jaxtl/{name}", "fences") for name in _RATIOS),
+    *((f"jaxtl/{name}", field) for name in _TUNABLE for field in ("settings", "cv")),
     ("jaxtl/density-quotient", "target_mask"),
     ("jaxtl/ratio-basis", "knots"),
     ("jaxtl/covariate-shift-fit", "reliable"),

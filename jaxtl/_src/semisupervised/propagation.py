@@ -17,10 +17,12 @@ from jaxtl._src.base.warning_types import UnreachedWarning, warn
 from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.semisupervised import laplace_system
+from jaxtl._src.semisupervised.class_prior import read_prior, shifted
 
 
 class NodeScores(Result, tag="jaxtl/node-scores"):
@@ -61,6 +63,7 @@ def fit_label_propagation(
     *,
     lam: ArrayLike,
     num_classes: int | None = None,
+    class_prior: ArrayLike | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = laplace_system.MAX_STEPS,
 ) -> NodeScores:
@@ -76,6 +79,8 @@ def fit_label_propagation(
         labeled: Booleans, shape ``(n,)``.
         lam: Zero clamps the labelled nodes, which gives the harmonic solution.
         num_classes: Given for classification.
+        class_prior: Each class's share of the rows, if you know it. A constant is added to each
+            class's scores, so that ``labels`` has those shares. The constants have no gradient.
         tol: The estimated relative error at which to stop. ``None`` suits the float type.
         max_steps: The most conjugate-gradient steps to take.
 
@@ -94,11 +99,11 @@ def fit_label_propagation(
     settings = checks.setting("lam", lam), checks.tolerance(tol)
     max_steps = checks.count("max_steps", max_steps)
     targets = read_targets("y", y, len(known), known, num_classes)
-    graph, padding = graph._padded()
+    prior, (graph, padding) = read_prior(class_prior, targets.num_classes), graph._padded()
     fit = boundary.run(
         _propagate, graph, *padding((targets, known)), *settings, max_steps=max_steps
     )
-    return _reported("fit_label_propagation", padding.trim(fit))
+    return _reported("fit_label_propagation", fit, prior, padding)
 
 
 def fit_poisson_learning(
@@ -107,6 +112,7 @@ def fit_poisson_learning(
     labeled: ArrayLike,
     *,
     num_classes: int,
+    class_prior: ArrayLike | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = laplace_system.MAX_STEPS,
 ) -> NodeLabels:
@@ -121,6 +127,7 @@ def fit_poisson_learning(
         y: Class ids, shape ``(n,)``; ignored where ``labeled`` is False, and may be NaN there.
         labeled: Booleans, shape ``(n,)``.
         num_classes: Two or more.
+        class_prior: As in :func:`fit_label_propagation`.
         tol: As in :func:`fit_label_propagation`.
         max_steps: The most conjugate-gradient steps to take.
 
@@ -135,7 +142,7 @@ def fit_poisson_learning(
     """
     known = checks.labeled(labeled, check_graph(graph).num_nodes)
     num_classes = checks.count("num_classes", num_classes, 2)
-    graph, padding = graph._padded()
+    prior, (graph, padding) = read_prior(class_prior, num_classes), graph._padded()
     fit = boundary.run(
         _poisson,
         graph,
@@ -144,17 +151,26 @@ def fit_poisson_learning(
         num_classes=num_classes,
         max_steps=checks.count("max_steps", max_steps),
     )
-    return _reported("fit_poisson_learning", padding.trim(fit))
+    return _reported("fit_poisson_learning", fit, prior, padding)
 
 
-def _reported(name: str, fit: S) -> S:
+def _reported(name: str, fit: S, prior: jax.Array | None, padding: Padding) -> S:
+    fix = laplace_system.FIX
+    if prior is not None:
+        scores, matched = shifted(fit.scores, fit.reached, prior)
+        if not is_traced(matched, fit) and fit.info.converged:
+            fix = (
+                "tied scores keep the shares from class_prior, so check it, or raise the graph's k"
+            )
+        fit = fit._replace(scores=scores, info=fit.info._and(matched))
+    fit = padding.trim(fit)
     if not is_traced(fit.reached) and (count := np.sum(~np.asarray(fit.reached))):
         warn(
             f"{count} of {len(fit.reached)} rows are in components of the graph with no label, so "
             "their `reached` is False; label a row in each, or raise the graph's k or bandwidth.",
             UnreachedWarning,
         )
-    return boundary.finish(name, fit, None, laplace_system.FIX)
+    return boundary.finish(name, fit, None, fix)
 
 
 def _component_sums(values: jax.Array, components: jax.Array) -> jax.Array:

@@ -1,5 +1,7 @@
 """Principal directions and matrix square roots, with gradients at repeated eigenvalues too."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -91,3 +93,35 @@ def _square_roots_jvp(
         symmetric=True,
     )
     return (root, inverse), (change, -inverse @ change @ inverse)
+
+
+@jax.custom_jvp
+def shrink_singular_values(matrix: jax.Array, by: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The matrix with its singular values lowered ``by`` so much, or to zero; and what is lost."""
+    u, s, vt = linear.uses_lapack(lambda a: tuple(jnp.linalg.svd(a, full_matrices=False)))(matrix)
+    return (u * jnp.maximum(s - by, 0)) @ vt, (u * jnp.minimum(s, by)) @ vt
+
+
+@shrink_singular_values.defjvp
+@precise
+def _shrink_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    # The result is A f(A'A), whose derivative takes the divided differences of f.
+    (a, by), (da, d_by) = primals, tangents
+    wide = a.shape[1] > len(a)
+    tall, change = (a.T, da.T) if wide else (a, da)
+    values, vectors = _eigenpairs(tall.T @ tall)
+    kept = values > by**2
+    roots = jnp.sqrt(jnp.where(kept, values, 1))
+    factors = jnp.where(kept, 1 - by / roots, 0)
+    slopes = jnp.where(
+        kept & kept[:, None],
+        by / (roots * roots[:, None] * (roots + roots[:, None])),
+        divide_or_zero(factors - factors[:, None], values - values[:, None]),
+    )
+    turned, moved = tall @ vectors, change @ vectors
+    inner = slopes * (turned.T @ moved + moved.T @ turned)
+    total = (
+        moved * factors + turned @ inner - turned * jnp.where(kept, d_by / roots, 0)
+    ) @ vectors.T
+    total = total.T if wide else total
+    return shrink_singular_values(a, by), (total, da - total)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.compiling import compiled
-from jaxtl._src.base.tracing import is_traced, nan_unless
-from jaxtl._src.inputs import boundary, checks, frames, limits, tables
+from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
+from jaxtl._src.inputs import checks, frames, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import vouched
+from jaxtl._src.inputs.groups import read_groups
 from jaxtl._src.inputs.padding import padded_sample, row_by_row
-from jaxtl._src.multitask import fits
+from jaxtl._src.multitask import fits, fitting, ties
+from jaxtl._src.multitask.inputs import read
 from jaxtl._src.multitask.models import TaskModels
 from jaxtl._src.multitask.tasks import stack, task_ids
 
@@ -23,7 +26,7 @@ def fit_easy_adapt(
     x_target: ArrayLike,
     y_target: ArrayLike,
     *,
-    lam: ArrayLike,
+    lam: ArrayLike | None = None,
     x_unlabeled: ArrayLike | None = None,
     agreement: ArrayLike = 0.0,
     num_classes: int | None = None,
@@ -32,6 +35,8 @@ def fit_easy_adapt(
     fit_intercept: bool = True,
     tol: ArrayLike | None = None,
     max_steps: int | None = None,
+    target_groups: Any = None,
+    key: jax.Array | None = None,
 ) -> TaskModels:
     """Fits a source and a few labelled target rows together. The target is task 1.
 
@@ -45,7 +50,8 @@ def fit_easy_adapt(
         y_source: Values of shape ``(n_source,)`` or ``(n_source, k)``, or class ids.
         x_target: The labelled target rows, shape ``(n_target, d)``.
         y_target: Their values or class ids.
-        lam: Acts on the features as they are given.
+        lam: Acts on the features as they are given. ``None`` tunes the fit as
+            :func:`fit_multitask_shared` does, by folds of the target's rows alone.
         x_unlabeled: Further target rows, where the two models' outputs, or logits, should agree.
         agreement: A large value gives one pooled model, if those rows span the features.
         num_classes: Given for classification.
@@ -54,6 +60,8 @@ def fit_easy_adapt(
         fit_intercept: As in :func:`fit_multitask_shared`.
         tol: Likewise.
         max_steps: Likewise.
+        target_groups: An id for each target row. When ``lam`` is chosen, a group is held out whole.
+        key: Draws those folds. ``None`` is a fixed seed.
 
     Returns:
         A model as from :func:`fit_multitask_shared`; ``predict(x, 1)`` is for the target.
@@ -77,18 +85,25 @@ def fit_easy_adapt(
     names = "x_source, followed by x_target,", "y_source, followed by y_target,"
     x = frames.with_columns(x, xs.values())
     extra = 0 if x_unlabeled is None else sum(np.shape(x_unlabeled)[:1])
-    table, data, static = fits.read(
-        x, y, task, 2, num_classes, weights, mask, fit_intercept, tol, max_steps, names, extra
-    )
-    table = table._replace(columns=frames.column_names(x_source) or frames.column_names(x_target))
-    unlabeled = None
+    options = num_classes, weights, mask, fit_intercept, tol, max_steps
+    inputs = read(x, y, task, 2, *options, names=names, num_unlabeled=extra)
+    columns = frames.column_names(x_source) or frames.column_names(x_target)
+    inputs, unlabeled = inputs._replace(table=inputs.table._replace(columns=columns)), None
     if x_unlabeled is not None:
-        rows = tables.read_like("x_unlabeled", x_unlabeled, "x_source", table.origin, table.columns)
-        unlabeled = padded_sample(rows, fine=static.wide)
-    lam = checks.setting("lam", lam)
-    model = boundary.run(fits.shared, data, lam, None, unlabeled, strength, static=static)
-    model = vouched(model, table, data.mask, lam / 2, intercept=static.fit_intercept)
-    return boundary.finish("fit_easy_adapt", model, table, fits.FIX.format("lam"))
+        rows = tables.read_like(
+            "x_unlabeled", x_unlabeled, "x_source", inputs.table.origin, columns
+        )
+        unlabeled = padded_sample(rows, fine=inputs.static.wide)
+    lam = checks.optional_setting("lam", lam)
+    settings, validation = {"lam": lam}, None
+    if lam is None:
+        groups = read_groups("target_groups", target_groups, int(task.sum()))
+        if groups is not None:
+            groups = array_module(groups).pad(groups, (len(task) - len(groups), 0))
+        settings = {"shared_lam": None, "lam": None}
+        validation = inputs.validation(key, groups, task == 1)
+    model = fitting.fit(ties.SHARED, inputs, settings, validation, strength, unlabeled)
+    return fits.reported("fit_easy_adapt", model, inputs, lam if lam is None else lam / 2, "lam")
 
 
 def easy_adapt_features(

@@ -1,0 +1,149 @@
+"""Multi-task fits that learn what the tasks have in common: a few features, or a few directions."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import jax
+
+from jaxtl._src.inputs import boundary, checks, limits
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.multitask import fitting, joint_problem, models
+from jaxtl._src.multitask.inputs import Inputs, read
+
+_MOST_DIRECTIONS = 2000  # Each step takes a singular value decomposition.
+
+
+def fit_multitask_sparse(
+    x: ArrayLike,
+    y: ArrayLike,
+    task: ArrayLike,
+    *,
+    num_tasks: int,
+    lam: ArrayLike | None = None,
+    num_classes: int | None = None,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    tol: ArrayLike | None = None,
+    max_steps: int | None = None,
+    groups: Any = None,
+    key: jax.Array | None = None,
+) -> models.TaskModels:
+    """A linear model for each task, all on the same few features.
+
+    Minimises ``mean(weights * loss) + lam * Σ_j |W[:, j]|``, the L2,1 norm, where ``W`` has a row
+    of coefficients for each task and output, and the loss is squared or logistic. Two classes use a
+    single logit. Labels and task ids have no gradient, and other gradients hold the zeros fixed.
+
+    Args:
+        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`.
+        y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
+        task: Ids ``0..num_tasks-1``, shape ``(n,)``.
+        num_tasks: ``M``. A task with no rows predicts the level of all rows.
+        lam: Acts on the features as they are given; classes need it positive. ``None`` scales the
+            features and chooses it, as :func:`fit_multitask_shared` does.
+        num_classes: Given for classification.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and the count, and may hold NaN.
+        fit_intercept: Whether to fit a level for each task, which is not penalised.
+        tol: The scaled subgradient at which to stop. ``None`` suits the float type.
+        max_steps: The most proximal steps to take. ``None`` is 10,000.
+        groups: An id for each row. When ``lam`` is chosen, a group is held out whole.
+        key: Draws those folds. ``None`` is a fixed seed.
+
+    Returns:
+        A model as from :func:`fit_multitask_graph`, with ``selected``, of shape ``(d,)``.
+
+    Example:
+        >>> x = jax.random.normal(jax.random.key(0), (60, 4))
+        >>> task = jnp.arange(60) % 3
+        >>> y = jnp.array([1.0, -1.0, 2.0])[task] * x[:, 1]
+        >>> model = jaxtl.fit_multitask_sparse(x, y, task, num_tasks=3, lam=0.1)
+        >>> model.selected.tolist()
+        [False, True, False, False]
+    """
+    options = num_classes, weights, mask, fit_intercept, tol, max_steps
+    inputs = read(x, y, task, num_tasks, *options, joint=True)
+    return _fit("fit_multitask_sparse", _SPARSE, inputs, lam, groups, key)
+
+
+def fit_multitask_low_rank(
+    x: ArrayLike,
+    y: ArrayLike,
+    task: ArrayLike,
+    *,
+    num_tasks: int,
+    lam: ArrayLike | None = None,
+    num_classes: int | None = None,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    tol: ArrayLike | None = None,
+    max_steps: int | None = None,
+    groups: Any = None,
+    key: jax.Array | None = None,
+) -> models.TaskModels:
+    """A linear model for each task, all in the same few directions.
+
+    Minimises ``mean(weights * loss) + lam * Σ singular values of W``, the trace norm, where ``W``
+    has a row of coefficients for each task and output, and the loss is squared or logistic. Two
+    classes use a single logit. Labels and task ids have no gradient.
+
+    Args:
+        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`.
+        y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
+        task: Ids ``0..num_tasks-1``, shape ``(n,)``.
+        num_tasks: ``M``. A task with no rows predicts the level of all rows.
+        lam: Acts on the features as they are given; classes need it positive. ``None`` scales the
+            features and chooses it, as :func:`fit_multitask_shared` does.
+        num_classes: Given for classification.
+        weights: Non-negative, shape ``(n,)``. All ones by default.
+        mask: Booleans. False rows leave the sum and the count, and may hold NaN.
+        fit_intercept: Whether to fit a level for each task, which is not penalised.
+        tol: The scaled subgradient at which to stop. ``None`` suits the float type.
+        max_steps: The most proximal steps to take. ``None`` is 10,000.
+        groups: An id for each row. When ``lam`` is chosen, a group is held out whole.
+        key: Draws those folds. ``None`` is a fixed seed.
+
+    Returns:
+        A model as from :func:`fit_multitask_graph`.
+
+    Example:
+        >>> x = jax.random.normal(jax.random.key(0), (60, 4))
+        >>> task = jnp.arange(60) % 3
+        >>> y = jnp.array([1.0, -1.0, 2.0])[task] * x[:, 1]
+        >>> model = jaxtl.fit_multitask_low_rank(x, y, task, num_tasks=3, lam=0.1)
+        >>> jnp.linalg.matrix_rank(model.coef, rtol=1e-4).item()
+        1
+    """
+    options = num_classes, weights, mask, fit_intercept, tol, max_steps
+    inputs = read(x, y, task, num_tasks, *options, joint=True)
+    side = min(len(inputs.table.origin), num_tasks * (num_classes or inputs.data.y.origin.size))
+    fix = "use fit_multitask_sparse or fit_multitask_shared"
+    limits.at_most("coef", side, "singular values", _MOST_DIRECTIONS, fix)
+    return _fit("fit_multitask_low_rank", _LOW_RANK, inputs, lam, groups, key)
+
+
+def _fit(
+    name: str, penalty: fitting.Penalty, inputs: Inputs, lam: Any, groups: Any, key: Any
+) -> models.TaskModels:
+    validation = inputs.validation(key, groups) if lam is None else None
+    model = fitting.fit(penalty, inputs, {"lam": checks.optional_setting("lam", lam)}, validation)
+    fix = "standardise the features, raise lam or max_steps, or enable float64"
+    return boundary.finish(name, model, inputs.table, fix)
+
+
+def _with_selected(model: models.TaskModels, _: Any) -> models.TaskModels:
+    classes = isinstance(model, models.TaskClassifier)
+    return (models.SparseClassifier if classes else models.SparseRegressor)(**vars(model))
+
+
+def _penalty(norm: joint_problem.Norm) -> fitting.Penalty:
+    solve, grids = partial(joint_problem.solve, norm), partial(joint_problem.grids, norm)
+    return fitting.Penalty(solve, joint_problem.tolerances, grids)
+
+
+_SPARSE = _penalty(joint_problem.L21)._replace(finish=_with_selected)
+_LOW_RANK = _penalty(joint_problem.TRACE)

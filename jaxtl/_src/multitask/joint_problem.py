@@ -1,0 +1,222 @@
+"""The tasks' mean loss plus a norm of all their coefficients, by proximal gradient."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.base import scaling
+from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
+from jaxtl._src.base.results import Info, Result, static_field
+from jaxtl._src.base.tracing import is_plain, nan_unless
+from jaxtl._src.experiments.tuning import Settings, powers
+from jaxtl._src.models.logistic_objective import class_losses
+from jaxtl._src.multitask.designs import Design
+from jaxtl._src.multitask.inputs import Layout, Static
+from jaxtl._src.solvers import proximal
+from jaxtl._src.solvers.fixed_point import differentiable_fixed_point
+from jaxtl._src.solvers.linear import eigh
+from jaxtl._src.solvers.spectral import shrink_singular_values
+
+MAX_STEPS = 10_000
+_POWER_STEPS = 12
+
+
+class Norm(NamedTuple):
+    """A norm of a matrix with a column for each feature.
+
+    Attributes:
+        shrink: ``shrink(matrix, by)`` gives the proximal point, and what that took off.
+        dual: The dual norm.
+        by_column: Whether ``by`` may differ between the columns.
+    """
+
+    shrink: Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]
+    dual: Callable[[jax.Array], jax.Array]
+    by_column: bool
+
+
+def _lengths(matrix: jax.Array) -> jax.Array:
+    return sqrt_or_zero(jnp.einsum("ij,ij->j", matrix, matrix))
+
+
+def _shrink_columns(matrix: jax.Array, by: jax.Array) -> tuple[jax.Array, jax.Array]:
+    kept = _lengths(matrix) > by
+    share = jnp.where(kept, divide_or_zero(by, _lengths(matrix)), 1)
+    return matrix * (1 - share), matrix * share
+
+
+def _spectral_norm(matrix: jax.Array) -> jax.Array:
+    tall = matrix.T if matrix.shape[1] > len(matrix) else matrix
+    return _lengths(tall @ eigh(jax.lax.stop_gradient(tall.T @ tall))[1][:, -1:])[0]
+
+
+L21 = Norm(_shrink_columns, lambda matrix: _lengths(matrix).max(), True)
+TRACE = Norm(shrink_singular_values, _spectral_norm, False)
+
+
+class _Problem(Result):
+    """A :class:`proximal.Composite` in parameters of shape ``(outputs, tasks, p)``.
+
+    Attributes:
+        design: The rows.
+        y: Class ids; or values less their task's mean, over ``unit``.
+        weights: Shape ``(rows,)``.
+        lam: In those units.
+        squares: The weighted sum of squares of each column in each task.
+        constant: The best model with no coefficients.
+        free: Which of its levels may move, shape ``(outputs, tasks, 0 or 1)``.
+        norm: The penalty.
+        classify: Whether the loss is logistic.
+    """
+
+    design: Design
+    y: jax.Array
+    weights: jax.Array
+    lam: jax.Array
+    squares: jax.Array
+    constant: jax.Array
+    free: jax.Array
+    norm: Norm = static_field()
+    classify: bool = static_field()
+
+    @property
+    def width(self) -> int:
+        return self.constant.shape[-1] - self.free.shape[-1]
+
+    @property
+    def metric(self) -> jax.Array:
+        """About the Hessian's diagonal, but equal over whatever the norm mixes."""
+        coef, level = jnp.split(self.squares, [self.width], axis=1)
+        coef = jnp.broadcast_to(coef.max(axis=0 if self.norm.by_column else None), coef.shape)
+        both = jnp.hstack([coef, level]) * (0.25 if self.classify else 2)
+        return jnp.where(both > 0, both, 1)
+
+    def image(self, x: jax.Array) -> jax.Array:
+        return self.design.outputs(x)
+
+    def loss(self, image: jax.Array) -> jax.Array:
+        squared = jnp.sum((image - self.y) ** 2, axis=0)
+        return self.weights @ (class_losses(image, self.y) if self.classify else squared)
+
+    def slope(self, image: jax.Array) -> jax.Array:
+        return jax.linear_transpose(self.image, self.constant)(jax.grad(self.loss)(image))[0]
+
+    def inner(self, a: jax.Array, b: jax.Array, curvature: jax.Array) -> jax.Array:
+        return jnp.vdot(curvature * self.metric * a, b)
+
+    def advance(self, x: jax.Array, slope: jax.Array, curvature: jax.Array) -> tuple[Any, Any]:
+        """The proximal step, and the penalty's subgradient where it lands."""
+        stiffness, d = curvature * self.metric, self.width
+        coef, level = jnp.split(x - slope / stiffness, [d], axis=2)
+        by = self.lam / (stiffness[0, :d] if self.norm.by_column else stiffness[0, 0])
+        coef, taken = (v.reshape(coef.shape) for v in self.norm.shrink(coef.reshape(-1, d), by))
+        if self.classify and len(x) > 1:  # The classes' common level changes nothing.
+            level -= divide_or_zero(level.sum(0, where=self.free), self.free.sum(0, dtype=float))
+        level = jnp.where(self.free, level, self.constant[..., d:])
+        subgradient = jnp.concatenate([stiffness[:, :d] * taken, 0 * level], axis=2)
+        return jnp.concatenate([coef, level], axis=2), subgradient
+
+    def prox(self, state: proximal.State, slope: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return self.advance(state.ahead, slope, state.curvature)
+
+    def review(self, state: proximal.State, move: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The objective's subgradient, as a change in the outputs."""
+        moving = jnp.pad(self.free, ((0, 0), (0, 0), (self.width, 0)), constant_values=True)
+        excess = jnp.where(moving, self.slope(state.image) + state.notes, 0)
+        scale = self.squares.mean(axis=0) * self.weights.sum()
+        return jnp.sqrt(jnp.sum(divide_or_zero(excess**2, scale))), state.notes
+
+    def steepest(self) -> jax.Array:
+        """A curvature at which a plain step is a contraction."""
+        metric = self.metric
+
+        def multiply(_: Any, v: jax.Array) -> jax.Array:
+            v = divide_or_zero(v, jnp.sqrt(jnp.vdot(metric * v, v)))
+            (product,) = jax.linear_transpose(self.image, v)(self.weights * self.image(v))
+            return product * (0.5 if self.classify else 2) / metric
+
+        start = jax.random.normal(jax.random.key(0), self.constant.shape) / jnp.sqrt(metric)
+        v = jax.lax.fori_loop(0, _POWER_STEPS, multiply, start)
+        return jnp.maximum(jnp.sqrt(jnp.vdot(metric * v, v)), 1)
+
+
+def _pose(
+    norm: Norm, layout: Layout, weights: jax.Array, static: Static, num_classes: int | None
+) -> tuple[_Problem, jax.Array, jax.Array]:
+    """The problem at ``lam = 1``; and the unit and the offset of its parameters."""
+    own, intercept = jnp.arange(static.num_tasks, dtype=jnp.int32), static.fit_intercept
+    sizes, y = layout.by_task(weights), layout.y
+    if num_classes:
+        levels, free = layout.constant_logits(weights, own, num_classes)
+        unit, mean = jnp.ones(()), jnp.zeros_like(levels)
+        # A task with no rows gets the level of them all.
+        levels = jnp.where(
+            sizes > 0, levels, layout.constant_logits(weights, 0 * own, num_classes)[0]
+        )
+    else:
+        mean = scaling.by_part(y, weights, layout.task, static.num_tasks)[0].T
+        mean = jnp.where(sizes > 0, mean, (weights @ y / weights.sum())[:, None]) * float(intercept)
+        y = jnp.where(weights > 0, y.T - mean[:, layout.task], 0)
+        largest = jnp.abs(y).max()
+        typical = largest * sqrt_or_zero(
+            jnp.sum(divide_or_zero(y, largest) ** 2 @ weights) / sizes.sum()
+        )
+        unit = jax.lax.stop_gradient(jnp.where(typical > 0, typical, 1))
+        y, levels, free = y / unit, jnp.zeros_like(mean), jnp.broadcast_to(sizes > 0, mean.shape)
+    zeros = jnp.zeros((len(levels), *layout.ranges.shape))
+    problem = _Problem(
+        design=layout.design,
+        y=layout.design.arrange(y),
+        weights=layout.design.arrange(weights),
+        lam=1 / unit,
+        squares=jax.lax.stop_gradient(layout.by_task(weights[:, None] * layout.x**2)),
+        constant=zeros.at[..., -1].set(levels * float(intercept)),
+        free=free[..., None][..., : int(intercept)],
+        norm=norm,
+        classify=bool(num_classes),
+    )
+    return problem, unit, zeros.at[..., -1].set(mean)
+
+
+def solve(
+    norm: Norm,
+    layout: Layout,
+    weights: jax.Array,
+    settings: Settings,
+    _: None,
+    start: jax.Array,
+    tol: jax.Array,
+    static: Static,
+    num_classes: int | None,
+) -> tuple[jax.Array, Info]:
+    """Minimises the weighted loss plus ``lam * norm(coef)``."""
+    problem, unit, offset = _pose(norm, layout, weights, static, num_classes)
+    problem = problem._replace(lam=settings["lam"] * problem.lam)
+    start = jnp.where(start.any(), (start - offset) / unit, problem.constant)
+    fixed, start, tol = jax.lax.stop_gradient((problem, start, tol))
+    steps = static.max_steps or MAX_STEPS
+    end, info = proximal.accelerate(fixed, start, 0 * start, jnp.ones((), float), 1e-3, tol, steps)
+    params = end.x
+    if not is_plain():
+        advance = functools.partial(problem.advance, curvature=fixed.steepest())
+        params = differentiable_fixed_point(
+            lambda x: advance(x, problem.slope(problem.image(x)))[0], params
+        )
+    # With no penalty, classes that a hyperplane separates have no minimum, though the slope fades.
+    bounded = (fixed.lam > 0) | (not num_classes)
+    return nan_unless(~jnp.isnan(info.residual), offset + unit * params), info._and(bounded)
+
+
+def tolerances(*_: Any) -> tuple[float, float]:
+    """The default, and what is enough for validation."""
+    return epsilon() ** 0.7, 3e-3
+
+
+def grids(norm: Norm, layout: Layout, _: None, static: Static, num_classes: int | None) -> Settings:
+    """Down from the least ``lam`` that leaves no coefficient."""
+    problem, unit, _offset = _pose(norm, layout, layout.weights, static, num_classes)
+    slope = problem.slope(problem.image(problem.constant))[..., : problem.width]
+    return {"lam": unit * norm.dual(slope.reshape(-1, problem.width)) * powers(0, -12, 1.7)}

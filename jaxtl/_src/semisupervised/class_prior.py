@@ -1,0 +1,66 @@
+"""Shifts each class's scores until the predicted shares match a known prior."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.base import rows
+from jaxtl._src.base.compiling import intensive
+from jaxtl._src.base.tracing import array_module, nan_unless
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.solvers.fixed_point import iterate
+
+_MATCHED_ROWS = 16_384
+_MAX_STEPS = 200
+_SLACK = 0.01  # In the prior's sum, and in the share of a class.
+
+
+def read_prior(value: ArrayLike | None, num_classes: int | None) -> Any:
+    """Checks one share for each class."""
+    if value is None:
+        return None
+    if num_classes is None:
+        raise ValueError("class_prior is for classes; pass num_classes too, or leave it out.")
+    array = checks.numeric("class_prior", value)
+    if array.shape != (num_classes,):
+        raise ValueError(
+            f"class_prior has shape {array.shape}; pass a share for each of {num_classes} classes."
+        )
+    prior = checks.in_range("class_prior", array)
+    total = array_module(prior).sum(prior, keepdims=True).reshape(())
+    fix = "pass shares that sum to 1"
+    return prior / checks.require(
+        "class_prior's sum", total, lambda v: abs(v - 1) <= 2 * _SLACK, fix
+    )
+
+
+@intensive
+def shifted(scores: jax.Array, reached: jax.Array, prior: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The new scores, and whether they match. Tied scores can keep them from it.
+
+    Each step moves every class half way to where it would have its share if the others stayed. That
+    takes only ranks, so it copes with scores that are nearly constant.
+    """
+    few, real = rows.sample_rows(jax.lax.stop_gradient(scores), reached, _MATCHED_ROWS)
+    wanted = jax.lax.stop_gradient(prior) * real.sum(dtype=float)
+    places = jnp.round(wanted).astype(jnp.int32)[:, None] + jnp.array([-1, 0], jnp.int32)
+    classes = jnp.arange(len(prior), dtype=jnp.int32)[:, None]
+
+    def step(offsets: jax.Array) -> tuple[jax.Array, jax.Array]:
+        moved = few.T + offsets[:, None]
+        first = classes == moved.argmax(axis=0).astype(jnp.int32)
+        rival = jnp.where(first, moved.max(0, where=~first, initial=-jnp.inf), moved.max(axis=0))
+        deficits = jnp.sort(jnp.where(real, rival - moved, jnp.inf), axis=1)
+        cut = jnp.take_along_axis(deficits, places.clip(0, real.sum(dtype=jnp.int32) - 1), axis=1)
+        gap = jnp.abs(jnp.sum(first & real, axis=1, dtype=float) - wanted).max()
+        return jnp.where(gap <= 1, offsets, offsets + cut.mean(axis=1) / 2), gap
+
+    offsets, info = iterate(step, jnp.zeros_like(wanted), 1, _MAX_STEPS)
+    offsets = jnp.where(
+        prior == 0, -2 * jnp.ptp(scores) - jnp.ptp(offsets), offsets - offsets.mean()
+    )
+    matched = info.residual <= jnp.maximum(_SLACK * wanted.sum(), 2)
+    moved = jnp.where(reached[:, None], scores + jax.lax.stop_gradient(offsets), scores)
+    return nan_unless(~jnp.isnan(prior).any(), moved), matched
