@@ -1,4 +1,8 @@
 import contextlib
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -90,3 +94,32 @@ def tasks(sizes=(50, 20, 1, 0, 3, 46), d=5, seed=0, num_classes=None):
     y = np.einsum("nd,ndk->nk", x, coef[task]) + rng.normal(size=(len(task), k))
     y = y.argmax(axis=1) if num_classes else y[:, 0] + task
     return x, y, task, rng.lognormal(sigma=0.5, size=len(task))
+
+
+def on_four_devices(module, num_processes):
+    """Runs a module that calls ``start_four_devices``, in one process or two."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command, pipe = [sys.executable, "-W", "error::UserWarning", "-m", module], subprocess.PIPE
+    processes = [
+        subprocess.Popen(command + rest, cwd=Path(__file__).parents[1], stdout=pipe, stderr=pipe)
+        for rest in ([[]] if num_processes == 1 else [[address, "0"], [address, "1"]])
+    ]
+    try:
+        for process in processes:
+            printed, errors = process.communicate(timeout=900)
+            assert process.returncode == 0, errors.decode()
+            assert b"4 devices agree" in printed
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def start_four_devices():
+    """Returns whether this process has them all."""
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 2 if sys.argv[1:] else 4)
+    if sys.argv[1:]:
+        address, rank = sys.argv[1], int(sys.argv[2])
+        jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+    return not sys.argv[1:]

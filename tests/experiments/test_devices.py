@@ -1,45 +1,19 @@
 """Sweeps over several devices. JAX fixes its devices at start, so each test runs this file anew."""
 
-import socket
-import subprocess
-import sys
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxtl
+from tests.helpers import on_four_devices, start_four_devices
 
 pytestmark = pytest.mark.slow
 
 
-def launch(*args):
-    command = [sys.executable, "-W", "error::UserWarning", "-m", "tests.experiments.test_devices"]
-    root, pipe = Path(__file__).parents[2], subprocess.PIPE
-    return subprocess.Popen([*command, *args], cwd=root, stdout=pipe, stderr=pipe, text=True)
-
-
-def finish(*processes):
-    try:
-        for process in processes:
-            printed, errors = process.communicate(timeout=600)
-            assert process.returncode == 0, errors
-            assert "4 devices agree" in printed
-    finally:
-        for process in processes:
-            process.kill()
-
-
-def test_four_virtual_devices():
-    finish(launch())
-
-
-def test_two_processes_each_get_the_whole_result():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    finish(launch(address, "0"), launch(address, "1"))
+@pytest.mark.parametrize("num_processes", [1, 2])
+def test_each_process_gets_the_whole_result(num_processes):
+    on_four_devices("tests.experiments.test_devices", num_processes)
 
 
 def trial(x, y, *, ridge, fold):
@@ -85,12 +59,7 @@ def check_transformations():
 
 
 if __name__ == "__main__":
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", 2 if sys.argv[1:] else 4)
-    if sys.argv[1:]:
-        address, rank = sys.argv[1], int(sys.argv[2])
-        jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
-    else:
+    if start_four_devices():
         check_transformations()
     check_fits()
     check_layouts()

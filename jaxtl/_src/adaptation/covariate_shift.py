@@ -161,7 +161,7 @@ def fit_covariate_shift(
     num_folds = check_num_folds(num_folds, n, domains.source.mask, domains.source.groups)
     key, max_steps = checks.key(key), checks.count("max_steps", max_steps)
     num_matrices = num_folds * learner.num_matrices(y, len(strengths))
-    limits.features("x_source", len(table.origin), num_matrices)
+    limits.features("x_source", min(len(table.origin), padding.size), num_matrices)
 
     if ratio is None:
         tuned.check_width(domains)
@@ -263,9 +263,8 @@ def _prepare(
     axis: str,
     num_folds: int,
 ) -> tuple[learners.Standardized, jax.Array, Folds, jax.Array]:
-    mean, scale = moments[0], jnp.where(moments[1] == 0, 1, moments[1])
     return (
-        learners.Standardized((source.rows - mean) / scale, mean, scale),
+        learners.Standardized.create(source, *moments),
         jax.vmap(lambda strength: _tempered(source, ratio, strength, axis))(strengths),
         Folds.create(key, len(ratio), source.mask, num_folds, source.groups),
         rows.row_counts(ratio, source.counts),

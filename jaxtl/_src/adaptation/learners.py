@@ -1,26 +1,40 @@
 """What the main call needs of a kind of model: to score a grid, and to refit the best of it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.evaluation.cross_validation import log_losses, squared_losses
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import iwls
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import logistic
 from jaxtl._src.solvers.least_squares import qr_if_needed
+from jaxtl._src.solvers.linear import row_space
 
 
 class Standardized(NamedTuple):
-    """Rows less ``mean``, over ``scale``."""
+    """Rows less ``mean``, over ``scale``, and times any ``span``."""
 
     rows: jax.Array
     mean: jax.Array
     scale: jax.Array
+    span: jax.Array | None
+
+    @classmethod
+    def create(cls, x: Sample, mean: jax.Array, deviation: jax.Array) -> Self:
+        """More features than rows are reduced to the rows' span, which changes no fit."""
+        scale = jnp.where(deviation == 0, 1, deviation)
+        z = (x.rows - mean) / scale
+        if z.shape[1] <= len(z):
+            return cls(z, mean, scale, None)
+        span = row_space(jnp.where(x.keep[:, None], z, 0))
+        return cls(z @ span, mean, scale, span)
 
 
 class Learner(NamedTuple):
@@ -50,7 +64,8 @@ def for_targets(y: Targets) -> Learner:
 
 
 def _in_data_units(model: Linear, x: Standardized) -> Linear:
-    return model._from_scaled(model.coef, model._level, x.mean, x.scale, model.info)
+    coef = model.coef if x.span is None else x.span @ model.coef
+    return model._from_scaled(coef, model._level, x.mean, x.scale, model.info)
 
 
 @compiled

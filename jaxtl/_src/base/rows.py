@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base import shards
 from jaxtl._src.base.compiling import compiled
 
 T = TypeVar("T")
@@ -30,6 +31,14 @@ def split_rows(array: jax.Array, max_rows: int, mode: str = "constant") -> jax.A
 
     ``mode="edge"`` repeats the last row instead, for functions that are undefined at zero.
     """
+    if (devices := shards.count(len(array))) > 1:  # A block takes rows from every device.
+        split = jax.vmap(lambda part: _split(part, max_rows, mode), out_axes=1)
+        blocks = split(shards.by_device(array))
+        return blocks.reshape(len(blocks), devices * blocks.shape[2], *array.shape[1:])
+    return _split(array, max_rows, mode)
+
+
+def _split(array: jax.Array, max_rows: int, mode: str) -> jax.Array:
     num_blocks = -(-len(array) // max_rows)
     rows = -(-len(array) // num_blocks)
     padding = [(0, num_blocks * rows - len(array))] + [(0, 0)] * (array.ndim - 1)
@@ -52,7 +61,13 @@ def map_blocks(fn: Callable[..., T], max_rows: int, *arrays: jax.Array) -> T:
     if n <= max_rows:
         return fn(*arrays)
     blocks = jax.lax.map(lambda b: fn(*b), [split_rows(v, max_rows, "edge") for v in arrays])
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], blocks)
+
+    def join(leaf: jax.Array) -> jax.Array:
+        rest, devices = leaf.shape[2:], shards.count(n)
+        parts = leaf.reshape(len(leaf), devices, -1, *rest).swapaxes(0, 1)
+        return parts.reshape(devices, -1, *rest)[:, : n // devices].reshape(n, *rest)
+
+    return jax.tree.map(join, blocks)
 
 
 def gram(x: jax.Array, weights: jax.Array) -> jax.Array:
@@ -84,9 +99,15 @@ def sample_indices(
     Returns:
         ``min(size, num_rows)`` indices, and which of them are real: the mask may leave too few.
     """
+    count = num_rows if mask is None else jnp.sum(mask.astype(bool), dtype=jnp.int32)
+    ranks, real = _spread_ranks(num_rows, count, size, key)
+    return ranks if mask is None else shards.locate(mask.astype(bool), ranks), real
+
+
+def _spread_ranks(
+    num_rows: int, count: Any, size: int, key: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
     steps = np.arange(min(size, num_rows) + 1, dtype=np.int32)
-    seen = None if mask is None else jnp.cumsum(mask.astype(bool), dtype=jnp.int32)
-    count = num_rows if seen is None else seen[-1]
     runs, div = jnp.clip(count, 1, size).astype(jnp.int32), jax.lax.div
     whole = div(jnp.int32(count), runs)
     edges = steps * whole + div(steps * (count - whole * runs), runs)
@@ -95,8 +116,6 @@ def sample_indices(
     else:  # In float32, so that a key picks the same rows once float64 is enabled.
         offsets = jax.random.uniform(key, (len(steps) - 1,), jnp.float32)
     ranks: Any = edges[:-1] + (offsets * jnp.diff(edges).astype(offsets.dtype)).astype(jnp.int32)
-    if seen is not None:
-        ranks = jnp.searchsorted(seen[:-1], ranks + 1)
     return ranks, jnp.asarray(steps[:-1]) < count
 
 
@@ -105,7 +124,7 @@ def sample_rows(
 ) -> tuple[jax.Array, jax.Array]:
     """The rows at :func:`sample_indices`, and which of them are real."""
     indices, real = sample_indices(len(x), mask, size, key)
-    return x[indices], real
+    return shards.take(x, indices), real
 
 
 def row_mask(x: jax.Array, mask: jax.Array | None) -> jax.Array:
@@ -182,13 +201,15 @@ class Sample(NamedTuple):
 @compiled
 def _subsample(sample: Sample, *, size: int) -> Sample:
     indices, real = sample_indices(len(sample.rows), sample.counts, size)
-    weights = None if sample.weights is None else jnp.where(real, sample.weights[indices], 0)
+    weights = None
+    if sample.weights is not None:
+        weights = jnp.where(real, shards.take(sample.weights, indices), 0)
     groups = None
     if sample.groups is not None:
         first = jnp.full(len(sample.rows), size, jnp.int32)
         places = jnp.arange(size, dtype=jnp.int32)
         groups = first.at[sample.groups[indices]].min(places)[sample.groups[indices]]
-    return Sample(sample.rows[indices], real, weights, groups)
+    return Sample(shards.take(sample.rows, indices), real, weights, groups)
 
 
 def pool(first: Sample, second: Sample) -> Sample:
@@ -205,6 +226,23 @@ def pool(first: Sample, second: Sample) -> Sample:
         stack("weights", lambda sample: row_counts(sample.rows, sample.counts)),
         stack("groups", lambda sample: sample.group_ids, len(first.rows)),
     )
+
+
+def sample_pool(first: Sample, second: Sample, size: int, key: jax.Array | None = None) -> Sample:
+    """:func:`sample_indices` of the samples' :func:`pool`, which is never built."""
+    kept = [row_mask(v.rows, v.counts) for v in (first, second)]
+    split, rest = (jnp.sum(keep, dtype=jnp.int32) for keep in kept)
+    ranks, real = _spread_ranks(len(first.rows) + len(second.rows), split + rest, size, key)
+    places = shards.locate(kept[0], ranks), shards.locate(kept[1], ranks - split)
+
+    def pick(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(ranks < split, shards.take(a, places[0]).T, shards.take(b, places[1]).T).T
+
+    few = Sample(pick(first.rows, second.rows), real)
+    if first.weights is None and second.weights is None:
+        return few
+    weights = pick(*(row_counts(v.rows, v.counts) for v in (first, second)))
+    return few._replace(weights=jnp.where(real, weights, 0))
 
 
 def group_rows(groups: jax.Array, num_groups: int, size: int) -> tuple[jax.Array, jax.Array]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import jax
@@ -210,7 +209,10 @@ def default_bandwidth(samples: tuple[Sample, ...]) -> jax.Array:
 @compiled
 def _standardized_subsample(samples: tuple[Sample, ...], moments: Any) -> tuple[Sample, jax.Array]:
     _, scale = scaling.pooled_mean_and_scale(samples[0], samples[-1], [moments[0], moments[-1]])
-    few = functools.reduce(rows.pool, samples)._replace(groups=None).at_most(_MEDIAN_ROWS)
+    if len(samples) > 1:
+        few = rows.sample_pool(samples[0], samples[1], _MEDIAN_ROWS)
+    else:
+        few = samples[0]._replace(groups=None).at_most(_MEDIAN_ROWS)
     return few._replace(rows=few.rows / scale), scale
 
 

@@ -15,10 +15,13 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import any_in_batch, nan_unless
+from jaxtl._src.geometry import approximate
 from jaxtl._src.geometry.kernels import squared_distances
+from jaxtl._src.inputs.padding import size_class
 
 _SPARE_CANDIDATES = 5
 _BLOCK_ROWS = 128
+_ALWAYS_EXACT = 16_384
 _DIRECT_FEATURES = 4  # Up to here, differences cost no more than the product.
 _FARTHEST = 1e15  # In typical units. Outliers are moved in to here, so that squares stay finite.
 
@@ -39,11 +42,17 @@ class Neighbors(NamedTuple):
 
 @intensive
 def nearest(
-    x: jax.Array, queries: jax.Array | None, mask: jax.Array | None = None, *, k: int
+    x: jax.Array,
+    queries: jax.Array | None,
+    mask: jax.Array | None = None,
+    key: jax.Array | None = None,
+    *,
+    k: int,
 ) -> Neighbors:
     """Finds ``k`` kept rows of ``x`` for each query. With none, ``k`` others for each row.
 
-    The rows should be about an origin amid them. Gradients reach the distances.
+    The rows should be about an origin amid them. Gradients reach the distances. With a ``key``, the
+    search among the rows themselves is approximate, if they are many enough for that to be quicker.
     """
     own = (
         jnp.arange(len(x), dtype=jnp.int32)
@@ -54,7 +63,13 @@ def nearest(
     finite = jnp.isfinite(x).all() & jnp.isfinite(queries).all(axis=1, keepdims=True)
     unit = typical_length(x)
     x, queries = in_units(x, unit), in_units(queries, unit)
-    indices = _search(*jax.lax.stop_gradient((x, queries)), own, rows.row_mask(x, mask), k)
+    fixed, keep = jax.lax.stop_gradient((x, queries)), rows.row_mask(x, mask)
+    if key is None or len(x) <= _ALWAYS_EXACT or k > approximate.MOST_NEIGHBORS:
+        indices = _search(*fixed, own, keep, k)
+    else:  # At the size class under a transformation too, so that the trees are the same.
+        extra = 0, size_class(len(x)) - len(x)
+        padded = jnp.pad(fixed[0], (extra, (0, 0))), jnp.pad(keep, extra)
+        indices = approximate.search(*padded, k, key)[: len(x)].clip(max=len(x) - 1)
     measure = jax.checkpoint(lambda block, ids: _distances(block, x, ids))
     squared = rows.map_blocks(measure, rows.block_rows(k * x.shape[1]), queries, indices)
     return Neighbors(indices, nan_unless(finite, squared), unit)

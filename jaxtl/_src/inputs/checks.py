@@ -19,7 +19,7 @@ import numpy.typing as npt
 from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.base.results import over_batch
 from jaxtl._src.base.tracing import is_traced, nan_unless
-from jaxtl._src.inputs import frames
+from jaxtl._src.inputs import frames, sharded
 
 ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
 
@@ -31,6 +31,7 @@ _ENCODE = "convert labels with jaxtl.encode_labels"
 
 def numeric(name: str, value: Any, fix: str = _TO_NUMBERS) -> Any:
     """Returns a tracer or a NumPy array of real numbers, not yet narrowed to the working type."""
+    sharded.refuse(name, value)
     if is_traced(value):
         return jnp.asarray(value)
     if value is None:

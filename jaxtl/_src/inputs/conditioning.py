@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import rows, shards
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import array_module, gradient_nan_unless, is_traced
@@ -76,9 +76,14 @@ def _traced_spectrum(x: jax.Array, mask: jax.Array | None, *, intercept: bool) -
 def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
     xp, (n, d) = array_module(x), x.shape
     spaced = np.arange(0, n, max(1, n // (_ROWS_A_FEATURE * d + _SPARE_ROWS)))
-    chosen = xp.concatenate([xp.stack([x.argmax(), x.argmin()]) // d, spaced])  # And the wildest.
-    few = x[chosen].astype(float)
-    real = xp.ones((len(few), 1)) if keep is None else keep[chosen, None].astype(float)
+    if xp is np:
+        few = x[[x.argmax() // d, x.argmin() // d, *spaced]].astype(float)  # And the wildest.
+        real = np.ones((len(few), 1))
+    else:
+        own = jnp.arange(n, dtype=jnp.int32)
+        wildest = [own.min(where=(x == v).any(axis=1), initial=n - 1) for v in (x.max(), x.min())]
+        chosen = jnp.append(jnp.stack(wildest), spaced.astype(np.int32))
+        few, real = shards.take(x, chosen), shards.take(keep.astype(float), chosen)[:, None]
     size = xp.abs(few).max(axis=0)
     if intercept:  # Differences from one row are exact where the columns are nearly constant.
         few = real * (few - few[2 + real[2:].argmax()])

@@ -17,6 +17,7 @@ from jaxtl._src.inputs.groups import read_groups
 from jaxtl._src.inputs.outliers import find_fences, is_wild, tamed
 from jaxtl._src.inputs.padding import Padding
 
+_WIDE = 256
 _MANY_WILD = 0.02  # As a share of the rows.
 _MOST_COPIES = 10  # On average, that one row of a weighted sample may stand for.
 
@@ -46,6 +47,11 @@ class Domains(NamedTuple):
         return self.padding.num_rows
 
     @property
+    def num_rows(self) -> int:
+        """Of both, before padding."""
+        return self.num_source + self.num_target
+
+    @property
     def kept(self) -> jax.Array | None:
         """The source's mask, before padding."""
         return None if self.source.mask is None else self.source.mask[: self.num_source]
@@ -68,6 +74,7 @@ def read_domains(
     """
     table, other = tables.read_pair(x_source, x_target, mask, center=not raw)
     n, m = len(table.rows), len(other)
+    fine |= len(table.origin) > max(min(n, m), _WIDE)  # Fits then factor a matrix of the rows.
     padding = Padding.of(n, m, fine=fine)
     names = "source_weights", "groups"
     source = read_sample(table.rows, table.mask, weights[0], groups[0], names, padding)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base import shards
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_traced
@@ -70,12 +71,16 @@ def _traced_fences(samples: tuple[Sample, ...]) -> jax.Array:
 
 def _subsample(xp: Any, sample: Sample) -> Any:
     """Evenly spaced kept rows, and infinities if there are too few."""
-    kept = None if sample.mask is None else xp.cumsum(sample.mask, dtype=np.int32)
-    count = len(sample.rows) if kept is None else kept[-1]
+    count = len(sample.rows) if sample.mask is None else xp.sum(sample.mask, dtype=np.int32)
     steps, runs = np.arange(min(_SAMPLE_ROWS, len(sample.rows)), dtype=np.int32), _SAMPLE_ROWS
     ranks = xp.where(count > runs, steps * (count // runs) + steps * (count % runs) // runs, steps)
-    indices = ranks if kept is None else xp.searchsorted(kept, ranks + 1).clip(max=len(kept) - 1)
-    return xp.where(xp.asarray(steps < count)[:, None], sample.rows[indices], np.inf)
+    if xp is np:
+        kept = np.arange(count) if sample.mask is None else np.flatnonzero(sample.mask)
+        found = sample.rows[kept.take(ranks, mode="clip")]
+    else:
+        indices = ranks if sample.mask is None else shards.locate(sample.mask, ranks)
+        found = shards.take(sample.rows, indices)
+    return xp.where(xp.asarray(steps < count)[:, None], found, np.inf)
 
 
 def _farthest(xp: Any, sample: Sample, center: Any) -> Any:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base import shards
 from jaxtl._src.base.tracing import array_module
 
 _SAMPLE_ROWS = 64
@@ -33,8 +34,9 @@ def made_constant_in_both(source: Any, target: Any, origin: Any, mask: Any) -> t
 
 def _within(rows: Any, origin: Any, mask: Any, eps: float) -> Any:
     xp = array_module(rows, origin)
-    rows = rows if mask is None or xp is jnp else rows[mask]
-    spread = xp.abs(rows[:: max(1, len(rows) // _SAMPLE_ROWS)]).max(axis=0)
+    kept = np.arange(len(rows)) if mask is None or xp is jnp else np.flatnonzero(mask)
+    spaced = kept[:: max(1, len(kept) // _SAMPLE_ROWS)]
+    spread = xp.abs(rows[spaced] if xp is np else shards.take(rows, spaced)).max(axis=0)
     return (spread <= _UNITS * eps * xp.abs(origin)) & (origin != 0)
 
 

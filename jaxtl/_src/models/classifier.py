@@ -14,6 +14,7 @@ from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.sharded import shardable
 
 P = ParamSpec("P")
 
@@ -42,6 +43,7 @@ def from_logits(
 class RowClassifier(RowFunction):
     """A model of class probabilities that needs only the rows."""
 
+    @shardable
     def logits(self, x: ArrayLike) -> jax.Array:
         """Log probabilities up to a constant for each row, shape ``(n, C)``."""
         return self._evaluate(type(self)._logits, x)
@@ -53,6 +55,7 @@ class RowClassifier(RowFunction):
         """The logits at checked rows."""
 
 
+@shardable
 def over_classes(fn: Callable[[jax.Array], jax.Array], scores: jax.Array) -> jax.Array:
     """Applies a compiled function of each row's class scores, shape ``(..., n, C)``."""
     padding, axis = Padding.of(scores.shape[-2]), scores.ndim - 2

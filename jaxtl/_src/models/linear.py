@@ -13,6 +13,7 @@ from jaxtl._src.base.results import Info, Result, over_batch
 from jaxtl._src.experiments.tuning import Tunable
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.models.classifier import RowClassifier, all_classes
 
 _LARGEST_PENALTY = 1e30  # For a unit ridge; it keeps a feature in tiny units from overflowing.
@@ -71,6 +72,7 @@ def _level_at(model: Linear, point: jax.Array) -> jax.Array:
 class LinearRegressor(Linear, Tunable, tag="jaxtl/linear-regressor"):
     """A regression model: ``coef`` has shape ``(d,)`` or ``(d, k)``, as ``y`` had."""
 
+    @shardable
     def predict(self, x: ArrayLike) -> jax.Array:
         """Predictions of shape ``(n,)`` or ``(n, k)``."""
         return self._evaluate(Linear._affine, x)

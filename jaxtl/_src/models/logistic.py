@@ -10,6 +10,7 @@ from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import vouched
+from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic_objective import MAX_STEPS
@@ -21,6 +22,7 @@ SEPARABLE_FIX = (
 )
 
 
+@shardable
 def fit_logistic(
     x: ArrayLike,
     y: ArrayLike,

@@ -15,7 +15,7 @@ from jaxtl._src.models.logistic_objective import MAX_STEPS, LogisticObjective, b
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import solve_blocks, whitening
+from jaxtl._src.solvers.linear import row_space, solve_blocks, whitening
 
 T = TypeVar("T")
 
@@ -55,6 +55,19 @@ class LogisticProblem(LogisticObjective):
             start = jnp.column_stack([start, log_prior])
         free = free[:, None] | (not fit_intercept)
         return cls(design=x, ids=ids, weights=weights, penalty=penalty, start=start, free=free)
+
+    def narrowed(self) -> tuple[Self, Operator]:
+        """With more features than rows, the problem in their span; and the parameters' way back.
+
+        It must have an intercept, and one penalty for all the features.
+        """
+        x, n = self.design[:, :-1], len(self.design)
+        if x.shape[1] <= n:
+            return self, lambda params: params
+        span = row_space(jnp.where(self.weights[:, None] > 0, x, 0))
+        last = {"penalty": self.penalty[-n - 1 :], "start": self.start[:, -n - 1 :]}
+        problem = self._replace(design=rows.with_ones(x @ span), **last)
+        return problem, lambda params: jnp.hstack([params[:, :-1] @ span.T, params[:, -1:]])
 
     def solve(
         self,

@@ -16,6 +16,7 @@ from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.sharded import shardable
 
 
 def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, Any, np.ndarray]:
@@ -41,6 +42,7 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
     return frames.with_columns(x, xs.values()), y, task
 
 
+@shardable
 def multitask_risk(
     losses: ArrayLike,
     task: ArrayLike,

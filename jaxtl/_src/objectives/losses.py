@@ -15,10 +15,12 @@ from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.sharded import shardable
 
 _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 
 
+@shardable
 def weighted_risk(
     losses: ArrayLike, *, weights: ArrayLike | None = None, mask: ArrayLike | None = None
 ) -> jax.Array:
@@ -40,6 +42,7 @@ def weighted_risk(
     return risk(*padding((checks.finite("losses", array, keep), weights)), padding.mask(keep))
 
 
+@shardable
 def weighted_nll(
     outputs: ArrayLike,
     y: ArrayLike,

@@ -15,6 +15,7 @@ from jaxtl._src.geometry.graph import Graph, check_graph, check_similarity
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.sharded import shardable
 
 
 def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) -> jax.Array:
@@ -80,6 +81,7 @@ def task_graph_penalty(params: chex.ArrayTree, similarity: ArrayLike | Graph) ->
     return sum((variation(leaf, graph) for leaf in leaves), jnp.zeros(()))
 
 
+@shardable
 def agreement_penalty(source_outputs: ArrayLike, target_outputs: ArrayLike) -> jax.Array:
     """How far two models disagree on the same rows: ``mean_i |f_S(x_i) - f_T(x_i)|²``.
 

@@ -15,8 +15,10 @@ from jaxtl._src.geometry import density
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding, padded_sample, row_by_row
+from jaxtl._src.inputs.sharded import shardable
 
 
+@shardable
 def flattened_weights(ratio: ArrayLike, *, tau: ArrayLike) -> jax.Array:
     """Flattens importance weights to ``ratio ** tau``, trading variance for bias.
 
@@ -38,6 +40,7 @@ def flattened_weights(ratio: ArrayLike, *, tau: ArrayLike) -> jax.Array:
     return row_by_row(flatten, (ratio,), checks.setting("tau", tau, 1))
 
 
+@shardable
 def relative_weights(ratio: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
     """Relative importance weights, ``ratio / ((1 - alpha) * ratio + alpha)``.
 
@@ -90,6 +93,7 @@ def density_weights(
     )
 
 
+@shardable
 def ratio_from_logits(
     logits: ArrayLike, *, num_source: ArrayLike, num_target: ArrayLike
 ) -> jax.Array:
@@ -115,6 +119,7 @@ def ratio_from_logits(
     )
 
 
+@shardable
 def effective_sample_size(weights: ArrayLike) -> jax.Array:
     """How many equally weighted rows the weights are worth: ``sum(w)² / sum(w²)``.
 

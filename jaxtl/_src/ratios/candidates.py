@@ -25,6 +25,7 @@ _CENTERS_PER_FEATURE = 24
 _BANDWIDTH_ROWS = 256
 BLOCK_ROWS = 4096
 _MOST_COLUMNS = 3
+_MOST_PAIRED = 512  # Of more columns, pairs are too many to hold, or to rise above chance.
 _KNOT_ROWS = 512
 _KNOT_SCORES = np.linspace(-2.6, 2.6, 17)
 _KERNEL_WEIGHT = 10  # Beside polynomial features, for one ridge to suit both.
@@ -47,14 +48,18 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
     kernels: KernelFeatures  # A batch of those two.
     knots: jax.Array | None  # Each column's quantiles; all zero unless its tail is long.
 
+    @property
+    def width(self) -> int:
+        """The number of features of the widest kind."""
+        return max(2 * len(self.mean) + 1, self.kernels._centers.shape[1])
+
     def features(self, x: jax.Array, kind: jax.Array) -> jax.Array:
         """One kind of feature, padded so that one compiled solver fits all."""
         kernel = jax.tree.map(lambda leaf: leaf[jnp.clip(kind - 2, 0, 1)], self.kernels)
-        width = max(2 * x.shape[1] + 1, len(kernel._centers))
         forms = (lambda z: z), _quadratic, kernel._features
 
         def padded(fn: Callable[[jax.Array], jax.Array], z: jax.Array) -> jax.Array:
-            return jnp.pad(f := fn(z), ((0, 0), (0, width - f.shape[1])))
+            return jnp.pad(f := fn(z), ((0, 0), (0, self.width - f.shape[1])))
 
         z = (x - self.mean) / self.scale
         if (knots := self.knots) is not None:
@@ -136,18 +141,24 @@ def _shifted_columns(both: Sample, signed: jax.Array) -> jax.Array:
     pass what chance would reach among so many, about once in a hundred times.
     """
     d = both.rows.shape[1]
+    paired = d if d <= _MOST_PAIRED else 0
     frequencies, phases = jnp.array([[1, 1, 2, 2, 3, 3], [0, math.pi / 2] * 3])
 
     def sums(z: jax.Array, signed: jax.Array, shares: jax.Array) -> jax.Array:
         waves = jnp.sin(z[:, :, None] * frequencies + phases)
         t = jnp.tanh(z)
         terms = (signed, waves, t), (shares, waves, t), (shares, waves**2, t**2)
-        return jnp.stack([jnp.hstack([jnp.tensordot(w, a, 1), b.T * w @ b]) for w, a, b in terms])
+        return jnp.stack(
+            [jnp.hstack([jnp.tensordot(w, a, 1), b.T * w @ b[:, :paired]]) for w, a, b in terms]
+        )
 
-    blocks = (rows.split_rows(v, BLOCK_ROWS) for v in (both.rows, signed, both.shares))
+    blocks = (
+        rows.split_rows(v, min(BLOCK_ROWS, rows.block_rows(d)))
+        for v in (both.rows, signed, both.shares)
+    )
     gap, mean, square = rows.sum_blocks(sums, *blocks)
     signed = both.by_group(signed)  # As if the rows of a group were all alike.
     scores = jnp.max(gap**2 / (jnp.maximum(square - mean**2, 1e-4) * (signed @ signed)), axis=1)
-    chance = 2 * math.log(20 * (6 * d + d**2 / 2))
+    chance = 2 * math.log(20 * (6 * d + d * paired / 2))
     best, columns = jax.lax.top_k(scores, min(d, _MOST_COLUMNS))
     return jnp.zeros(d, bool).at[columns].set(best > chance)

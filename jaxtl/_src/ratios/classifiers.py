@@ -48,8 +48,7 @@ def sample_problem(
     basis: Basis, kind: jax.Array, source: Sample, target: Sample
 ) -> LogisticProblem:
     """One kind's problem, at a unit penalty."""
-    both = rows.pool(source, target)
-    return domain_problem(basis.features(both.rows, kind), len(source.rows), both.counts)
+    return domain_problem(source, target, lambda x: basis.features(x, kind))
 
 
 @intensive
@@ -65,7 +64,7 @@ def best_on_path(
 
     It is one loop of Newton steps, and the factor behind a fit's last step also gives its loss.
     """
-    problem, strengths, tol = jax.lax.stop_gradient((problem, strengths, tol))
+    problem, strengths, tol = jax.lax.stop_gradient((problem.narrowed()[0], strengths, tol))
     never, zero = jnp.array(jnp.inf, float), jnp.int32(0)
 
     def advance(walk: _Walk) -> _Walk:

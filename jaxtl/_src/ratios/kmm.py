@@ -7,17 +7,20 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import intensive
+from jaxtl._src.base.fallbacks import with_fallback
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
-from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.tracing import any_in_batch, is_traced, nan_unless, select
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import check_kernel
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.sharded import shardable_given
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
 from jaxtl._src.ratios.result import finish_ratio
-from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp
+from jaxtl._src.solvers import active_set
+from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp, with_gradient
 from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
 _MAX_SOURCE_ROWS = 25_000  # A 2.5 GB kernel matrix in float32.
@@ -36,6 +39,7 @@ class KernelMeanMatch(Result, tag="jaxtl/kernel-mean-match"):
     info: Info
 
 
+@shardable_given("rank")
 def fit_kmm(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -120,8 +124,10 @@ def fit_kmm(
         check_kernel(kernel, bandwidth)
         terms = custom_terms(kernel, source, target, key, rank=rank)
     if isinstance(terms, Dense):
-        result = boundary.run(
-            _match, terms, source.mask, source.weights, ridge, cap, slack, tol, max_steps=max_steps
+        data = terms, source.mask, source.weights, ridge, cap, slack, tol
+        result = with_fallback(
+            lambda patient: boundary.run(_match, *data, max_steps=max_steps, patient=patient),
+            lambda fit: fit.info.converged,
         )
     else:
         room = slack if is_traced(slack) or slack > 0 else None  # None saves a solve.
@@ -144,6 +150,7 @@ def _match(
     tol: jax.Array,
     *,
     max_steps: int,
+    patient: bool,
 ) -> KernelMeanMatch:
     matrix, gap = terms
     c = rows.row_counts(gap, mask if counts is None else counts)
@@ -153,7 +160,14 @@ def _match(
     if counts is not None:
         matrix += jnp.diag(ridge * (divide_or_zero(1.0, c) - keep / c.max()))
     qp = BoxQP(matrix, ridge / c.max(), linear, lower=-c, upper=c * (cap - 1), max_sum=n * slack)
-    excess, info = solve_box_qp(qp, tol, max_steps)
+    x, multiplier, info = quick = active_set.solve(qp, tol, max_steps)
+    if patient:
+        x, multiplier, info = jax.lax.cond(
+            any_in_batch(~info.converged),
+            lambda: select(quick[2].converged, quick, solve_box_qp(qp, tol, max_steps)),
+            lambda: quick,
+        )
+    excess = nan_unless(~jnp.isnan(info.residual), with_gradient(qp, x, multiplier))
     weights = keep + divide_or_zero(excess, c)
     return KernelMeanMatch(weights=jnp.where(weights > cap, cap, weights), info=info)
 

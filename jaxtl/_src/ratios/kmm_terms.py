@@ -83,8 +83,8 @@ def _low_rank(
     rank: int,
 ) -> LowRank:
     """Both domains get the same features: an exact gap beside an approximate kernel diverges."""
-    both = rows.pool(source, target)
-    centers, real = rows.sample_rows(both.rows, both.mask, rank, key)
+    few = rows.sample_pool(source, target, rank, key)
+    centers, real = few.rows, few.keep
     matrix, size = kernel(centers, centers), rows.block_rows(len(centers))
     root = nystrom_root(matrix, real)
     level = jax.lax.stop_gradient(rows.row_shares(centers, real) @ matrix)

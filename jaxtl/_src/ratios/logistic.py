@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import rows, scaling, shards
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import Sample
@@ -13,6 +15,7 @@ from jaxtl._src.base.tracing import any_in_batch, select
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX
 from jaxtl._src.models.logistic_objective import MAX_STEPS
@@ -39,6 +42,7 @@ class LogisticRatio(RatioFunction, Linear, tag="jaxtl/logistic-ratio"):
         return super(Linear, self)._mean(axis)  # The mean log ratio is not the mean ratio.
 
 
+@shardable
 def fit_logistic_ratio(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -77,7 +81,7 @@ def fit_logistic_ratio(
     """
     weights = source_weights, target_weights
     domains = read_domains(x_source, x_target, mask, weights)
-    limits.features("x_source", len(domains.table.origin))
+    limits.features("x_source", min(len(domains.table.origin), domains.num_rows))
     result = boundary.run(
         _logistic_ratio,
         domains.source,
@@ -89,11 +93,14 @@ def fit_logistic_ratio(
     return finish_ratio("fit_logistic_ratio", result, domains, SEPARABLE_FIX)
 
 
-def domain_problem(features: jax.Array, num_source: int, mask: jax.Array | None) -> LogisticProblem:
-    """Classifying stacked rows, source first, by summed loss and a unit penalty."""
-    is_target = (jnp.arange(len(features)) >= num_source).astype(float)
-    counts = rows.row_counts(features, mask)
-    return LogisticProblem.create(features, is_target, 2, counts, jnp.ones(()))
+def domain_problem(
+    source: Sample, target: Sample, features: Callable[[jax.Array], jax.Array]
+) -> LogisticProblem:
+    """Classifying target against source, by summed loss and a unit penalty."""
+    counts = shards.stack(*(rows.row_counts(v.rows, v.counts) for v in (source, target)))
+    is_target = shards.stack(jnp.zeros(len(source.rows)), jnp.ones(len(target.rows)))
+    x = features(shards.stack(source.rows, target.rows))
+    return LogisticProblem.create(x, is_target, 2, counts, jnp.ones(()))
 
 
 @compiled
@@ -105,12 +112,14 @@ def _logistic_ratio(
     strength = 0.5 if ridge is None else ridge * (n + m)
 
     def problem(source: Sample, target: Sample) -> LogisticProblem:
-        both = rows.pool(source, target)
-        unit = domain_problem((both.rows - mean) / scale, len(source.rows), both.counts)
+        unit = domain_problem(source, target, lambda x: (x - mean) / scale)
         return unit._replace(penalty=strength * unit.penalty)
 
-    def by_newton() -> tuple[jax.Array, Info]:
-        return jax.lax.stop_gradient(problem(source, target)).solve(None, tol, max_steps)
+    whole, widen = problem(source, target).narrowed()
+
+    def by_newton() -> tuple[jax.Array, Info]:  # Built here, so that it is built only if needed.
+        fixed, _ = jax.lax.stop_gradient(problem(source, target)).narrowed()
+        return fixed.solve(None, tol, max_steps)
 
     size = _SAMPLE_ROWS_PER_FEATURE * max(len(mean), 32)
     if len(source.rows) + len(target.rows) < 8 * size:
@@ -123,7 +132,7 @@ def _logistic_ratio(
         params, info = jax.lax.cond(
             any_in_batch(~solved), lambda: select(solved, quick, by_newton()), lambda: quick
         )
-    params = newton.differentiable_minimum(problem(source, target), params)
+    params = widen(newton.differentiable_minimum(whole, params))
     (params,), log_size_ratio = params, jnp.log(m / n)
     line = Linear._from_scaled(params[:-1], params[-1] - log_size_ratio, mean, scale, info)
     weights = jnp.where(source.keep, finite_exp(source.rows @ line.coef + line._level), 0)

@@ -11,6 +11,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains
 from jaxtl._src.inputs.outliers import tamed
 from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 
 R = TypeVar("R", bound=Result)
@@ -26,6 +27,7 @@ class RatioFunction(RowFunction):
     weights: jax.Array = row_field()
     _fences: jax.Array | None = given_field(default=None)
 
+    @shardable
     def ratio(self, x: ArrayLike) -> jax.Array:
         """The ratio at new rows, shape ``(n,)``."""
         return self._evaluate(type(self)._ratio, x)

@@ -138,7 +138,9 @@ def fit_ratio(
 def check_width(domains: Domains) -> None:
     """Refuses more features than the candidates can hold."""
     fix = "reduce them first, or use fit_logistic_ratio or fit_kmm"
-    limits.at_most("x_source", len(domains.table.origin), "features", _MAX_FEATURES, fix)
+    if domains.num_rows > _MAX_FEATURES:
+        unit = f"features and over {_MAX_FEATURES:,} rows in all"
+        limits.at_most("x_source", len(domains.table.origin), unit, _MAX_FEATURES, fix)
 
 
 @staged
@@ -190,7 +192,11 @@ def _choose(
     kind = order[jnp.argmax((wanted & (kinds.loss <= good_enough))[order])]
     best = jax.tree.map(lambda field: field[kind], kinds)
     params = best.params
-    if not is_plain():
+    if basis.width > len(few[0].rows) + len(few[1].rows):
+        problem, widen = sample_problem(basis, kind, *few).narrowed()
+        problem = problem._replace(penalty=best.strength * problem.penalty)
+        params = widen(newton.differentiable_minimum(problem, params))
+    elif not is_plain():
         sample = sample_problem(basis, kind, *few)
         whole = AllRows.create(basis, kind, source, target, sample, best.strength)
         params = newton.differentiable_minimum(whole, params)

@@ -33,8 +33,10 @@ def knn_graph(
     k: int = 10,
     bandwidth: ArrayLike | None = None,
     metric: Literal["euclidean", "cosine"] = "euclidean",
+    approximate: bool = False,
+    key: jax.Array | None = None,
 ) -> Graph:
-    """Joins each row to its ``k`` nearest others, found exactly, in O(n k) storage.
+    """Joins each row to its ``k`` nearest others, in O(n k) storage.
 
     The directed edges are averaged with their reverses, so an edge that only one end chose has half
     its weight. Distances are Euclidean in the features as given: standardise mixed units first, or
@@ -49,6 +51,9 @@ def knn_graph(
             feature also rescales the search.
         metric: ``"cosine"`` first scales each row to length 1, as suits word counts. A row of zeros
             has no direction, and gets no edge.
+        approximate: Whether to find most of the neighbours in about ``n log n`` time, rather than
+            all in ``n²``. Up to 16,384 rows, or beyond ``k = 100``, the search stays exact.
+        key: Draws that search. ``None`` is a fixed seed.
 
     Example:
         >>> jaxtl.knn_graph([0.0, 1.0, 3.0], k=1, bandwidth=jnp.inf).to_dense().tolist()
@@ -59,7 +64,8 @@ def knn_graph(
     k = _check_k(k, table, 1)
     width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, table, allow_inf=True)
     padding = Padding.of(n)
-    edges: Any = padding.trim(_edges(padding(table.rows), padding.mask(keep), width, k=k))
+    key = checks.key(key) if checks.flag("approximate", approximate) else None
+    edges: Any = padding.trim(_edges(padding(table.rows), padding.mask(keep), width, key, k=k))
     chosen, weights = edges
     if not is_traced(chosen):
         chosen, weights = np.asarray(chosen), np.asarray(weights)
@@ -175,11 +181,16 @@ def _local_weights(found: Neighbors) -> jax.Array:
 
 @intensive
 def _edges(
-    x: jax.Array, mask: jax.Array | None, bandwidth: jax.Array | None, *, k: int
+    x: jax.Array,
+    mask: jax.Array | None,
+    bandwidth: jax.Array | None,
+    key: jax.Array | None,
+    *,
+    k: int,
 ) -> tuple[jax.Array, jax.Array]:
     if bandwidth is not None and bandwidth.ndim:
         x, bandwidth = x / bandwidth, jnp.ones(())
-    found = nearest(x, None, mask, k=k)
+    found = nearest(x, None, mask, key, k=k)
     if bandwidth is None:
         weights = _local_weights(found)
     else:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import rows, shards
 from jaxtl._src.base.fallbacks import with_fallback
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
@@ -148,7 +148,7 @@ def _by_qr(
     fit_intercept: bool,
 ) -> _Solution:
     d = len(penalty)
-    triangle = uses_lapack(lambda x, w: _compress_rows(x, w, fit_intercept))(data, weights)
+    triangle = _compress_rows(data, weights, fit_intercept)
     if coupling is not None:
         triangle = _absorb_coupling(triangle, coupling)
     norms = jnp.linalg.norm(triangle[:d, :d], axis=0)
@@ -217,14 +217,22 @@ def _solve_compressed(
 def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> jax.Array:
     """The triangle ``R`` with ``R.T @ R`` equal to the weighted scatter, by blockwise QR."""
     width = data.shape[1]
-    blocks = tuple(rows.split_rows(v, max(_QR_BLOCK_ROWS, 4 * width)) for v in (data, weights))
-    pivot = mean = jnp.zeros(width)
+    size = max(_QR_BLOCK_ROWS, 4 * width)
     if fit_intercept:  # Starting from a row makes a column exactly zero if it is constant.
-        pivot = data[jnp.argmax(weights)]
-        mean = rows.sum_blocks(lambda x, w: w @ (x - pivot), *blocks) / weights.sum()
+        own = jnp.arange(len(data), dtype=jnp.int32)
+        data -= shards.take(data, own.min(where=weights == weights.max(), initial=len(own))[None])
+        blocks = (rows.split_rows(v, size) for v in (data, weights))
+        data -= rows.sum_blocks(lambda x, w: w @ x, *blocks) / weights.sum()
 
-    def absorb(triangle: jax.Array, block: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
-        weighted = jnp.sqrt(block[1])[:, None] * (block[0] - pivot - mean)
-        return jnp.linalg.qr(jnp.concatenate([triangle, weighted]), mode="r"), None
+    @uses_lapack
+    def compress(x: jax.Array) -> jax.Array:
+        def absorb(triangle: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:
+            return jnp.linalg.qr(jnp.concatenate([triangle, block]), mode="r"), None
 
-    return jax.lax.scan(absorb, jnp.zeros((width, width)), blocks)[0]
+        return jax.lax.scan(absorb, jnp.zeros((width, width)), rows.split_rows(x, size))[0]
+
+    weighted = jnp.sqrt(weights)[:, None] * data
+    if shards.count(len(data)) == 1:
+        return compress(weighted)
+    parts = shards.each(compress, weighted)
+    return uses_lapack(lambda v: jnp.linalg.qr(v, mode="r"))(parts.reshape(-1, width))

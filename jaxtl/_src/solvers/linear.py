@@ -150,3 +150,11 @@ def ridge_path(
         )
 
     return jax.vmap(solve_one)(ridges)
+
+
+def row_space(x: jax.Array) -> jax.Array:
+    """For fewer rows than columns: about orthonormal columns, one for each row, that span them.
+
+    A fit with an even ridge lies in that span, so it can be found on ``x @ row_space(x)``.
+    """
+    return x.T @ whitening(x @ x.T).T
