@@ -1,6 +1,16 @@
-"""Settings shared by the tests and the doctests."""
+"""Settings shared by the tests and the doctests. Subprocesses inherit those in the environment."""
 
+import gc
 import os
+
+# Most of a run is compilation, which the workers and later runs can share.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.dirname(__file__) + "/.pytest_cache/jax")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+# The tests' own programs are tiny, so optimising them is wasted. Direct calls ask for their own.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# Each worker has one core, and the peers' spinning threads would starve the other's.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
 import jax.numpy as jnp
@@ -8,16 +18,11 @@ import pytest
 
 import jaxtl
 
-# Most of a run is compilation, which the workers and later runs can share.
-CACHE = (
-    os.environ.get("JAX_COMPILATION_CACHE_DIR") or os.path.dirname(__file__) + "/.pytest_cache/jax"
-)
-jax.config.update("jax_compilation_cache_dir", CACHE)
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-
 # jaxtl must work for users who forbid implicit promotion.
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, which live long.
 
 
 @pytest.fixture(autouse=True)

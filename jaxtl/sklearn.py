@@ -71,8 +71,9 @@ class _Adapted(BaseEstimator):
         return self.fit_.predict(self._table(X))
 
     def _table(self, X: Any, reset: bool = False) -> Any:
-        """A DataFrame stays as it is, text and all."""
-        if frames.column_names(X):
+        """A DataFrame stays as it is, text and all, unless it is only an array with no names."""
+        names = frames.column_names(X)
+        if names and not (names[0] == "0" and np.asarray(X).dtype.kind in "biuf"):
             return validate_data(self, X, reset=True, skip_check_array=True) if reset else X
         return validate_data(self, X, reset=reset, ensure_all_finite="allow-nan")
 

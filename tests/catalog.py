@@ -1,6 +1,7 @@
 """Every public function that computes on arrays, and data to call it with."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -212,7 +213,10 @@ def call(name, data, **settings):
     if "graph" in arguments(name) and "graph" not in data:
         data = data | {"graph": jaxtl.Graph.from_adjacency(data["adjacency"])}
     fn, _, required = CALLS[name]
-    return fn(*(data[argument] for argument in arguments(name)), **required | settings)
+    with warnings.catch_warnings():
+        # So few rows are rightly too few for these two to vouch for their intervals.
+        warnings.filterwarnings("ignore", "(estimate_risk|fit_label_shift)'s", jaxtl.OverlapWarning)
+        return fn(*(data[argument] for argument in arguments(name)), **required | settings)
 
 
 def output(result, z):

@@ -31,18 +31,21 @@ UNIT_FREE = ESTIMATORS | {
     *("rbf_kernel", "squared_mmd", "fit_kernel_features", "density_weights", "gaussian_graph"),
     *("fit_iwls", "shift_diagnostics", "fit_covariate_shift", "fit_gaussian_mixture"),
     *("fit_kernel_model", "fit_entropy_balancing", "estimate_risk", "shift_test"),
+    "fit_multitask_shared tuned",
 }
-RETURN_FEATURES = {"easy_adapt_features", "fit_coral"}
+RETURN_FEATURES = {"easy_adapt_features", "fit_coral", "fit_transport", "fit_linear_transport"}
 DRAW_ROWS = {  # Their folds, centres or starting points depend on the order of the rows.
     *("fit_ratio", "fit_kmm with rank", "fit_covariate_shift"),
     *("fit_kernel_features", "fit_cluster_labels", "estimate_risk"),
     *("fit_kernel_model", "fit_kernel_model for classes"),
+    *("fit_multitask_shared tuned", "circular_risk"),
 }
 ITERATIVE = {
     name: {"tol": 1e-9}
     for name in (ESTIMATORS - {"fit_kde_ratio"})
     | {"fit_logistic", "fit_label_propagation", "fit_poisson_learning", "fit_gaussian_mixture"}
     | {"fit_multitask_graph", "fit_multitask_shared", "fit_easy_adapt", "fit_posterior_ratio"}
+    | {"fit_multitask_sparse", "fit_multitask_low_rank", "fit_transport"}
 } | {"fit_cluster_labels": {}, "fit_self_training": {"threshold": 0.4}}
 CHECKS = []
 

@@ -8,6 +8,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxtl
+from benchmarks.tables import peers
 from jaxtl.sklearn import AdaptedClassifier, AdaptedRegressor
 from tests.adaptation.test_adapt import TRUTH, Y_TARGET, T, X, Y, grades
 
@@ -25,6 +26,7 @@ def test_clone_pipeline_and_search_on_raw_tables():
     pipeline = make_pipeline(FunctionTransformer(), jaxtl.sklearn.AdaptedRegressor())
     search = GridSearchCV(clone(pipeline), {"adaptedregressor__estimators": [(), [Ridge()]]}, cv=2)
     search.fit(X, Y, adaptedregressor__X_target=T[:200])
-    assert np.mean((search.predict(T) - TRUTH) ** 2) < 0.2
+    errors = [np.mean((p - TRUTH) ** 2) for p in (search.predict(T), *peers.predictions(X, Y, T))]
+    assert errors[0] < min(errors[1:]) / 2
     assert search.best_estimator_[-1].fit_.shift.p_value < 0.01
     assert AdaptedClassifier().fit(X, grades(Y)).score(T, grades(Y_TARGET)) > 0.8

@@ -46,7 +46,8 @@ def test_a_good_model_that_knows_its_error(fit):
     assert fit.risk.low < error(fit, truth=Y_TARGET) < fit.risk.high < 0.7
     new, y, _ = clinic(2, 0.6, n=1000)
     low, high = fit.predict_interval(new)
-    assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.97 and np.median(high - low) < 2
+    assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.97
+    assert np.median(high - low) < np.ptp(np.quantile(y, [0.05, 0.95])) / 2
     assert sum(record["share"] for record in fit.candidates) == pytest.approx(1)
     assert {"linear", "linear, weighted"} < {record["name"] for record in fit.candidates}
 
@@ -115,7 +116,8 @@ def test_groups_and_survey_weights():
         grouped, plain = (jaxtl.adapt(x, Y[rows], T, groups=v) for v in (rows.astype(str), None))
     assert grouped.risk.source_value > 3 * plain.risk.source_value
     spoiled = np.where(np.arange(250) < 50, 1e9, Y)
-    assert error(jaxtl.adapt(X, spoiled, T, source_weights=900.0 * (spoiled < 1e9))) < 0.3
+    weighted = jaxtl.adapt(X, spoiled, T, source_weights=900.0 * (spoiled < 1e9))
+    assert error(weighted) == pytest.approx(error(jaxtl.adapt(X[50:], Y[50:], T)), rel=0.1)
 
 
 @pytest.mark.slow

@@ -40,6 +40,12 @@ def test_the_ratios():
     assert np.corrcoef(np.log(fit.ratio(new)), new.sum(axis=1))[0, 1] > 0.4
 
 
+def test_rows_that_any_hyperplane_could_separate_show_no_shift():
+    for seed in range(3):
+        fit = jaxtl.fit_ratio(*domains(50, 40, 300, seed, shift=0))
+        assert jaxtl.effective_sample_size(fit.weights) > 40
+
+
 @pytest.mark.slow
 def test_gradients_and_memory():
     def total(x, z):

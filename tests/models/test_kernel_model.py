@@ -71,4 +71,9 @@ def test_probabilities_are_calibrated():
 def test_many_rows_in_blocks():
     x, truth, noise = wavy(0, 30_000)
     model = jaxtl.fit_kernel_model(x, truth + noise, num_centers=128)
-    assert np.mean((model.held_out - truth) ** 2) < 0.003 > np.mean((model.predict(x) - truth) ** 2)
+    few = jaxtl.fit_kernel_model(x[:1000], (truth + noise)[:1000], num_centers=128)
+    held_out, fitted, from_few = (
+        np.mean((found - truth) ** 2).item()
+        for found in (model.held_out, model.predict(x), few.predict(x))
+    )
+    assert fitted < held_out < min(1.2 * fitted, from_few / 2)

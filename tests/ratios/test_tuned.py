@@ -54,7 +54,9 @@ def test_leave_one_out_loss_matches_refitting():
     with jax.numpy_rank_promotion("allow"):
         problem = domain_problem(jnp.asarray(x), 40, None)
         params = problem.solve()[0]
-        estimate = held_out_loss(problem, params, whitening(problem.derivatives(params)[2]))
+        estimate = held_out_loss(
+            problem, params, 0 * params, whitening(problem.derivatives(params)[2])
+        )
     assert estimate == pytest.approx(
         loss - 80 * np.log(2), abs=0.1
     )  # The training loss is four nats lower.

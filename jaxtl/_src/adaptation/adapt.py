@@ -1,5 +1,7 @@
 """From raw tables to a model for the target, in one call."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -73,8 +75,9 @@ def adapt(
     Example:
         >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250)
         >>> fit = jaxtl.adapt(data.x_source, data.y_source, data.x_target)
-        >>> error = jnp.mean((fit.predict(data.x_target) - data.y_target) ** 2)
-        >>> bool(error < data.y_target.var() / 10)
+        >>> line = jaxtl.fit_iwls(data.x_source, data.y_source)
+        >>> error = lambda model: jnp.mean((model.predict(data.x_target) - data.y_target) ** 2)
+        >>> bool(error(fit) < error(line) / 2)
         True
     """
     if x_target is None:

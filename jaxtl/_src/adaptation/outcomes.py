@@ -24,9 +24,12 @@ class Outcome(Result, tag="jaxtl/outcome"):
 
 
 def read_outcome(
-    labels: dict[str, tuple[Any, int]], classify: bool | None
+    labels: dict[str, tuple[Any, int]], classify: bool | None, used: Any = True
 ) -> tuple[Outcome, list[np.ndarray]]:
-    """Reads each named set of labels, of a given length. A missing label's row is NaN."""
+    """Reads each named set of labels, of a given length. A missing label's row is NaN.
+
+    Only the labels that are ``used`` set the scale.
+    """
     parts = [read_labels(name, y, count) for name, (y, count) in labels.items()]
     first = next(iter(labels))
     if parts[0][1].all():
@@ -47,7 +50,7 @@ def read_outcome(
         outcome, columns = Outcome(classes=classes), np.eye(len(classes))[ids]
     else:
         values = checks.numeric(first, present, "pass numbers, or classify=True").astype(float)
-        mean, scale = float(values.mean()), float(values.std()) or 1.0
+        mean, scale = float(values.mean(where=used)), float(values.std(where=used)) or 1.0
         outcome, columns = (
             Outcome(classes=None, mean=mean, scale=scale),
             (values[:, None] - mean) / scale,

@@ -80,6 +80,11 @@ def read_inputs(
         for name, value, count, keep in zip(_NAMES, weights, (n, m), (labelled, None), strict=True)
     )
     keep = labelled if w is None else w > 0
+    if w is not None or v is not None:
+        given_target = ~np.isnan(y_target[:, 0])
+        used = np.append(keep[labelled], (given_target if v is None else v > 0)[given_target])
+        outcome, (y, *other) = read_outcome(given, classify, used)
+        y_target = other[0] if other else y_target
     ids = read_groups("groups", groups[0], n, keep), read_groups("target_groups", groups[1], m)
     if (count := num_groups(np.arange(n) if ids[0] is None else ids[0], keep)) == 1:
         raise ValueError(f"x_source has {count} sample or group with a label; pass at least two.")

@@ -84,13 +84,16 @@ def staged(fn: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def map_where(fn: Callable[..., T], wanted: Any, *items: Any) -> T:
-    """In a ``staged`` function, stacks ``fn`` over leading axes. Some item must be wanted.
+def map_where(fn: Callable[..., T], wanted: Any, *items: Any, default: Any = None) -> T:
+    """In a ``staged`` function, stacks ``fn`` over leading axes.
 
-    An item that is not wanted may be skipped, and its entry is then not to be read.
+    An item that is not wanted may be skipped, and its entry is then not to be read. If none may be
+    wanted, pass a ``default`` to stand for the whole.
     """
     if is_direct():
         items, flags = jax.device_get((items, wanted))
+        if not flags.any():
+            return default
         found = {i: fn(*jax.tree.map(itemgetter(i), items)) for i in np.flatnonzero(flags)}
         filled = (found.get(i, found[min(found)]) for i in np.arange(len(flags)))
         return jax.tree.map(lambda *leaves: np.stack(leaves), *filled)

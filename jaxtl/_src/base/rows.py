@@ -12,11 +12,13 @@ import numpy as np
 
 from jaxtl._src.base import shards
 from jaxtl._src.base.compiling import compiled
+from jaxtl._src.base.tracing import is_plain
 
 T = TypeVar("T")
 
 # Small enough that a block times a few dozen weightings stays in a CPU's cache.
 _BLOCK_ROWS = 512
+_LONE_BLOCK_ROWS = 4096
 _BLOCK_ENTRIES = 2**20
 _SYMMETRY_WIDTH = 32  # From here on, skipping a quarter of a Gram matrix repays a second product.
 
@@ -70,16 +72,22 @@ def map_blocks(fn: Callable[..., T], max_rows: int, *arrays: jax.Array) -> T:
     return jax.tree.map(join, blocks)
 
 
-def gram(x: jax.Array, weights: jax.Array) -> jax.Array:
-    """``x.T @ diag(weights) @ x``, with no (batch, rows, features) array under ``vmap``."""
+def gram(x: jax.Array, weights: jax.Array, batched: bool = False) -> jax.Array:
+    """``x.T @ diag(weights) @ x``, with no (batch, rows, features) array under ``vmap``.
+
+    A direct call takes longer blocks, which are twice as quick, unless it is itself ``batched``.
+    """
     width = x.shape[1]
+    if is_plain() and not batched:
+        blocks = (split_rows(v, max(_LONE_BLOCK_ROWS, 2 * width)) for v in (x, weights))
+        return sum_blocks(lambda z, w: (z.T * w) @ z, *blocks)
     size = max(_BLOCK_ROWS, 2 * width)
-    blocks = split_rows(x, size).mT, split_rows(weights, size)
+    parts = split_rows(x, size).mT, split_rows(weights, size)
     if width < _SYMMETRY_WIDTH:
-        return sum_blocks(lambda z, w: (z * w) @ z.T, *blocks)
+        return sum_blocks(lambda z, w: (z * w) @ z.T, *parts)
     half = width // 2
     top, bottom = sum_blocks(
-        lambda z, w: ((z[:half] * w) @ z[:half].T, (z[half:] * w) @ z.T), *blocks
+        lambda z, w: ((z[:half] * w) @ z[:half].T, (z[half:] * w) @ z.T), *parts
     )
     return jnp.block([[top, bottom[:, :half].T], [bottom]])
 

@@ -21,6 +21,11 @@ CPU_OPTIONS: dict[str, Any] = (
 BATCHED_LAPACK_DEADLOCKS = _VERSION < (0, 12)
 
 
+def matvec(matrix: jax.Array, v: jax.Array) -> jax.Array:
+    """For a large matrix. On a CPU, each version is two to six times slower the other way."""
+    return matrix @ v if _VERSION == (0, 10) else (matrix * v).sum(axis=1)
+
+
 def library_bytes(hlo: str) -> int:
     """The largest array inside a product that XLA fused for its CPU library, YNNPACK.
 

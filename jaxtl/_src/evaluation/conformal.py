@@ -1,5 +1,7 @@
 """Weighted split conformal prediction."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 

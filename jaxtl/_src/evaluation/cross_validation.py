@@ -4,14 +4,20 @@ Every candidate trains with its own weights, but all are validated with the full
 with the weights being tuned would reward weights that merely shrink the loss.
 """
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.compiling import compiled, intensive
+from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.experiments.folds import Folds
 from jaxtl._src.inputs.targets import Targets
+from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.least_squares import center
 from jaxtl._src.solvers.linear import ridge_path, whitening
 
@@ -41,9 +47,8 @@ def squared_losses(
     blocks = blocks.at[..., d:-1].set(residuals)
 
     weightings = jnp.vstack([candidates, ratio])[:, order] * (real / real.sum())
-    grams = jax.lax.map(
-        lambda chunk: jax.vmap(rows.gram, (None, 0))(*chunk), (blocks, weightings.swapaxes(0, 1))
-    )
+    each = jax.vmap(functools.partial(rows.gram, batched=True), (None, 0))
+    grams = jax.lax.map(lambda chunk: each(*chunk), (blocks, weightings.swapaxes(0, 1)))
     own, sizes = jax.nn.one_hot(owners, folds.num_folds).T, real.sum(axis=1) / real.sum()
     training = jnp.einsum("fg,gcij->cfij", (1 - own) / ((1 - own) @ sizes)[:, None], grams[:, :-1])
     validation = jnp.tensordot(own / (own @ sizes)[:, None] / folds.num_folds, grams[:, -1], 1)
@@ -89,14 +94,39 @@ def log_losses(
     ids, (training, validation) = y.values, folds.shares(counts)
     order = jnp.argsort(-ridges)
 
-    def score(training: jax.Array, validation: jax.Array) -> jax.Array:
-        problem = LogisticProblem.create(x, ids, num_classes, training, jnp.ones(()))
-        losses, info = problem.solve_path(
-            ridges[order], lambda _, params: problem.losses(params) @ validation
-        )
-        return jnp.where(info.converged, losses, jnp.nan)
+    # From a warm start, the error left after a Newton step is about the square of that step.
+    tol = default_tolerance() ** 0.5
 
-    def score_candidate(weights: jax.Array) -> jax.Array:
-        return jax.vmap(score)(training * weights, validation * ratio).sum(axis=0)
+    def pose(weights: jax.Array, ridge: jax.Array) -> LogisticProblem:
+        return LogisticProblem.create(x, ids, num_classes, weights, ridge)
 
-    return jax.lax.map(score_candidate, candidates)[:, jnp.argsort(order)]
+    def along_path(moves: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Each fit starts from the last ridge's, moved as it moved for the last candidate."""
+
+        def at_ridge(params: jax.Array, cell: tuple[jax.Array, jax.Array]) -> tuple[Any, Any]:
+            ridge, move = cell
+            # The folds' Hessians are alike, so one preconditioner serves them all.
+            pooled = jax.lax.stop_gradient(pose(training.mean(axis=0) * weights, ridge))
+            guess = jax.lax.stop_gradient(jnp.mean(params + move, axis=0))
+            inverse, diagonal = pooled.invert_classes(guess)
+
+            def fit(shares: Any, held_out: Any, last: Any, move: Any) -> tuple[Any, Any]:
+                problem = pose(shares * weights, ridge)
+                project = jax.lax.stop_gradient(problem).project
+                shared = lambda v: project(inverse(project(v))), diagonal
+                direction = functools.partial(newton.conjugate, shared=shared)
+                start = last + project(move)
+                found, info = newton.minimize(problem, start, tol, MAX_STEPS, direction=direction)
+                loss = jnp.where(
+                    info.converged, problem.losses(found) @ (held_out * ratio), jnp.nan
+                )
+                return jax.lax.stop_gradient(jnp.where(info.converged, found, last)), loss
+
+            found, losses = jax.vmap(fit)(training, validation, params, move)
+            return found, (found - params, losses.sum())
+
+        start = jax.vmap(lambda shares: pose(shares * weights, ridges[0]).start)(training)
+        return jax.lax.scan(at_ridge, start, (ridges[order], moves))[1]
+
+    moves = jnp.zeros((len(ridges), len(training), *pose(training[0], ridges[0]).start.shape))
+    return jax.lax.scan(along_path, moves, candidates)[1][:, jnp.argsort(order)]

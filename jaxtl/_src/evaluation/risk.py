@@ -1,5 +1,7 @@
 """A model's risk on the target, estimated without target labels."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

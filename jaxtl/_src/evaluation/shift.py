@@ -1,5 +1,7 @@
 """Whether two tables differ, by how much, and in which columns."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

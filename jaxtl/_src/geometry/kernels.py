@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled, intensive, precise, staged
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import any_in_batch, nan_unless
+from jaxtl._src.base.tracing import any_in_batch, nan_unless, select
 from jaxtl._src.geometry.custom_kernel import CustomKernel, read_kernel
 from jaxtl._src.geometry.custom_kernel import Kernel as Kernel
 from jaxtl._src.inputs import checks, limits, tables
@@ -221,9 +221,21 @@ def _scaled_median(sample: Sample, scale: jax.Array) -> jax.Array:
     return scale * median_distance(sample)
 
 
+class _Bracket(NamedTuple):
+    """Two thresholds about the median, and the pairs at or above each."""
+
+    low: jax.Array
+    high: jax.Array
+    surplus: jax.Array
+    lack: jax.Array
+    above_low: jax.Array
+    above_high: jax.Array
+    rose: jax.Array
+
+
 @intensive
-def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS, digits: int = 31) -> jax.Array:
-    """The median non-zero distance among at most ``size`` kept rows, to so many leading bits."""
+def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS) -> jax.Array:
+    """The median non-zero distance among at most ``size`` kept rows."""
     few = sample._replace(groups=None).at_most(size)
     x, w = jax.lax.stop_gradient((few.rows, few.weights))
     squared = jnp.where(few.keep[:, None] & few.keep, squared_distances(x, x), 0)
@@ -240,16 +252,35 @@ def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS, digits: int = 3
     def amount(pairs: jax.Array) -> jax.Array:
         return pairs.sum(dtype=jnp.int32) if w is None else w @ pairs.astype(float) @ w
 
-    def set_bit(step: jax.Array, found: jax.Array) -> jax.Array:
-        trial = found | (1 << (30 - step).astype(jnp.int32))
-        return jnp.where(2 * amount(bits >= trial) > positive, trial, found)
+    def narrow(old: _Bracket) -> _Bracket:
+        share = jnp.where(old.lack > 0, old.surplus / (old.surplus + old.lack), 0.5)
+        trial = old.low + (share * (old.high - old.low).astype(float)).astype(jnp.int32)
+        trial = trial.clip(old.low + 1, old.high - 1)
+        above = amount(bits >= trial)
+        excess, rise = (
+            (2 * above - positive).astype(float) - 0.5 * (w is None),
+            2 * above > positive,
+        )
+        damping = jnp.where(rise == old.rose, 0.5, 1)  # The Illinois rule, so that both ends move.
+        raised = old._replace(low=trial, surplus=excess, lack=old.lack * damping, above_low=above)
+        lowered = old._replace(
+            high=trial, lack=-excess, surplus=old.surplus * damping, above_high=above
+        )
+        return select(rise, raised, lowered)._replace(rose=rise)
 
-    # The lower of the two middle values, found bit by bit: a sort is far slower.
-    positive = amount(bits > 0)
-    lower = jax.lax.fori_loop(0, digits, set_bit, jnp.int32(0))
-    following = jnp.min(bits, where=bits > lower, initial=np.iinfo(np.int32).max)
-    upper = jnp.where(2 * amount(bits > lower) < positive, lower, following)
-    found = jnp.argmin(jnp.abs(bits.ravel() - jnp.stack([lower, upper])[:, None]), axis=1)
-    i, j = jnp.divmod(found, len(x))
+    def is_wide(ends: _Bracket) -> jax.Array:
+        several = (w is not None) | (ends.above_low - ends.above_high > 2)
+        return several & (ends.high - ends.low > 1)
+
+    # The lower of the two middle values, by false position on the bits: a sort is far slower.
+    positive, most = amount(bits > 0), np.iinfo(np.int32).max
+    half, least = positive.astype(float), jnp.min(bits, where=bits > 0, initial=most)
+    start = _Bracket(least, bits.max() + 2, half, half, positive, 0 * positive, jnp.array(True))
+    end = jax.lax.while_loop(is_wide, narrow, start)
+    lower = jnp.max(bits, where=bits < end.high, initial=0)
+    following = jnp.min(bits, where=bits > lower, initial=most)
+    middles = jnp.stack([lower, jnp.where(2 * end.above_high < positive, lower, following)])
+    i = jax.vmap(lambda v: (bits == v).any(axis=1).argmax())(middles)
+    j = (bits[i] == middles[:, None]).argmax(axis=1)
     middle = jnp.where(positive > 0, jnp.sum((few.rows[i] - few.rows[j]) ** 2, axis=1), 1)
     return nan_unless(jnp.isfinite(sample.rows).all(), jnp.sqrt(middle).mean())

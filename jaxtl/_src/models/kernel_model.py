@@ -1,5 +1,7 @@
 """A nonlinear model for tables: kernel ridge regression that learns which columns matter."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import jax
@@ -26,7 +28,6 @@ from jaxtl._src.models.classifier import RowClassifier
 from jaxtl._src.models.learned_kernel import LearnedKernel, Nystrom, Squash, nystrom, relearn
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
-from jaxtl._src.solvers.linear import solve_ridged
 
 NUM_FOLDS = 5
 # Over the effective number of rows.
@@ -266,9 +267,7 @@ def _cross_fit(
     grams, size = jnp.tensordot(trains, grams, 1), grams.shape[1]
 
     def solve(cell: jax.Array) -> jax.Array:
-        return basis.unwhitened(
-            solve_ridged(grams[cell[0], :, :size], ridges[cell[1]], grams[cell[0], :, size:])
-        )
+        return basis.solve(grams[cell[0], :, :size], ridges[cell[1]], grams[cell[0], :, size:])
 
     cells = np.indices((NUM_FOLDS + 1, len(ridges)), np.int32).reshape(2, -1).T
     coefs = jax.lax.map(solve, cells).reshape(NUM_FOLDS + 1, len(ridges), size, -1)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import intensive
-from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
+from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.models.kernel_features import nystrom_root
@@ -21,6 +21,7 @@ _WIDTH = 2.0  # In root-mean-square distances between the centres.
 _SMOOTHING = 0.02  # It rounds the kernel's peak, where a distance by products is inaccurate.
 _LINEAR, _CONSTANT = 0.5, 10.0  # The weights of those features beside the kernel's.
 _RARE = 0.35  # The least scale of an indicator, so that a rare one does not dominate distances.
+_STEADY_CENTERS = 512
 _ROUND_RIDGE = 0.3  # Over the number of rows.
 
 
@@ -99,11 +100,12 @@ class Nystrom(NamedTuple):
             return found
         return jnp.hstack([found[:, : len(self.root)] @ self.root.T, found[:, len(self.root) :]])
 
-    def unwhitened(self, coef: jax.Array) -> jax.Array:
-        """Coefficients of the design, as those of the kernel's own features."""
+    def solve(self, gram: jax.Array, ridge: jax.Array, b: jax.Array) -> jax.Array:
+        """A ridge fit of the design, as coefficients of the kernel's own features."""
         if self.root is None:
-            return coef
-        return jnp.vstack([self.root.T @ coef[: len(self.root)], coef[len(self.root) :]])
+            return solve_ridged(gram, ridge, b)
+        coef = solve_ridged(_steadied(gram, size := len(self.root)), ridge, b)
+        return jnp.vstack([self.root.T @ coef[:size], coef[size:]])
 
 
 def features(kernel: LearnedKernel | None, z: jax.Array) -> jax.Array:
@@ -125,7 +127,13 @@ def nystrom(centers: Sample, importance: jax.Array) -> Nystrom:
     size = sqrt_or_zero(2 * jnp.sum(centers.shares @ (u - centers.shares @ u) ** 2))
     unit = divide_or_zero(1.0, size)
     kernel = LearnedKernel(metric=unit * metric, centers=unit * u, real=centers.keep)
-    return Nystrom(kernel, nystrom_root(kernel.bumps(kernel.centers)[0], centers.keep))
+    matrix = _steadied(kernel.bumps(kernel.centers)[0], len(u))
+    return Nystrom(kernel, nystrom_root(matrix, centers.keep))
+
+
+def _steadied(matrix: jax.Array, num_centers: int) -> jax.Array:
+    """Few rows give as many centres as their size class, on which the jitter must not depend."""
+    return matrix * (1 + max(_STEADY_CENTERS - num_centers, 0) * epsilon() * jnp.eye(len(matrix)))
 
 
 @intensive
@@ -137,9 +145,7 @@ def relearn(basis: Nystrom, sample: Sample, y: jax.Array, mixing: jax.Array) -> 
     kernel, shares, design = basis.kernel, sample.shares, basis.design(sample.rows)
     assert kernel is not None
     weighted, size = design.T * shares, len(kernel.centers)
-    coef = basis.unwhitened(
-        solve_ridged(weighted @ design, _ROUND_RIDGE * shares @ shares, weighted @ y)
-    )
+    coef = basis.solve(weighted @ design, _ROUND_RIDGE * shares @ shares, weighted @ y)
     u = sample.rows @ kernel.metric
     bumps, distances = kernel.bumps(u)
     slopes = bumps / distances / _WIDTH

@@ -1,8 +1,7 @@
-"""Logistic regression on one design matrix, at one penalty or along a path."""
+"""Logistic regression on one design matrix."""
 
 import functools
-from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +15,6 @@ from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import row_space, solve_blocks, whitening
-
-T = TypeVar("T")
 
 
 class LogisticProblem(LogisticObjective):
@@ -78,29 +75,6 @@ class LogisticProblem(LogisticObjective):
         """Minimises the objective, from an earlier solution if one is given."""
         tol = default_tolerance() if tol is None else tol
         return newton.minimize(self, self.start if start is None else start, tol, max_steps)
-
-    def solve_path(
-        self,
-        ridges: jax.Array,
-        summarize: Callable[[Self, jax.Array], T],
-        direction: newton.DirectionRule | None = None,
-        tol: jax.Array | float | None = None,
-        max_steps: int = MAX_STEPS,
-    ) -> tuple[T, Info]:
-        """Solves with the penalty times each ridge in turn; the strongest should come first.
-
-        Returns:
-            ``summarize(problem, params)`` and the ``Info`` at each ridge.
-        """
-        # From a warm start, the error left after a Newton step is about the square of that step.
-        tol = default_tolerance() ** 0.5 if tol is None else tol
-
-        def advance(start: jax.Array, ridge: jax.Array) -> tuple[jax.Array, tuple[T, Info]]:
-            problem = self._replace(penalty=ridge * self.penalty)
-            params, info = newton.minimize(problem, start, tol, max_steps, direction=direction)
-            return jnp.where(info.converged, params, start), (summarize(problem, params), info)
-
-        return jax.lax.scan(advance, self.start, ridges)[1]
 
     def outputs(self, params: jax.Array) -> jax.Array:
         """The logits."""

@@ -1,5 +1,7 @@
 """From raw tables to numbers."""
 
+from __future__ import annotations
+
 import collections
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Entropy balancing: the weights nearest to uniform that give the source the target's means."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

@@ -33,6 +33,7 @@ _LONG_TAIL = 6  # A kurtosis. The normal's is 3, and the exponential's 9.
 
 # Saved results hold a kind's position here.
 KINDS = "linear", "quadratic", "kernel", "shifted columns", "linear in ranks", "quadratic in ranks"
+POLYNOMIAL = np.array([True, True, False, False, True, True])
 
 
 class Basis(Result, tag="jaxtl/ratio-basis"):
@@ -53,13 +54,14 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
         """The number of features of the widest kind."""
         return max(2 * len(self.mean) + 1, self.kernels._centers.shape[1])
 
-    def features(self, x: jax.Array, kind: jax.Array) -> jax.Array:
-        """One kind of feature, padded so that one compiled solver fits all."""
+    def features(self, x: jax.Array, kind: jax.Array, narrow: bool = False) -> jax.Array:
+        """One kind of feature, padded so that one solver fits all, or all the ``narrow`` ones."""
         kernel = jax.tree.map(lambda leaf: leaf[jnp.clip(kind - 2, 0, 1)], self.kernels)
-        forms = (lambda z: z), _quadratic, kernel._features
+        forms = ((lambda z: z), _quadratic, kernel._features)[: 3 - narrow]
+        width = 2 * x.shape[1] + 1 if narrow else self.width
 
         def padded(fn: Callable[[jax.Array], jax.Array], z: jax.Array) -> jax.Array:
-            return jnp.pad(f := fn(z), ((0, 0), (0, self.width - f.shape[1])))
+            return jnp.pad(f := fn(z), ((0, 0), (0, width - f.shape[1])))
 
         z = (x - self.mean) / self.scale
         if (knots := self.knots) is not None:
@@ -104,7 +106,7 @@ def create_basis(
     knots = jnp.where(long, quantiles, 0).T
     both = both._replace(rows=_scores(both.rows, z, knots))
 
-    whole = kernels.median_distance(both, size=_BANDWIDTH_ROWS, digits=14) / 2
+    whole = kernels.median_distance(both, size=_BANDWIDTH_ROWS) / 2
     signed = jnp.concatenate([-source.shares, target.shares])
     chosen = _shifted_columns(*jax.lax.stop_gradient((both, signed)))
     # About half the median distance between normal rows with that many columns.

@@ -45,10 +45,10 @@ class _Walk(NamedTuple):
 
 @compiled
 def sample_problem(
-    basis: Basis, kind: jax.Array, source: Sample, target: Sample
+    basis: Basis, kind: jax.Array, source: Sample, target: Sample, *, narrow: bool = False
 ) -> LogisticProblem:
-    """One kind's problem, at a unit penalty."""
-    return domain_problem(source, target, lambda x: basis.features(x, kind))
+    """One kind's problem, at a unit penalty. A ``narrow`` kind is a polynomial one."""
+    return domain_problem(source, target, lambda x: basis.features(x, kind, narrow))
 
 
 @intensive
@@ -77,7 +77,9 @@ def best_on_path(
         info = Info(converged=residual <= tol, num_steps=walk.steps + 1, residual=residual)
         loss = jax.lax.cond(
             any_in_batch(info.converged),
-            lambda: jnp.where(info.converged, held_out_loss(fitted, params, root, groups), never),
+            lambda: jnp.where(
+                info.converged, held_out_loss(fitted, walk.params, step, root, groups), never
+            ),
             lambda: never,
         )
         found = Candidate(loss, strengths[walk.place], params, info)
@@ -95,16 +97,26 @@ def best_on_path(
 
 
 def held_out_loss(
-    problem: LogisticProblem, params: jax.Array, root: jax.Array, groups: jax.Array | None = None
+    problem: LogisticProblem,
+    params: jax.Array,
+    step: jax.Array,
+    root: jax.Array,
+    groups: jax.Array | None = None,
 ) -> jax.Array:
     """The summed loss of each row, or group, under a fit without it: a Newton step from ``params``.
 
     Unlike a held-out split, this needs no refit, wastes no rows and has no randomness. The
     constant model's training loss is subtracted row by row, so that a nat shows in a large sum.
-    ``root`` is the Hessian's whitening.
+    ``step`` is the one with every row, and ``root`` the Hessian's whitening. Both must be those
+    at ``params``: where the domains are separable, a slight mismatch would ruin the leverages.
     """
     (curvature,), (logits,), y = problem.curvatures(params), problem.logits(params), problem.ids
-    white, slope = problem.design @ root.T, problem.weights * (jax.nn.sigmoid(logits) - y)
+    white, slope = (
+        problem.design @ root.T,
+        problem.weights * (1 - 2 * y) * jax.nn.sigmoid((1 - 2 * y) * logits),
+    )
+    (change,) = problem.outputs(step)
+    logits, slope = logits + change, slope + curvature * change
 
     def excess(move: jax.Array, leverage: jax.Array) -> jax.Array:
         held_out = logits + move / jnp.maximum(1 - leverage, 1e-3)
@@ -167,9 +179,10 @@ class AllRows(NamedTuple):
 
     def total(self, fn: Callable[[LogisticProblem], T]) -> T:
         """Sums ``fn`` over each block's problem. The blocks share the penalty equally."""
+        narrow = self.sample.design.shape[1] <= self.basis.width
 
         def term(x: jax.Array, ids: jax.Array, weights: jax.Array) -> T:
-            design = rows.with_ones(self.basis.features(x, self.kind))
+            design = rows.with_ones(self.basis.features(x, self.kind, narrow))
             penalty = self.sample.penalty / len(self.blocks[0])
             return fn(
                 self.sample._replace(design=design, ids=ids, weights=weights, penalty=penalty)
@@ -214,6 +227,7 @@ def on_all_rows(
     whole = AllRows.create(basis, kind, source, target, sample, growth * best.strength)
     start = best.params - sample.start + whole.sample.start
     params, info = newton.minimize(whole, start, tol, max_steps, direction=newton.direct)
-    root = whitening(whole.derivatives(params)[2])
-    loss = best.loss if grouped else whole.total(lambda block: held_out_loss(block, params, root))
+    root, loss = whitening(whole.derivatives(params)[2]), best.loss
+    if not grouped:
+        loss = whole.total(lambda block: held_out_loss(block, params, 0 * params, root))
     return Candidate(jnp.where(info.converged, loss, jnp.inf), growth * best.strength, params, info)

@@ -20,6 +20,7 @@ from jaxtl._src.inputs.domains import Domains, read_domains
 
 _OVERLAP_ROWS = 1024  # Of each domain.
 LOW_OVERLAP = 0.25
+_SCREENED_ROWS, _CLEAR_OVERLAP = 256, 0.75  # So much overlap among so few rules out a warning.
 _MOST_COPIES = 10  # A row that recurs more often is a discrete value, with no surroundings.
 
 
@@ -85,7 +86,9 @@ def shift_diagnostics(
 def warn_if_disjoint(domains: Domains) -> None:
     """Measures the overlap and warns if it is low. Under a transformation it is not measured."""
     if is_direct():
-        warn_if_low(share_near(domains.source, domains.target))
+        both = domains.source, domains.target
+        if float(share_near(*both, _SCREENED_ROWS)) < _CLEAR_OVERLAP:
+            warn_if_low(share_near(*both))
 
 
 def warn_if_low(overlap: jax.Array) -> None:
@@ -132,9 +135,9 @@ def means_and_pooled_scale(moments: Any) -> tuple[jax.Array, ...]:
     return source_mean, target_mean, jnp.where(scale == 0, 1, scale)
 
 
-def share_near(source: Sample, target: Sample) -> jax.Array:
-    """The overlap of checked input."""
-    source, target = (v._replace(groups=None).at_most(_OVERLAP_ROWS) for v in (source, target))
+def share_near(source: Sample, target: Sample, size: int = _OVERLAP_ROWS) -> jax.Array:
+    """The overlap of checked input, among so many rows of each domain."""
+    source, target = (v._replace(groups=None).at_most(size) for v in (source, target))
     return _share_within_reach(source, target, scaling.moments(source, target))
 
 

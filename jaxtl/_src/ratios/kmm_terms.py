@@ -13,6 +13,8 @@ from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import checked
 from jaxtl._src.models.kernel_features import nystrom_root
 
+_ROUGH_ROWS = 64
+
 
 class Dense(NamedTuple):
     """The source's kernel matrix, and at each source row its kernel mean less the target's."""
@@ -67,12 +69,11 @@ def _dense(kernel: kernels.Kernel, source: Sample, target: Sample) -> Dense:
     x, shares = source.rows, source.shares
     matrix = kernel(x, x)
     # The solver multiplies the gap by the row count, so each mean is summed about a rough one.
-    rough = shares @ matrix
-    stored, level = jax.lax.stop_gradient((matrix, rough))
-    own = kernels.kernel_sum(lambda i, _: stored[i] - level, x, jnp.arange(len(rough)), shares)
+    few, real = rows.sample_indices(len(x), source.counts, _ROUGH_ROWS)
+    level = jax.lax.stop_gradient(rows.row_shares(few, real) @ matrix[few])
+    own = jnp.sum((matrix - level[:, None]) * shares, axis=1)
     goal = kernels.kernel_sum(lambda a, b: kernel(a, b) - level, x, target.rows, target.shares)
-    # The last term is zero. It carries the gradient of the source's mean.
-    return Dense(matrix, own - goal + (rough - level))
+    return Dense(matrix, own - goal)
 
 
 def _low_rank(

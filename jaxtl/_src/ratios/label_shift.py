@@ -1,5 +1,7 @@
 """Label shift: the classes' shares change, and each class looks the same as before."""
 
+from __future__ import annotations
+
 import math
 from statistics import NormalDist
 from typing import Any

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, intensive, light, staged
+from jaxtl._src.base.compiling import intensive, staged
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
@@ -29,6 +29,7 @@ from jaxtl._src.solvers.linear import eigh
 _RIDGES = np.logspace(1, -4, 11)
 _MAX_STEPS = 10
 _FOLDS = 5  # With groups.
+_SCREENED_ROWS, _SHORTLIST = 1024, 3  # On more rows, only so many widths meet them all.
 _NO_BUMP = -1e30  # An exponent.
 
 
@@ -169,7 +170,7 @@ def _rulsif(
     return _solve(source, centers, terms, alpha, bandwidth, factor, ridge, tol, max_steps=max_steps)
 
 
-@compiled
+@intensive
 def _terms(
     source: Sample, target: Sample, centers: Sample, alpha: jax.Array, bandwidth: jax.Array
 ) -> tuple[jax.Array, ...]:
@@ -204,15 +205,33 @@ def _tune(
             Folds.create(key, len(v.rows), v.counts, _FOLDS, v.groups) for v in (source, target)
         )
         folds = jnp.concatenate([domain.masks() for domain in each], axis=1)
-    fixed = jax.lax.stop_gradient(
-        (terms[0], terms[1], terms[2], terms[3], alpha / source.total, factors, ridges)
+    terms, share, factors, ridges = jax.lax.stop_gradient(
+        (terms, alpha / source.total, factors, ridges)
     )
-    losses = _held_out_losses(*fixed, folds=folds)
+    if folds is None and len(factors) > _SHORTLIST and len(terms[0]) > 2 * _SCREENED_ROWS:
+        factors = _shortlist(terms, share, factors, ridges)
+    losses = _held_out_losses(terms, share, factors, ridges, folds)
     i, j = jnp.unravel_index(jnp.nan_to_num(losses, nan=jnp.inf).argmin(), losses.shape)
     return factors[i], ridges[j]
 
 
-@light
+def _shortlist(
+    terms: tuple[jax.Array, ...], share: jax.Array, factors: jax.Array, ridges: jax.Array
+) -> jax.Array:
+    """The widths that do best on a subsample."""
+    exponents, mixture, in_target, own = terms
+    keep = mixture + in_target > 0
+    few, real = rows.sample_indices(len(own), keep, max(_SCREENED_ROWS, len(own) // 8))
+    growth = keep.sum(dtype=float) / real.sum(dtype=float)
+    shares = (rows.row_shares(few, jnp.where(real, v[few], 0)) for v in (mixture, in_target))
+    losses = _held_out_losses(
+        (exponents[few], *shares, own[few]), growth * share, factors, ridges, None
+    )
+    best = jax.lax.top_k(-jnp.nan_to_num(losses, nan=jnp.inf).min(axis=1), _SHORTLIST)[1]
+    return factors[best]
+
+
+@intensive
 def _solve(
     source: Sample,
     centers: Sample,
@@ -282,10 +301,7 @@ class _Fit(NamedTuple):
 
 
 def _held_out_losses(
-    exponents: jax.Array,
-    mixture: jax.Array,
-    in_target: jax.Array,
-    own: jax.Array,
+    terms: tuple[jax.Array, ...],
     source_share: jax.Array,
     factors: jax.Array,
     ridges: jax.Array,
@@ -296,6 +312,7 @@ def _held_out_losses(
     A ratio that soars at a target row with no source row near it gains there and loses nowhere. So
     the loss counts one more source row, at the target row whose ratio is largest.
     """
+    exponents, mixture, in_target, own = terms
 
     def held_out_fold(bumps: jax.Array, train: jax.Array) -> jax.Array:
         size = bumps.shape[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,14 +13,14 @@ from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.compiling import compiled, map_where, staged
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import is_plain, is_traced
+from jaxtl._src.base.tracing import array_module, is_plain, is_traced
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
 from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.candidates import KINDS, Basis, create_basis
+from jaxtl._src.ratios.candidates import KINDS, POLYNOMIAL, Basis, create_basis
 from jaxtl._src.ratios.classifiers import (
     AllRows,
     Candidate,
@@ -33,6 +34,7 @@ from jaxtl._src.solvers import newton
 # Penalties against the summed loss, strongest first, for each kind of feature.
 _STRENGTHS = np.outer([1, 1, 1e-2, 1e-2, 1, 1], np.logspace(3, -2, 11))
 _TUNING_ROWS = 10_240  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
+_ROWS_TO_REPAY = 4096  # With fewer, a second program takes far longer to compile than it saves.
 _MAX_FEATURES = 5000
 _SIMPLEST_FIRST = np.array([0, 4, 1, 5, 2, 3], np.int32)
 _CONTENDING = 3.0  # A kind that is more nats behind on the subsample does not meet all the rows.
@@ -152,18 +154,28 @@ def tuned_ratio(
     basis, wanted, groups = basis_for(source, target, key)
     ids, strengths = np.arange(len(KINDS), dtype=np.int32), checks.narrow(_STRENGTHS)
 
-    def tune(kind: jax.Array, strengths: jax.Array) -> Candidate:
-        problem = sample_problem(basis, kind, *few)
+    def tune(narrow: bool, kind: jax.Array, strengths: jax.Array) -> Candidate:
+        problem = sample_problem(basis, kind, *few, narrow=narrow)
         return best_on_path(problem, groups, strengths, tol, max_steps=max_steps)
 
-    def refit(kind: jax.Array, best: Candidate) -> Candidate:
-        problem = sample_problem(basis, kind, *few)
+    def refit(narrow: bool, kind: jax.Array, best: Candidate) -> Candidate:
+        problem = sample_problem(basis, kind, *few, narrow=narrow)
         return on_all_rows(basis, kind, (source, target), problem, best, tol, max_steps=max_steps)
 
-    kinds = map_where(tune, wanted, ids, strengths)
+    # So that the polynomial kinds do not pay for the kernel's width. It costs a second program.
+    apart = 2 * (2 * len(basis.mean) + 1) < basis.width and len(few[0].rows) > _ROWS_TO_REPAY
+    families = [(True, POLYNOMIAL), (False, ~POLYNOMIAL)] if apart else [(False, ids >= 0)]
+    found = [
+        map_where(partial(tune, narrow), _among(wanted, own), ids, strengths)
+        for narrow, own in families
+    ]
     if max(len(source.rows), len(target.rows)) > _TUNING_ROWS:
-        wanted = _contenders(kinds.loss, wanted)
-        kinds = map_where(refit, wanted, ids, kinds)
+        wanted = _contenders(_joined(found).loss, wanted)
+        found = [
+            map_where(partial(refit, narrow), _among(wanted, own), ids, kinds, default=kinds)
+            for (narrow, own), kinds in zip(families, found, strict=True)
+        ]
+    kinds = _joined(found)
     return _choose(basis, source, target, few, kinds, wanted)
 
 
@@ -171,6 +183,26 @@ def basis_for(source: Sample, target: Sample, key: jax.Array) -> tuple[Basis, ja
     """:func:`create_basis` of the rows that are used for tuning."""
     few = source.at_most(_TUNING_ROWS), target.at_most(_TUNING_ROWS)
     return create_basis(*few, scaling.moments(source, target), key)
+
+
+def _among(wanted: Any, family: np.ndarray) -> Any:
+    return array_module(wanted).logical_and(wanted, family)
+
+
+def _joined(families: list[Candidate]) -> Candidate:
+    """Each kind's entry from its own family, with a narrow one's parameters padded."""
+    if len(families) == 1:
+        return families[0]
+    (narrow, wide), xp = families, array_module(families)
+    extra = np.zeros(
+        (len(KINDS), 1, wide.params.shape[2] - narrow.params.shape[2]), wide.params.dtype
+    )
+    params = xp.concatenate([narrow.params[..., :-1], extra, narrow.params[..., -1:]], axis=2)
+    return jax.tree.map(
+        lambda a, b: xp.where(POLYNOMIAL.reshape(-1, *[1] * (a.ndim - 1)), a, b),
+        narrow._replace(params=params),
+        wide,
+    )
 
 
 @compiled

@@ -38,7 +38,7 @@ def solve(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, jax.Arr
     """As :func:`solve_box_qp`."""
     qp, tol = jax.lax.stop_gradient((qp, tol))
     present = qp.lower < qp.upper
-    size = present.sum(dtype=float)
+    size, few = present.sum(dtype=float), -(-len(present) // 32)
     rank = min(max(len(present) // _ROWS_A_FEATURE, _RANKS[0]), _RANKS[1])
     chosen, real = rows.sample_indices(len(present), present, rank)
     columns = jnp.where(real[:, None] & present, qp.matrix[chosen], 0)
@@ -47,6 +47,10 @@ def solve(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, jax.Arr
     def rms(v: jax.Array) -> jax.Array:
         return jnp.sqrt(present.astype(float) @ v**2 / size)
 
+    def gram_of_changes(signs: jax.Array) -> jax.Array:
+        changed = jax.lax.top_k(jnp.abs(signs).astype(jnp.float32), few)[1]
+        return features[changed].T * signs[changed] @ features[changed]
+
     def advance(old: _State) -> tuple[_State, jax.Array]:
         pull = old.gradient + old.multiplier
         aim = old.x - pull / old.curvature
@@ -54,9 +58,9 @@ def solve(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, jax.Arr
         low, high = (old.x <= qp.lower) & (aim <= qp.lower), (old.x >= qp.upper) & (aim >= qp.upper)
         free = present & ~low & ~high
         gram = jax.lax.cond(
-            any_in_batch(jnp.any(free != old.free)),
+            any_in_batch(jnp.sum(free != old.free) > few),
             lambda: features.T @ jnp.where(free[:, None], features, 0),
-            lambda: old.gram,
+            lambda: old.gram + gram_of_changes(free.astype(float) - old.free.astype(float)),
         )
         root = jittered_whitening(gram + old.curvature * jnp.eye(len(gram)), jnp.zeros((), float))
         bound = jnp.where(low, qp.lower, qp.upper)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxtl._src.base import versions
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
@@ -38,7 +39,7 @@ class BoxQP(NamedTuple):
 
     def product(self, x: jax.Array) -> jax.Array:
         """The Hessian times ``x``."""
-        return x @ self.matrix + self.ridge * x  # On some CPU builds, far faster than matrix @ x.
+        return versions.matvec(self.matrix, x) + self.ridge * x
 
 
 class _Notes(NamedTuple):

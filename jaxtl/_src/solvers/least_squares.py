@@ -98,7 +98,7 @@ def least_squares(
     first = _by_cholesky(*jax.lax.stop_gradient((xx, xy, squares, penalty)))
     fixed = jax.lax.stop_gradient((data, weights, coupling, penalty, units))
     valid = jnp.isfinite(gram).all() & jnp.isfinite(squares + penalty).all()
-    retry = valid & ~(first.error <= epsilon() ** 0.5)
+    retry = valid & ~(first.error <= epsilon() ** 0.5 / 2)
     solution = first
     if with_qr:
         solution = jax.lax.cond(

@@ -156,10 +156,12 @@ def factored(problem: Any, params: jax.Array) -> tuple[Operator, jax.Array]:
     return lambda v: v @ root.T @ root, jnp.diag(hessian)[None]
 
 
-def conjugate(problem: Convex, params: jax.Array, *, tol: float = _STEP_TOL) -> Direction:
-    """Solves for the step by preconditioned conjugate gradient."""
+def conjugate(
+    problem: Convex, params: jax.Array, *, tol: float = _STEP_TOL, shared: Any = None
+) -> Direction:
+    """Solves for the step by conjugate gradient. A ``shared`` preconditioner replaces its own."""
     (value, gradient), linear = jax.linearize(jax.value_and_grad(problem.objective), params)
-    precondition, diagonal = problem.preconditioner(params)
+    precondition, diagonal = shared or problem.preconditioner(params)
     # The damping keeps rounding errors from driving steps along flat directions.
     step, _ = conjugate_gradient(
         lambda v: linear(v)[1] + 8 * epsilon() * diagonal * v,

@@ -1,5 +1,7 @@
 """jaxtl's Newton solver, for a smooth convex objective of your own."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxtl._src.base.compiling import intensive
+from jaxtl._src.base.compiling import intensive, precise
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.inputs import boundary, checks, trees
@@ -72,7 +74,7 @@ def minimize(
     args = tuple(trees.as_arrays(f"argument {i}", value) for i, value in enumerate(args))
     key = checks.key(None)
     loss, constants = capture(
-        objective, lambda v, _: objective(complete(v[0]), *v[1]), (start, args), key
+        objective, lambda v, _: precise(objective)(complete(v[0]), *v[1]), (start, args), key
     )
     problem = _Problem(loss=loss, constants=constants, key=key, start=start, args=args)
     found = _minimize(
