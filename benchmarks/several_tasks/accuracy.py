@@ -90,10 +90,16 @@ def landmine():
     report("graph", jaxtl.fit_multitask_graph(*rows, graph, num_classes=2).logits(x, task))
 
 
-def transfer_accuracies(x, y, source, target, test, penalty):
+def transfer_accuracies(x, y, source, target, test, penalty, tuned=True):
     """Percent accuracy of EasyAdapt, and of ridge on the source, the target and both."""
     one_hot = np.eye(y.max() + 1)[y]
-    fit = jaxtl.fit_easy_adapt(x[source], one_hot[source], x[target], one_hot[target])
+    sizes, fixed = (source.sum(), target.sum()), {}
+    if not tuned:  # The baselines' penalty, with all rows weighted alike.
+        fixed = {
+            "lam": penalty / 2 / sizes[1],
+            "weights": np.repeat([sizes[0] / sizes[1], 1], sizes),
+        }
+    fit = jaxtl.fit_easy_adapt(x[source], one_hot[source], x[target], one_hot[target], **fixed)
     predictions = [fit.predict(x[test], 1).argmax(axis=1)]
     for rows in (source, target, source | target):
         known, new = (np.pad(x[part], ((0, 0), (0, 1)), constant_values=1) for part in (rows, test))
@@ -102,13 +108,15 @@ def transfer_accuracies(x, y, source, target, test, penalty):
     return [100 * np.mean(np.asarray(p) == y[test]) for p in predictions]
 
 
-def office(num_trials=5):
+def office(num_trials=5, tuned=True):
     data = cases.load("office_caltech_surf")
     x, y = normalize(data["x"]), data["y"].astype(int)
     for domain in range(4):
         x[data["domain"] == domain] = scale(x[data["domain"] == domain])
     roles = data["split_role"][:, :num_trials].reshape(-1, len(x))
-    return np.mean([transfer_accuracies(x, y, r == 1, r == 2, r == 3, 1000) for r in roles], 0)
+    return np.mean(
+        [transfer_accuracies(x, y, r == 1, r == 2, r == 3, 1000, tuned) for r in roles], 0
+    )
 
 
 def amazon():
@@ -134,6 +142,7 @@ def accuracies():
     landmine()
     for name, run in (("Office-Caltech", office), ("Amazon", amazon)):
         print(f"{name}; EasyAdapt, source, target and pooled:", run().round(1), flush=True)
+    print(f"Office-Caltech, EasyAdapt at the others' penalty: {office(tuned=False)[0]:.1f}")
 
 
 if __name__ == "__main__":

@@ -95,7 +95,6 @@ def test_few_labels_and_a_class_with_one_row():
 
 @needs_data
 @pytest.mark.slow
-def test_school():
-    assert accuracy.school_variance()[0] >= 38.0
+def test_one_row_does_not_hurt_a_new_school():
     none, one = accuracy.new_school()
     assert one >= none - 0.5

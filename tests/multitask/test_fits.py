@@ -214,4 +214,4 @@ def test_memory_is_linear_in_the_tasks():
 @pytest.mark.slow
 def test_school():
     shared, pooled = several_tasks.school_variance()
-    assert shared >= 37.5 and pooled == pytest.approx(34.2, abs=0.1)
+    assert shared >= 38.0 and pooled == pytest.approx(34.2, abs=0.1)

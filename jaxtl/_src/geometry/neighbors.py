@@ -21,7 +21,7 @@ from jaxtl._src.inputs.padding import size_class
 
 _SPARE_CANDIDATES = 5
 _BLOCK_ROWS = 128
-_ALWAYS_EXACT = 16_384
+_ALWAYS_EXACT = 32_768
 _DIRECT_FEATURES = 4  # Up to here, differences cost no more than the product.
 _FARTHEST = 1e15  # In typical units. Outliers are moved in to here, so that squares stay finite.
 

@@ -24,7 +24,7 @@ R = TypeVar("R", bound=Any)
 _MOST_FEATURES = 512
 _ROWS_A_FEATURE = 4
 _SPARE_ROWS = 64
-_NEGLIGIBLE = 1e-3  # The data's curvature along a direction, as a share of the penalty's.
+_NEGLIGIBLE = 0.02  # The data's curvature along a direction, as a share of the penalty's.
 
 
 class Spectrum(NamedTuple):

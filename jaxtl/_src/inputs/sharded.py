@@ -47,7 +47,7 @@ def shardable(fn: Callable[P, T], needs: str | None = None) -> Callable[P, T]:
 
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        split = [value for value in (*args, *kwargs.values()) if row_sharding(value)]
+        split: list[Any] = [value for value in (*args, *kwargs.values()) if row_sharding(value)]
         if not split or (needs and kwargs.get(needs) is None):
             return fn(*args, **kwargs)
         given = inspect.signature(fn).bind(*args, **kwargs).arguments

@@ -26,6 +26,11 @@ def _usual_ridge(layout: Layout) -> jax.Array:
     return (layout.weights @ layout.weights) * jnp.sum(layout.weights @ layout.x**2)
 
 
+def _factors(static: Static) -> tuple[jax.Array, jax.Array]:
+    """For the ridge and for ``lam``. On wide rows, any weaker ones would interpolate alike."""
+    return powers(2, -2 if static.wide else -4, 6), powers(4, -2 if static.wide else -6)
+
+
 def _solve_graph(
     layout: Layout,
     weights: jax.Array,
@@ -43,9 +48,10 @@ def _solve_graph(
 
 def _graph_grids(layout: Layout, graph: Graph, static: Static, _: int | None) -> Settings:
     usual, degree = _usual_ridge(layout), graph._degrees().mean()
+    ridges, lams = _factors(static)
     return {
-        "ridge": usual / static.num_tasks * powers(2, -4, 6),
-        "lam": usual / jnp.where(degree > 0, degree, 1) * powers(4, -6),
+        "ridge": usual / static.num_tasks * ridges,
+        "lam": usual / jnp.where(degree > 0, degree, 1) * lams,
     }
 
 
@@ -78,9 +84,9 @@ def _solve_shared(
     return problem.solve(layout, weights, ridge, coupling, start, tol, static, num_classes)
 
 
-def _shared_grids(layout: Layout, *_: Any) -> Settings:
-    usual = _usual_ridge(layout) / 2
-    return {"shared_lam": usual * powers(2, -4, 6), "lam": usual * powers(4, -6)}
+def _shared_grids(layout: Layout, _: Any, static: Static, num_classes: int | None) -> Settings:
+    usual, (ridges, lams) = _usual_ridge(layout) / 2, _factors(static)
+    return {"shared_lam": usual * ridges, "lam": usual * lams}
 
 
 def _with_shared(model: models.TaskModels, settings: Settings) -> models.TaskModels:

@@ -52,7 +52,7 @@ def knn_graph(
         metric: ``"cosine"`` first scales each row to length 1, as suits word counts. A row of zeros
             has no direction, and gets no edge.
         approximate: Whether to find most of the neighbours in about ``n log n`` time, rather than
-            all in ``n²``. Up to 16,384 rows, or beyond ``k = 100``, the search stays exact.
+            all in ``n²``. Up to 32,768 rows, or beyond ``k = 100``, the search stays exact.
         key: Draws that search. ``None`` is a fixed seed.
 
     Example:

@@ -109,8 +109,7 @@ def solve(problem: Problem, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
 
     # This potential would be right if the two samples were alike but for their scale.
     sharpness = jnp.minimum(_GENTLE / size, 1)
-    start: tuple[jax.Array, ...]
-    start = -sharpness * jnp.sqrt(ratio) * squares / 2, sharpness, jnp.int32(0), 0 * size
+    start: Any = -sharpness * jnp.sqrt(ratio) * squares / 2, sharpness, jnp.int32(0), 0 * size
     (potential, _, step, error), _ = iterate(run_round, start, tol, max_steps)
     info = Info(converged=error <= tol, num_steps=step, residual=error)
     return newton.differentiable_minimum(problem, potential), info
