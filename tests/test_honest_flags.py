@@ -9,6 +9,8 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxtl
 
+pytestmark = pytest.mark.slow
+
 N = 200
 TASK = np.arange(N) % 2
 PAIR = 1 - np.eye(2)

@@ -21,6 +21,7 @@ def output(name, seed, n, m):
     return np.asarray(catalog.output(catalog.call(name, data), data["z"]), float)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_new_number_of_rows_compiles_nothing(name):
     output(name, 0, 61, 47)

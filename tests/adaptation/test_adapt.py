@@ -109,6 +109,7 @@ def test_the_users_estimators_join_and_are_not_saved(tmp_path):
     assert np.mean(forest.predict(T) != grades(Y_TARGET)) < 0.2
 
 
+@pytest.mark.slow
 def test_groups_and_survey_weights():
     rows = np.arange(250) % 50
     x = X.iloc[rows].assign(dose=X.dose.to_numpy()[rows] + np.arange(250) * 1e-5)

@@ -36,7 +36,7 @@ def test_the_ratios():
     peer = logistic_regression(standardized(both, both), np.arange(90) >= 50, ridge=0.1)
     expected = 50 / 40 * np.exp(peer.decision_function(standardized(X, both)))
     assert relative_error(jaxtl.fit_logistic_ratio(X, Z, ridge=0.1).weights, expected) < 1e-3
-    fit, new = jaxtl.fit_ratio(X, Z), domains(50, 40, 300, seed=1)[0]
+    fit, new = jaxtl.fit_ratio(X, Z), domains(2000, 1, 300, seed=1)[0]
     assert np.corrcoef(np.log(fit.ratio(new)), new.sum(axis=1))[0, 1] > 0.4
 
 

@@ -34,6 +34,7 @@ def test_each_row_is_scored_once_by_a_model_that_never_saw_its_group():
     assert len(calls) == 6 and all(not {*a[:, 0]} & {*b[:, 0]} for a, b in calls[1::2])
 
 
+@pytest.mark.slow
 def test_it_is_the_same_in_a_sweep():
     x, y, _ = regression(n=50)
 

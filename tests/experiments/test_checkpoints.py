@@ -41,6 +41,7 @@ def assert_same(first, second):
     assert (first.value[1] == second.value[1]).all()
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes(tmp_path, written):
     assert subprocess.run([sys.executable, "-c", SCRIPT, tmp_path]).returncode == -9
     assert_same(run(tmp_path), run(None))

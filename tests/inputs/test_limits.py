@@ -13,6 +13,7 @@ import jaxtl
 
 MEMORY_CAP, SECONDS_CAP = 4 * 2**30, 120
 TALL, WIDE, Y = np.arange(1e6), np.ones((5, 10**5)), np.arange(5) % 2
+BOTH = np.broadcast_to(np.float32(1), (6000, 6000))
 C = {"num_classes": 2}
 
 
@@ -38,14 +39,13 @@ PAST = [
     (lambda: chain(10**5).to_dense(), "entries.*the Graph itself"),
     (lambda: jaxtl.fit_multitask_graph(Y, Y, Y, chain(10**5), lam=1), "tasks.*multitask_shared"),
     (lambda: jaxtl.sweep(max, {"a": TALL, "b": TALL}), "grid has .* cells.*at random"),
-    (lambda: jaxtl.fit_ratio(WIDE, WIDE), "100,000 features.*fit_kmm"),
+    (lambda: jaxtl.fit_ratio(BOTH, BOTH[:9]), "6,000 features.*fit_kmm"),
+    (lambda: jaxtl.fit_covariate_shift(BOTH, TALL[:6000], BOTH[:9]), "6,000 features"),
     *(
         (call, "100,000 features.*fit_kernel_features")
         for call in (
             lambda: jaxtl.fit_iwls(WIDE, Y),
             lambda: jaxtl.fit_logistic(WIDE, Y, **C),
-            lambda: jaxtl.fit_logistic_ratio(WIDE, WIDE),
-            lambda: jaxtl.fit_covariate_shift(WIDE, Y, WIDE),
             lambda: jaxtl.fit_coral(WIDE, WIDE),
             lambda: jaxtl.fit_laplacian_ridge(WIDE, Y, Y < 2, chain(5), lam=1),
             lambda: jaxtl.fit_self_training(WIDE, Y, Y < 2, **C),

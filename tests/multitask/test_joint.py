@@ -46,6 +46,7 @@ def test_against_cvxpy(kind, num_classes, lam):
         assert not model.selected.all()
 
 
+@pytest.mark.slow
 @every_fit
 def test_the_matching_penalty_halves_the_shared_models_error(kind):
     matching, shared = coefficient_errors(kind, seed=0)

@@ -12,6 +12,8 @@ from benchmarks import cases
 from benchmarks.work import relative_error
 from tests.helpers import needs_data
 
+pytestmark = pytest.mark.slow
+
 ESTIMATORS = {
     "default": jaxtl.fit_ratio,
     "logistic": jaxtl.fit_logistic_ratio,

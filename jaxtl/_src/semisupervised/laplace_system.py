@@ -20,6 +20,7 @@ from jaxtl._src.solvers.implicit import differentiable_root
 
 MAX_STEPS = 20_000
 _ROUNDS = 4  # Rounding can stall conjugate gradient; each round restarts from the true residual.
+_STEPS_A_NODE = 50
 FIX = "raise max_steps, or if the graph is nearly disconnected, its k or bandwidth"
 
 
@@ -89,7 +90,9 @@ class _System(NamedTuple):
             return (g + change, steps + info.num_steps), info.residual
 
         (g, steps), info = iterate(refine, (jnp.zeros_like(b), jnp.int32(0)), self.tol, _ROUNDS)
-        return size * g[:, :-1], info._replace(num_steps=steps)
+        # Exact arithmetic takes a step a node at most. Far beyond, a probe may pass by luck.
+        credible = steps <= _STEPS_A_NODE * self.reached.sum(dtype=jnp.int32)
+        return size * g[:, :-1], info._replace(num_steps=steps)._and(credible)
 
 
 def solve(
