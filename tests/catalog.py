@@ -155,7 +155,7 @@ CALLS = {
         x, ids, task, num_tasks=3, weights=w, mask=mask, **C, **k),
         lambda s: {"lam": s / 30}, lam=0.1),
     "fit_multitask_low_rank": entry(lambda x, y, task, w, mask, **k: jaxtl.fit_multitask_low_rank(
-        x, y, task, num_tasks=3, weights=w, mask=mask, **k), lambda s: {"lam": s / 3}),
+        x, y, task, num_tasks=3, weights=w, mask=mask, **k), lambda s: {"lam": s / 3}, lam=2.0),
     "easy_adapt_features": entry(lambda x, task: jaxtl.easy_adapt_features(x, task, num_tasks=3)),
     "fit_easy_adapt": entry(lambda x, y, z, **k: jaxtl.fit_easy_adapt(x, y, z, steps(z) % 3, **k),
         lambda s: {"lam": s, "x_unlabeled": np.eye(4), "agreement": s}, lam=0.1),

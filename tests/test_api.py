@@ -77,13 +77,22 @@ def test_every_public_function_has_a_case():
 
 
 @every_case
-def test_jit_and_nested_vmap_match_eager_calls(name):
+def test_jit_and_nested_vmap_match_eager_calls_and_bad_values_show(name):
     x, z, w, s = ARGS
     xs, settings = np.stack([x, 1.2 * x[::-1]]), np.array([s, 0.9, 0.7])
     inner = jax.vmap(case(name), (None, None, None, 0))
-    batch = output(jax.jit(jax.vmap(inner, (0, None, None, None)))(xs, z, w, settings), z)
+    run = jax.jit(jax.vmap(inner, (0, None, None, None)))
+    batch = output(run(xs, z, w, settings), z)
     for i, j in np.ndindex(2, 3):
         assert relative_error(batch[i, j], numbers(name)(xs[i], z, w, settings[j])) < 1e-3
+
+    for i in used_arguments(name):  # The same program, since compiling is most of the time.
+        for bad in (np.nan, np.inf) if i < 2 else (np.nan, -1.0):
+            args = [np.array(arg) for arg in (xs, z, w, settings)]
+            args[i].flat[0] = bad
+            result = run(*args)
+            assert np.isnan(output(result, z)[0, 0]).any(), (i, bad)
+            assert not (hasattr(result, "info") and result.info.converged[0, 0]), (i, bad)
 
 
 @every_case
@@ -96,18 +105,6 @@ def test_gradients_match_differences_in_float64(name):
 
     with jax.enable_x64():
         assert_gradients(scalar, scalar, [ARGS[i] for i in used], rtol=2e-3, step=1e-6)
-
-
-@every_case
-def test_a_bad_traced_value_gives_nan_and_no_convergence(name):
-    run = jax.jit(case(name))
-    for i in used_arguments(name):
-        for bad in (np.nan, np.inf) if i < 2 else (np.nan, -1.0):
-            args = [np.array(arg) for arg in ARGS]
-            args[i].flat[0] = bad
-            result = run(*args)
-            assert np.isnan(output(result, ARGS[1])).any(), (i, bad)
-            assert not (hasattr(result, "info") and result.info.converged), (i, bad)
 
 
 def test_bad_traced_labels_and_masks():

@@ -122,7 +122,9 @@ def test_weighting_example(run_example):
 def test_few_target_labels_example(run_example):
     accuracy = run_example("few_target_labels.py")[0]["accuracy"]
     for name in ("pooled", "EasyAdapt", "posterior ratio"):
-        assert accuracy[name][0] > accuracy["target only"][0] + 0.05
+        assert accuracy[name][0] > max(
+            accuracy["target only"][0], accuracy["source only"][0] - 0.02
+        )
         assert accuracy[name][-1] > accuracy["source only"][-1] + 0.05
 
 

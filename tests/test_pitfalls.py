@@ -239,7 +239,7 @@ def labels_that_are_not_ids(name):
         refuses("encode_labels", name, ids=bad)
 
 
-@check("ids", "task")
+@check("ids", "task", but=["fit_label_shift"])  # It refuses, as its own tests show.
 def a_class_or_task_with_one_row_or_none(name):
     first = np.arange(N) == np.flatnonzero(CLEAN["labeled"])[0]
     for key in taken(name, "ids", "task"):

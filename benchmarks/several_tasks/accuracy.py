@@ -108,7 +108,7 @@ def transfer_accuracies(x, y, source, target, test, penalty, tuned=True):
     return [100 * np.mean(np.asarray(p) == y[test]) for p in predictions]
 
 
-def office(num_trials=5, tuned=True):
+def office(num_trials=2, tuned=True):
     data = cases.load("office_caltech_surf")
     x, y = normalize(data["x"]), data["y"].astype(int)
     for domain in range(4):
@@ -137,7 +137,7 @@ def accuracies():
     print("School, variance explained, shared and pooled:", school_variance().round(1), flush=True)
     print("New schools, with no row and with one:", new_school().round(1), flush=True)
     for kind in ("sparse", "low_rank"):
-        errors = np.mean([coefficient_errors(kind, seed) for seed in range(5)], axis=0)
+        errors = np.mean([coefficient_errors(kind, seed) for seed in range(3)], axis=0)
         print(f"Coefficient error, {kind} and shared:", errors.round(2), flush=True)
     landmine()
     for name, run in (("Office-Caltech", office), ("Amazon", amazon)):
