@@ -61,7 +61,7 @@ def ridge_after(align, x, y, x_unlabeled, x_new):
     if align:
         fit = align(x, x_unlabeled)
         x, x_new = fit.transform_source(x), fit.transform_target(x_new)
-    return RidgeClassifier().fit(x, y).predict(x_new)
+    return RidgeClassifier(1000).fit(x, y).predict(x_new)
 
 
 def ridge_accuracy(align, source, y_source, target, y_target):

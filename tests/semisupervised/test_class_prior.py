@@ -24,7 +24,10 @@ def poisson(**settings):
 def test_a_constant_for_each_class_gives_the_shares(fit, prior):
     found = fit(num_classes=10, class_prior=prior)
     np.testing.assert_allclose(np.bincount(found.labels) / len(Y), prior, atol=0.01)
-    assert np.ptp(np.asarray(found.scores - fit(num_classes=10).scores), axis=0).max() < 1e-5
+    assert (
+        np.ptp(np.asarray(found.scores - fit(num_classes=10).scores), axis=0).max()
+        < 1e-6 * np.abs(found.scores).max()
+    )
 
 
 def test_bad_priors():
