@@ -46,9 +46,9 @@ class Program:
 
 
 def kind_of(args: Any) -> Hashable:
-    """What a program depends on in its arguments."""
+    """What a program depends on: its arguments, and the working float type."""
     leaves, structure = jax.tree.flatten(args)
-    return structure, *map(jax.typeof, leaves)
+    return jax.dtypes.canonicalize_dtype(float), structure, *map(jax.typeof, leaves)
 
 
 def program(owner: Hashable, fn: Callable[..., Any], args: Any, **options: Any) -> Program:

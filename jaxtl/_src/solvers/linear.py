@@ -138,15 +138,15 @@ def ridge_path(
     unresolved_anchor = vectors @ jnp.where(resolved[:, None], 0, vectors.T @ anchor)
 
     def solve_one(ridge: jax.Array) -> jax.Array:
-        inverse = divide_or_zero(1.0, jnp.where(resolved, values + ridge, 0))
-
-        def solve(rhs: jax.Array) -> jax.Array:
+        def solve(rhs: jax.Array, unresolved: jax.Array | float = 0.0) -> jax.Array:
+            inverse = divide_or_zero(1.0, jnp.where(resolved, values + ridge, unresolved))
             return vectors @ (inverse[:, None] * (vectors.T @ rhs))
 
         return differentiable_root(
             lambda w: matrix @ w + ridge * (anchor + w) - b,
             solve(b - ridge * anchor) - unresolved_anchor,
-            lambda _, rhs: solve(rhs),
+            # A change in the rows does reach the directions that they leave open.
+            lambda _, rhs: solve(rhs, jax.lax.stop_gradient(ridge)),
         )
 
     return jax.vmap(solve_one)(ridges)
