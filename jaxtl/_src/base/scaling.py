@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import rows, shards
 from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
@@ -15,13 +15,14 @@ def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """An exact change of units, ``(x - shift) / scale``, that is not differentiated.
 
     It makes a constant column exactly zero and brings the others into [-1, 1], so that their
-    squares neither overflow nor underflow.
+    squares neither overflow nor underflow. Masked rows must be finite.
     """
-    x, keep = jax.lax.stop_gradient(x), rows.row_mask(x, mask)[:, None]
-    low = jnp.min(x, axis=0, where=keep, initial=jnp.inf)
-    high = jnp.max(x, axis=0, where=keep, initial=-jnp.inf)
-    constant = low == high
-    return jnp.where(constant, low, 0), jnp.where(constant, 1, jnp.maximum(-low, high))
+    x, keep = jax.lax.stop_gradient(x), rows.row_mask(x, mask)
+    first = shards.first(x, None if mask is None else keep)
+    # One pass. For a masked minimum and maximum, XLA would store two copies of the rows.
+    reach = jnp.abs((x - first) * keep.astype(x.dtype)[:, None]).max(axis=0)
+    scale = jnp.fmin(jnp.abs(first) + reach, jnp.finfo(x.dtype).max)
+    return jnp.where(reach == 0, first, 0), jnp.where(reach == 0, 1, scale)
 
 
 @compiled

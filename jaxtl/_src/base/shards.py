@@ -51,6 +51,12 @@ def take(x: Any, indices: Any) -> Any:
     return total(found)
 
 
+def first(x: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """The first kept row; the last row if there is none."""
+    own = jnp.arange(len(x), dtype=jnp.int32)
+    return take(x, own[:1] if mask is None else own.min(where=mask, initial=len(x) - 1)[None])[0]
+
+
 def locate(mask: jax.Array, ranks: jax.Array) -> jax.Array:
     """The position of the kept row of each rank; the last row's if there is none."""
     if count(len(mask)) == 1:

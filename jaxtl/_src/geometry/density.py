@@ -58,12 +58,11 @@ def log_density(x: jax.Array, sample: Sample, width: jax.Array) -> jax.Array:
     m, d = sample.rows.shape
 
     counts = rows.row_counts(sample.rows, sample.counts)
-    logs = 0 if sample.counts is None else jnp.log(jnp.where(counts == 0, 1, counts))
-    keep = None if sample.counts is None else counts != 0
+    logs = jnp.where(counts == 0, -jnp.inf, jnp.log(jnp.where(counts == 0, 1, counts)))
 
     @jax.checkpoint
     def log_sums(block: jax.Array) -> jax.Array:
-        return jax.nn.logsumexp(kernels.log_rbf(block, sample.rows, width) + logs, 1, where=keep)
+        return jax.nn.logsumexp(kernels.log_rbf(block, sample.rows, width) + logs, axis=1)
 
     custom = isinstance(width, CustomKernel)  # Its volume is unknown, and cancels in a ratio.
     log_volume = 0 if custom else d * (jnp.log(width).mean() + math.log(2 * math.pi) / 2)

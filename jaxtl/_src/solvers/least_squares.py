@@ -219,8 +219,7 @@ def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> 
     width = data.shape[1]
     size = max(_QR_BLOCK_ROWS, 4 * width)
     if fit_intercept:  # Starting from a row makes a column exactly zero if it is constant.
-        own = jnp.arange(len(data), dtype=jnp.int32)
-        data -= shards.take(data, own.min(where=weights == weights.max(), initial=len(own))[None])
+        data -= shards.first(data, weights == weights.max())
         blocks = (rows.split_rows(v, size) for v in (data, weights))
         data -= rows.sum_blocks(lambda x, w: w @ x, *blocks) / weights.sum()
 
