@@ -24,7 +24,7 @@ def paper_table():
     """The Python loop runs two seeds, and is scaled up. It estimates each ratio once."""
     trial, grid = EXAMPLE["trial"], EXAMPLE["grid"]
     run = jaxtl.sweep(trial, grid, static="n", progress=False)
-    print(f"paper table: {seconds(run):.0f} s cold, {seconds(run):.1f} s warm", flush=True)
+    print(f"paper table: {seconds(run):.0f} s cold", flush=True)
 
     def loop(seeds):
         for fit, n, seed in itertools.product(grid["estimator"].values(), grid["n"], seeds):
@@ -55,11 +55,11 @@ def static_axes():
     print(f"static axes, over a loop of sweeps: {share:.2f}", flush=True)
 
     def long(**settings):
-        grid = {"ridge": np.linspace(0, 1, 2000)}
-        return seconds(lambda: jaxtl.sweep(whole, grid, chunk={"ridge": 20}, **settings)(x, y))
+        grid = {"ridge": np.linspace(0, 1, 40_000)}
+        return seconds(lambda: jaxtl.sweep(whole, grid, chunk={"ridge": 1000}, **settings)(x, y))
 
     whole = functools.partial(trial, n=len(x))
-    long()
+    jaxtl.sweep(whole, {"ridge": np.zeros(2000)}, chunk={"ridge": 1000})(x, y)  # Compiles it.
     with tempfile.TemporaryDirectory() as folder:
         plain, kept = long(), long(checkpoint=folder)
     print(f"a checkpoint adds {kept - plain:.2f} s to {plain:.1f} s", flush=True)

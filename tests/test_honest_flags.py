@@ -8,6 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import jaxtl
+from jaxtl._src.base import scaling
 
 pytestmark = pytest.mark.slow
 
@@ -167,3 +168,22 @@ def test_a_huge_component_leaves_the_others_accurate(scaled):
 
     big = (a * factor[:, None], y) if scaled == "edges" else (a, y * factor)
     np.testing.assert_allclose(scores(*big), scores(a, y), atol=2e-3)
+
+
+def test_a_far_first_row_is_no_false_alarm():
+    rng = np.random.default_rng(0)
+    x, y = design("twins", 100, rng)[0], rng.integers(2, size=N)
+    x[0] = 40
+    model = jaxtl.fit_logistic(x, y, num_classes=2, ridge=1e-4)
+    peer = LogisticRegression(C=1 / (2e-4 * N), solver="newton-cholesky", tol=1e-10).fit(x, y)
+    assert model.info.converged
+    np.testing.assert_allclose(model.predict_proba(x), peer.predict_proba(x), atol=1e-4)
+
+
+def test_every_member_of_a_large_batch_of_masks_finds_its_own_constant_columns():
+    rng = np.random.default_rng(0)
+    x, masks = rng.normal(size=(1024, 8)).astype(np.float32), rng.random((96, 1024)) < 0.5
+    x[:512, 0], masks[::2, 512:] = 3, False
+    means, deviations = jax.vmap(scaling.mean_and_deviation, (None, 0))(x, masks)
+    np.testing.assert_allclose(means, [x[mask].mean(axis=0) for mask in masks], atol=1e-5)
+    np.testing.assert_allclose(deviations, [x[mask].std(axis=0) for mask in masks], rtol=1e-5)

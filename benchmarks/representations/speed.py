@@ -24,7 +24,7 @@ def transport(scale):
     target *= np.linspace(0.5, 2, 10, dtype=np.float32)
 
     def run():
-        fit = jaxtl.fit_transport(source, target, epsilon=0.03, tol=1e-3)
+        fit = jaxtl.fit_transport(source, target, epsilon=0.03, tol=1e-4)  # As near as POT gets.
         return fit, fit.transform_source(source)
 
     return Work(

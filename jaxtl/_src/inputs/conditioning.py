@@ -87,6 +87,7 @@ def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
     size = xp.abs(few).max(axis=0)
     if intercept:  # Differences from one row are exact where the columns are nearly constant.
         few = real * (few - few[2 + real[2:].argmax()])
+        few = real * (few - few.sum(axis=0) / real.sum())  # That row may lie far from the rest.
     scale = xp.abs(few).max(axis=0)
     varies = scale > 4 * eps * size
     scale = xp.where(varies, scale, np.inf)

@@ -75,7 +75,8 @@ def fit_logistic(
         fit_intercept=fit_intercept,
         max_steps=checks.count("max_steps", max_steps),
     )
-    ridge = 0.5 / len(table.rows) if ridge is None else ridge
+    if ridge is None:
+        ridge = 0.5 / (len(table.rows) if data.mask is None else data.mask.sum(dtype=float))
     model = vouched(model, table, data.mask, ridge, intercept=fit_intercept)
     return boundary.finish("fit_logistic", model, table, SEPARABLE_FIX)
 
