@@ -205,7 +205,17 @@ def more_features_than_rows(name):
     assert np.isfinite(run(name, tables(lambda x: x / 30, catalog.data(d=N + M + 8)))).all()
 
 
-@check("x")
+@check("x", only={"fit_multitask_low_rank"})
+def an_outlier_that_needs_float64_says_so(name):
+    x = CLEAN["x"].copy()
+    x[:15], x[-1] = x[0], 1e4
+    with pytest.warns(jaxtl.ConvergenceWarning, match="enable float64"):
+        found = run(name, x=x)
+    with jax.enable_x64():
+        assert_same(found, run(name, x=x), 0.02)
+
+
+@check("x", but={"fit_multitask_low_rank"})
 def fifteen_copies_and_an_outlier(name):
     x = CLEAN["x"].copy()
     x[:15], x[-1] = x[0], 1e4
