@@ -3,7 +3,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 import jaxtl
-from benchmarks.evaluation import accuracy
+from benchmarks.evaluation import accuracy, speed
 from tests.helpers import needs_data
 
 PRIOR = np.array([0.7, 0.2, 0.1])
@@ -27,6 +27,13 @@ def test_shares_intervals_and_probabilities():
     np.testing.assert_allclose(
         np.asarray(fits[0].class_weights) * np.bincount(y) / 1000, fits[0].prior, 1e-5
     )
+
+
+@pytest.mark.slow
+def test_many_rows_and_classes():
+    fit = speed.label_shift(10).run()
+    assert fit.info.converged and fit.reliable
+    np.testing.assert_allclose(fit.prior, np.repeat([2 / 30, 1 / 30], 10), atol=2e-3)
 
 
 def test_scores_that_no_mixture_explains():

@@ -49,7 +49,10 @@ class Calibration(NamedTuple):
         z, p = floored(self.log_probs), jnp.exp(calibrated(params[0], self.log_probs))
         z -= jnp.vecdot(p, z)[:, None]
         mixed, ridges = self.weights @ (p * z), 2 * np.repeat(_RIDGES, [1, p.shape[1]])
-        offsets = jnp.diag(self.weights @ p) - rows.gram(p, self.weights)
+        # With many rows, rounding would outweigh the ridge. So the diagonal is not a difference,
+        # and a move of all the offsets together, which changes nothing, is given a curvature.
+        confusion = rows.gram(p, self.weights) * (1 - jnp.eye(p.shape[1]))
+        offsets = jnp.diag(confusion.sum(axis=1)) - confusion + confusion.mean()
         hessian = jnp.block(
             [[self.weights @ jnp.vecdot(p * z, z), mixed], [mixed[:, None], offsets]]
         )
