@@ -91,6 +91,19 @@ def test_a_wild_cell_sets_no_bandwidth_when_traced_either():
             assert relative_error(run(spoiled(s, 1e6)), fn(s)) < 0.05
 
 
+def test_rare_counts_scaled_in_each_domain_are_not_wild_but_a_code_among_flags_is():
+    rng = np.random.default_rng(0)
+    counts = rng.uniform(1, 3, size=(2, 256, 30)) * (rng.random((2, 256, 30)) < 0.03)
+    x = np.vstack([(v - v.mean(axis=0)) / v.std(axis=0) for v in counts])
+    widths = np.asarray(jaxtl.fit_kernel_features(x, num_features=5).bandwidth)
+    np.testing.assert_allclose(widths, widths.max(), rtol=1e-3)  # Every column's deviation is 1.
+    flags = np.float64(rng.random((256, 2)) < 0.4)
+    clean, coded = (
+        jaxtl.fit_kernel_features(v, num_features=5).bandwidth for v in (flags, spoiled(flags, 999))
+    )
+    np.testing.assert_allclose(coded, clean, rtol=0.05)
+
+
 def test_many_wild_cells_are_reported():
     s, t, _ = draw()
     with pytest.warns(UserWarning, match="Column 'b' of x_source has 15 values far from"):

@@ -55,9 +55,13 @@ def _fences(samples: tuple[Sample, ...]) -> Any:
     gaps = xp.sort(xp.where(gaps > 0, gaps, np.inf), axis=0)
     varying = xp.sum(gaps < np.inf, axis=0)
     usual = xp.take_along_axis(gaps, (xp.maximum(varying - 1, 0) * 9 // 10)[None], axis=0)
+    following = xp.concatenate([gaps[1:], xp.full_like(gaps[:1], np.inf)])
+    # A sparse column that was scaled in each domain has two zeros, and their gap is not its scale.
+    distinct = xp.cumsum(following > gaps, axis=0, dtype=np.int32)
+    middle = xp.where(2 * distinct >= distinct[-1:], gaps, np.inf).min(axis=0, keepdims=True)
+    usual = xp.maximum(usual, middle)
     with np.errstate(over="ignore", invalid="ignore"):
         limits = gaps * xp.maximum(4, 2 * gaps / usual) * max(1, len(center) / _NARROW_TABLE) ** 0.5
-    following = xp.concatenate([gaps[1:], xp.full_like(gaps[:1], np.inf)])
     reach = xp.where((gaps >= usual) & (following > limits), limits, np.inf).min(axis=0)
     farthest = xp.stack([_farthest(xp, sample, center) for sample in samples]).max(axis=0)
     needed = (varying >= _LEAST_VARYING) & (farthest > reach)
