@@ -118,10 +118,27 @@ UNSEEN = {
     "California, inland to the rest": domains("california_housing", [1], [0, 2, 3, 4]),
     "digits, biased the other way": digits(-2.0),
 }
+# Those with 2,000 source rows or more, to be used whole. They shaped the boosted trees.
+WHOLE = {
+    name: draw
+    for name, draw in (NINE | FURTHER | UNSEEN).items()
+    if name.startswith(("abalone, adults", "California", "wine, white", "bikes", "census"))
+}
+# These were first run once the trees were fixed.
+WHOLE_UNSEEN = {
+    "census, women to men": census("sex == 'Female'", "sex == 'Male'", "sex", "relationship"),
+    "census, full to part time": census("hours_per_week >= 40", "hours_per_week < 40"),
+    "census, white to others": census("race == 'White'", "race != 'White'", "race"),
+    "bikes, 2011, mild to humid": bikes("yr == 0 and hum < 0.7", "yr == 0 and hum >= 0.7"),
+    "bikes, odd to even months": bikes("mnth % 2 == 1", "mnth % 2 == 0"),
+    "California, biased the other way": biased("california_housing", -2.0),
+    "wine, biased": biased("wine_quality", 2.0),
+    "school, biased": biased("school", 2.0),
+}
 
 
 def sampled(draw, seed, size=1000):
-    """At most so many random rows a side."""
+    """At most so many random rows a side; ``None`` is all."""
     (x, y, target, y_target), rng = draw(seed), np.random.default_rng(seed)
     a, b = (rng.permutation(len(v))[:size] for v in (y, y_target))
     return Case(x.iloc[a], y[a], target.iloc[b], y_target[b])

@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
@@ -181,3 +182,26 @@ def test_against_the_peers(name, limit):
             [accuracy.errors(cases.NINE[name], seed) for seed in range(3)], axis=0
         )
     assert ours <= limit * min(others)
+
+
+def test_copies_of_a_row_do_not_flatter_an_estimator():
+    x, y = pd.concat([X[:125]] * 2), np.tile(np.random.default_rng(9).normal(size=125), 2)
+    fit = jaxtl.adapt(x, y, T, estimators=[KNeighborsRegressor(1)])
+    assert min(record["validation_loss"] for record in fit.candidates) > y.var() / 2
+
+
+@pytest.mark.slow
+def test_boosted_trees_join_on_a_long_table(tmp_path):
+    rng = np.random.default_rng(0)
+    x, target = rng.normal(size=(2, 4000, 5)) + np.array([0, 0.3])[:, None, None]
+    y, truth = (np.sign(np.sin(3 * v[:, :3])).sum(axis=1) for v in (x, target))
+    x, target, y = pd.DataFrame(x), pd.DataFrame(target), y + 0.3 * rng.normal(size=4000)
+    fit = jaxtl.adapt(x, y, target)
+    assert max(fit.candidates, key=lambda record: record["share"])["name"] == "boosted trees"
+    assert error(fit, target, truth) < 1.1 * np.mean(
+        (peers.predictions(x, y, target)[1] - truth) ** 2
+    )
+    jaxtl.save(tmp_path / "fit.npz", fit)
+    np.testing.assert_array_equal(
+        jaxtl.load(tmp_path / "fit.npz").predict(target), fit.predict(target)
+    )

@@ -15,6 +15,7 @@ import optax
 import pandas as pd
 
 import jaxtl
+from jaxtl._src.models.boosted_trees import boost
 
 _RNG = np.random.default_rng(0)
 X, Z = _RNG.normal(size=(30, 2)) + 50, 0.6 * _RNG.normal(size=(24, 2)) + 50.7
@@ -91,6 +92,9 @@ MAKERS = {
 ON_THE_HOST = {  # These have no batch.
     "table-encoder": lambda x: jaxtl.fit_table_encoder(x),
     "adapted": lambda x: jaxtl.adapt(x, np.array(list("abc"))[IDS], Z),
+    "boosted-trees": lambda x: boost(  # Inside an adapted fit of a long table.
+        np.asarray(x), Y[:, None], np.ones(30), np.arange(2)[:, None] != TASK,
+        np.random.default_rng(0))[0],
 }
 # fmt: on
 

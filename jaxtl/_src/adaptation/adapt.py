@@ -45,9 +45,9 @@ def adapt(
     """Fits the best model that it can for the target, and says how far to trust it.
 
     It encodes both tables, estimates the density ratio, fits linear and kernel models with and
-    without weights, and mixes them by their ratio-weighted held-out loss. Where the ratio cannot
-    be trusted, it leans on the plain linear model, and warns. It runs on the host, not under
-    ``jit``; :func:`fit_covariate_shift` is the differentiable call.
+    without weights, and boosted trees on a long table, and mixes them by their ratio-weighted
+    held-out loss. Where the ratio cannot be trusted, it leans on the plain linear model, and warns.
+    It runs on the host, not under ``jit``; :func:`fit_covariate_shift` is the differentiable call.
 
     Args:
         x_source: A pandas, polars or Arrow table, or an array; see :func:`fit_table_encoder`.
@@ -104,7 +104,7 @@ def fit_inputs(
     num_labels, notes = int(np.count_nonzero(labels)), list(tables.notes)
     revise = num_labels >= _FEWEST_LABELS
 
-    steps = 7 + 2 * len(estimators) + 3 * revise
+    steps = 8 + 2 * len(estimators) + 3 * revise
     with bars.bar(steps, "step", progress) as bar, ThreadPoolExecutor(1) as helper:
         # The two halves compile side by side.
         about = inputs.weights, inputs.groups, key

@@ -8,6 +8,10 @@ import jax
 import numpy as np
 
 from jaxtl._src.experiments.folds import kfold_masks
+from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.groups import copy_groups
+from jaxtl._src.inputs.padding import Padding, padded_sample
+from jaxtl._src.models.boosted_trees import boost
 from jaxtl._src.models.kernel_model import NUM_FOLDS, fit_kernel_model
 
 _STACKING_STEPS = 40
@@ -42,14 +46,15 @@ class Rows(NamedTuple):
         held_out = np.asarray(model.held_out, float)
         return Candidate(name, model._replace(held_out=None), held_out, bool(model.info.converged))
 
+    def fit_trees(self, name: str, weights: np.ndarray) -> Candidate:
+        """Boosted trees, on the same folds."""
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(self.key)))
+        return Candidate(name, *boost(self.x, self.y, weights, self.folds(), rng))
+
     def fit_estimator(self, name: str, weights: np.ndarray, estimator: Any) -> Candidate:
         """A scikit-learn estimator, on the same folds."""
-        count = len(self.y) if self.groups is None else len(np.unique(self.groups))
-        masks = kfold_masks(
-            self.key, len(self.y), num_folds=min(NUM_FOLDS, count), groups=self.groups
-        )
         held_out = np.zeros_like(self.y)
-        for train in np.asarray(masks):
+        for train in self.folds():
             model = Wrapped.fit(estimator, self.x, self.y, weights * train)
             held_out[~train] = model.predict(self.x[~train])
         if not np.isfinite(held_out).all():
@@ -57,6 +62,16 @@ class Rows(NamedTuple):
                 f"The estimator {name} predicted NaN or inf; leave it out of estimators."
             )
         return Candidate(name, Wrapped.fit(estimator, self.x, self.y, weights), held_out)
+
+    def folds(self) -> np.ndarray:
+        """Each fold's training rows. As in the kernel's folds, copies of a row stay together."""
+        n, groups = len(self.y), self.groups
+        if groups is None:
+            sample = padded_sample(tables.read("x", self.x).rows)
+            copies = copy_groups(sample, Padding.of(n)(checks.narrow(self.y)))
+            groups = None if copies is None else np.asarray(copies)[:n]
+        count = n if groups is None else len(np.unique(groups))
+        return np.asarray(kfold_masks(self.key, n, num_folds=min(NUM_FOLDS, count), groups=groups))
 
     def loss(self, predictions: np.ndarray, weights: np.ndarray) -> float:
         """The weighted mean squared error; for classes, the Brier score."""

@@ -22,6 +22,7 @@ from jaxtl._src.models.kernel_model import NUM_FOLDS
 # The share of the rows' effective number that a tempered ratio must keep.
 _TO_TRAIN, _TO_VALIDATE, _IF_UNRELIABLE = 0.1, 0.2, 0.5
 _TARGET_SHARE = 0.3  # Of the weight, when target labels are pooled with the source's.
+_ROWS_FOR_TREES = 1500  # On fewer, they add under 1% to the kernels, and must be compiled.
 _EXCUSED = 1.3  # A source keeps its full say up to this many times the best one's loss.
 
 
@@ -48,8 +49,10 @@ def plain_candidates(
 ) -> list[Candidate]:
     """Those that do not adapt. The first is the linear one."""
     plans: list[Any] = [(rows.fit, "linear", LINEAR), (rows.fit, "kernel on columns", COLUMNS)]
+    if np.count_nonzero(weights) >= _ROWS_FOR_TREES:
+        plans += [(rows.fit_trees, "boosted trees")]
     plans += [(rows.fit_estimator, _name(i, v), v) for i, v in enumerate(estimators)]
-    return [(fit(name, weights, learner), tick())[0] for fit, name, learner in plans]
+    return [(fit(name, weights, *learner), tick())[0] for fit, name, *learner in plans]
 
 
 def from_source(
