@@ -8,6 +8,7 @@ from jaxtl._src.saving.migrations import VERSION
 from tests import catalog
 
 KEPT = Path(__file__).parent / "saving" / "kept" / f"version-{VERSION}"
+PRIVATE_PARTS = {"boosted-trees"}  # Saved inside another result; no public call returns one.
 
 
 def kept(name):
@@ -17,7 +18,9 @@ def kept(name):
 def test_every_result_has_a_public_class():
     for file in KEPT.iterdir():
         kind = type(kept(file.stem))
-        assert getattr(jaxtl.types, kind.__name__) is kind and issubclass(kind, jaxtl.Result)
+        public = None if file.stem in PRIVATE_PARTS else kind
+        assert getattr(jaxtl.types, kind.__name__, None) is public, file.stem
+        assert issubclass(kind, jaxtl.Result)
 
 
 def test_protocols_tell_the_kinds_apart():
