@@ -45,7 +45,7 @@ def airfoil_intervals(seed):
     return np.mean((low <= truth) & (truth <= high)), np.median(high - low)
 
 
-def table(draws, seeds, size=1000):
+def table(draws, seeds, size):
     print("| case | adapt | linear | trees | ratio | reliable |\n" + "|---" * 6 + "|")
     ratios = []
     for name, draw in draws.items():

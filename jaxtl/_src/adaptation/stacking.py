@@ -52,7 +52,7 @@ def plain_candidates(
     if np.count_nonzero(weights) >= _ROWS_FOR_TREES:
         plans += [(rows.fit_trees, "boosted trees")]
     plans += [(rows.fit_estimator, _name(i, v), v) for i, v in enumerate(estimators)]
-    return [(fit(name, weights, *learner), tick())[0] for fit, name, *learner in plans]
+    return _fit_each(plans, weights, tick)
 
 
 def from_source(
@@ -67,17 +67,15 @@ def from_source(
     """Stacks plain and weighted models by their ratio-weighted held-out loss."""
     tilted = weights * ratio ** power_for(ratio, weights, _TO_TRAIN)
     shifted = ", weighted" * bool(np.ptp(ratio) > 1e-3)
-    plans: list[Any] = [(rows.fit, "kernel on directions", DIRECTIONS)]
+    plans: list[Any] = [(rows.fit, "kernel on directions" + shifted, DIRECTIONS)]
     if shifted:
-        plans += [(rows.fit, "linear", LINEAR)]
+        plans += [(rows.fit, "linear" + shifted, LINEAR)]
         plans += [
-            (rows.fit_estimator, _name(i, v), v)
+            (rows.fit_estimator, _name(i, v) + shifted, v)
             for i, v in enumerate(estimators)
             if weight_argument(v)
         ]
-    candidates = plain + [
-        (fit(name + shifted, tilted, learner), tick())[0] for fit, name, learner in plans
-    ]
+    candidates = plain + _fit_each(plans, tilted, tick)
 
     judged = weights * ratio ** power_for(
         ratio, weights, _TO_VALIDATE if reliable else _IF_UNRELIABLE
@@ -152,6 +150,17 @@ def say_of_sources(
     say = np.ones(len(usable))
     say[usable] = np.minimum(_EXCUSED * max(usual, 1e-9) / np.maximum(losses, 1e-9), 1) ** 4
     return say
+
+
+def _fit_each(
+    plans: Sequence[Any], weights: np.ndarray, tick: Callable[[], Any]
+) -> list[Candidate]:
+    """A plan is a method of ``Rows``, the candidate's name, and the learner if it takes one."""
+    candidates = []
+    for fit, name, *learner in plans:
+        candidates.append(fit(name, weights, *learner))
+        tick()
+    return candidates
 
 
 def _name(index: int, estimator: Any) -> str:

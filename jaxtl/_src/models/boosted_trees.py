@@ -40,10 +40,8 @@ class BoostedTrees(Result, tag="jaxtl/boosted-trees"):
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """A column of values, or a probability for each class."""
-        ranks, stages = (
-            _ranks(x, self.cuts),
-            zip(self.columns, self.limits, self.leaves, strict=True),
-        )
+        ranks = _ranks(x, self.cuts)
+        stages = zip(self.columns, self.limits, self.leaves, strict=True)
         return _outputs(self.level + sum(_scores(ranks, trees).mean(axis=1) for trees in stages))
 
 
@@ -60,13 +58,15 @@ def boost(
         rng: Draws the rows and the questions.
     """
     used, k = np.flatnonzero(weights), y.shape[1]
-    weights, count = weights / weights[used].mean(), _QUESTIONS * (1 + (len(used) <= _FEW_ROWS))
+    weights = weights / weights[used].mean()
+    num_questions = 2 * _QUESTIONS if len(used) <= _FEW_ROWS else _QUESTIONS
 
     def some() -> np.ndarray:
         return np.sort(rng.permutation(used)[:_STAGE_ROWS])
 
     cuts = np.stack([_cuts(column) for column in x[some()].T])
-    ranks, pool, own = _ranks(x, cuts), _Pool.of(cuts), (np.arange(len(y)), folds.argmin(axis=0))
+    ranks, pool = _ranks(x, cuts), _Pool.of(cuts)
+    own = np.arange(len(y)), folds.argmin(axis=0)  # Each row, and the fold that holds it out.
     level = weights @ y / weights.sum()
     level = level if k == 1 else np.log(level + 1 / len(used))
     scores = checks.narrow(np.zeros((len(y), len(folds), k))) + checks.narrow(level)
@@ -75,7 +75,7 @@ def boost(
         ids = some()
         shares = checks.narrow(weights[ids, None] * folds.T[ids])
         data = Padding.of(len(ids))((ranks[ids], checks.narrow(y[ids]), shares, scores[ids]))
-        drawn: Any = *pool.draw(count, gains, rng), checks.narrow(_sketches(k, rng))
+        drawn: Any = *pool.draw(num_questions, gains, rng), checks.narrow(_sketches(k, rng))
         trees, gained = jax.device_get(_grow(*data, drawn))
         gains += np.bincount(trees[0].ravel(), gained.ravel().clip(0), len(gains))
         scores += _scores(ranks, trees)
