@@ -55,7 +55,7 @@ def static_axes():
     print(f"static axes, over a loop of sweeps: {share:.2f}", flush=True)
 
     def long(**settings):
-        grid = {"ridge": np.linspace(0, 1, 40_000)}
+        grid = {"ridge": np.linspace(0, 1, 80_000)}
         return seconds(lambda: jaxtl.sweep(whole, grid, chunk={"ridge": 1000}, **settings)(x, y))
 
     whole = functools.partial(trial, n=len(x))
