@@ -1,21 +1,17 @@
 """Learning when the data you have is not the data you will meet."""
 
 from jaxtl import datasets, plot, types
-from jaxtl._src.adaptation.adapt import adapt
-from jaxtl._src.adaptation.covariate_shift import fit_covariate_shift
 from jaxtl._src.alignment.coral import fit_coral
 from jaxtl._src.alignment.subspace import fit_subspace_alignment
 from jaxtl._src.alignment.tca import fit_tca
 from jaxtl._src.alignment.transport import fit_linear_transport, fit_transport
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
+from jaxtl._src.covariate_shift.fit import fit_covariate_shift
 from jaxtl._src.evaluation.circular import circular_risk
 from jaxtl._src.evaluation.conformal import conformal_threshold
 from jaxtl._src.evaluation.risk import estimate_risk
 from jaxtl._src.evaluation.shift import shift_test
-from jaxtl._src.experiments.folds import kfold_masks
-from jaxtl._src.experiments.sweep import sweep
-from jaxtl._src.experiments.sweep_result import SweepResult
 from jaxtl._src.geometry.density import kde_log_density
 from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.geometry.kernels import median_bandwidth, rbf_kernel, squared_mmd
@@ -24,7 +20,6 @@ from jaxtl._src.models.iwls import fit_iwls
 from jaxtl._src.models.kernel_features import fit_kernel_features
 from jaxtl._src.models.kernel_model import fit_kernel_model
 from jaxtl._src.models.logistic import fit_logistic
-from jaxtl._src.models.table_encoder import fit_table_encoder
 from jaxtl._src.multitask.fits import fit_multitask_graph, fit_multitask_shared
 from jaxtl._src.multitask.joint import fit_multitask_low_rank, fit_multitask_sparse
 from jaxtl._src.multitask.tasks import multitask_risk, pooling_weights, stack_tasks
@@ -59,11 +54,16 @@ from jaxtl._src.semisupervised.laplacian_ridge import fit_laplacian_ridge
 from jaxtl._src.semisupervised.mixture import fit_gaussian_mixture
 from jaxtl._src.semisupervised.propagation import fit_label_propagation, fit_poisson_learning
 from jaxtl._src.semisupervised.self_training import fit_self_training
+from jaxtl._src.sweeps.sweep import sweep
+from jaxtl._src.sweeps.sweep_result import SweepResult
+from jaxtl._src.tables.adapt import adapt
+from jaxtl._src.tables.table_encoder import fit_table_encoder
 from jaxtl._src.training.batches import sample_batch
 from jaxtl._src.training.convex import minimize
 from jaxtl._src.training.loop import train
 from jaxtl._src.transfer.easy_adapt import easy_adapt_features, fit_easy_adapt
 from jaxtl._src.transfer.posterior_ratio import fit_posterior_ratio
+from jaxtl._src.validation.folds import kfold_masks
 
 __all__ = [
     "ConvergenceWarning",

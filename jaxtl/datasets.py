@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import results, tracing
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.running.cores import compiled
 
 __all__ = ["ShiftData", "impose_selection_bias", "make_cubic", "make_gaussian_shift", "make_sinc"]
 

@@ -11,9 +11,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from jaxtl._src.adaptation.adapt import fit_inputs
-from jaxtl._src.adaptation.reading import read_inputs
 from jaxtl._src.inputs import checks, frames
+from jaxtl._src.tables.adapt import fit_inputs
+from jaxtl._src.tables.reading import read_inputs
 
 __all__ = ["AdaptedClassifier", "AdaptedRegressor"]
 

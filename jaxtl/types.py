@@ -3,19 +3,16 @@
 Only the fits build them: their constructors take private fields, which may change.
 """
 
-from jaxtl._src.adaptation.adapted import AdaptedFit
-from jaxtl._src.adaptation.covariate_shift import CovariateShiftFit
 from jaxtl._src.alignment.maps import FeatureAlignment
 from jaxtl._src.base.protocols import Alignment, Classifier, Ratio, Regressor
 from jaxtl._src.base.results import Info, Result
+from jaxtl._src.covariate_shift.fit import CovariateShiftFit
 from jaxtl._src.evaluation.risk import RiskEstimate
 from jaxtl._src.evaluation.shift import ShiftTest
-from jaxtl._src.experiments.sweep_result import SweepResult
 from jaxtl._src.geometry.graph import DenseGraph, Graph, SparseGraph
 from jaxtl._src.models.kernel_features import KernelFeatures
 from jaxtl._src.models.kernel_model import KernelClassifier, KernelRegressor
 from jaxtl._src.models.linear import LinearClassifier, LinearRegressor
-from jaxtl._src.models.table_encoder import TableEncoder
 from jaxtl._src.multitask.models import (
     SharedClassifier,
     SharedRegressor,
@@ -37,6 +34,9 @@ from jaxtl._src.semisupervised.clusters import ClusterClassifier
 from jaxtl._src.semisupervised.mixture import GaussianMixture
 from jaxtl._src.semisupervised.propagation import NodeLabels, NodeScores
 from jaxtl._src.semisupervised.self_training import SelfTrainedClassifier
+from jaxtl._src.sweeps.sweep_result import SweepResult
+from jaxtl._src.tables.adapted import AdaptedFit
+from jaxtl._src.tables.table_encoder import TableEncoder
 from jaxtl._src.training.convex import Minimum
 from jaxtl._src.training.loop import Training
 from jaxtl._src.transfer.posterior_ratio import PosteriorRatio

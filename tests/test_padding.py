@@ -6,8 +6,8 @@ import pytest
 
 import jaxtl
 from benchmarks.work import relative_error
-from jaxtl._src.base import programs
 from jaxtl._src.inputs import padding
+from jaxtl._src.running import programs
 from tests import catalog
 from tests.helpers import compilations, regression
 

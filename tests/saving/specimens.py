@@ -15,7 +15,7 @@ import optax
 import pandas as pd
 
 import jaxtl
-from jaxtl._src.models.boosted_trees import boost
+from jaxtl._src.tables.boosted_trees import boost
 
 _RNG = np.random.default_rng(0)
 X, Z = _RNG.normal(size=(30, 2)) + 50, 0.6 * _RNG.normal(size=(24, 2)) + 50.7

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.running.cores import compiled
 from jaxtl._src.solvers.spectral import square_roots
 
 

@@ -9,10 +9,10 @@ from jaxtl._src.alignment.maps import (
     check_components,
     limit_directions,
 )
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.running.cores import compiled
 from jaxtl._src.solvers.spectral import principal_directions
 
 

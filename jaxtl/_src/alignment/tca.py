@@ -13,7 +13,6 @@ from jaxtl._src.alignment.maps import (
     limit_directions,
 )
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
@@ -21,6 +20,7 @@ from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.models import kernel_features as nystrom
+from jaxtl._src.running.cores import compiled
 from jaxtl._src.solvers.spectral import principal_directions
 
 

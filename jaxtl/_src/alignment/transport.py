@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, intensive
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.running.cores import compiled, intensive
 from jaxtl._src.solvers import sinkhorn
 from jaxtl._src.solvers.spectral import square_roots
 

@@ -1,1 +1,1 @@
-"""Compiling, workarounds for JAX versions, results, row blocks and scaling."""
+"""Results, row blocks, sharded rows and scaling."""

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import shards
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.tracing import is_plain
+from jaxtl._src.running.cores import compiled
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, shards
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.running.cores import compiled
 
 
 def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:

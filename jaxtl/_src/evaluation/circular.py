@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from jaxtl._src.base.tracing import array_module, is_traced
-from jaxtl._src.experiments.folds import kfold_masks
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.targets import read_targets
+from jaxtl._src.validation.folds import kfold_masks
 
 
 def circular_risk(

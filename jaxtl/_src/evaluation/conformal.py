@@ -5,11 +5,11 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.running.cores import compiled
 
 
 def conformal_threshold(

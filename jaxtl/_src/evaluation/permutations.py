@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, intensive, light
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
+from jaxtl._src.running.cores import compiled, intensive, light
 from jaxtl._src.solvers.linear import whitening
 
 _SHUFFLES, _ROTATIONS = 10, 100

@@ -10,12 +10,10 @@ import numpy as np
 from jax.scipy.special import ndtri
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, light, staged
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.results import Info, Result, flag_field, given_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
-from jaxtl._src.experiments.folds import Folds, check_num_folds
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
@@ -24,7 +22,9 @@ from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.candidates import BLOCK_ROWS, Basis
 from jaxtl._src.ratios.diagnostics import share_near
 from jaxtl._src.ratios.trust import Trust
+from jaxtl._src.running.cores import compiled, light, staged
 from jaxtl._src.solvers.linear import ridge_path
+from jaxtl._src.validation.folds import Folds, check_num_folds
 
 _FOLDS = 5
 _RIDGES = np.logspace(-4, 2, 7)

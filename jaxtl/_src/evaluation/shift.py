@@ -9,11 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, map_where, staged
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.evaluation import permutations
-from jaxtl._src.experiments.folds import Folds
 from jaxtl._src.inputs import boundary, checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
@@ -23,6 +21,8 @@ from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.classifiers import sample_problem
 from jaxtl._src.ratios.diagnostics import means_and_pooled_scale
+from jaxtl._src.running.cores import compiled, map_where, staged
+from jaxtl._src.validation.folds import Folds
 
 FEWEST_ROWS = 4
 _SCORED_ROWS = 2048  # Of each domain.

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.fingerprints import of_computation
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
+from jaxtl._src.running.fingerprints import of_computation
 
 Kernel = Callable[[jax.Array, jax.Array], jax.Array]
 

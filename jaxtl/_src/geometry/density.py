@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, intensive
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import CustomKernel
@@ -17,6 +16,7 @@ from jaxtl._src.inputs import limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import padded_sample, row_by_row
+from jaxtl._src.running.cores import compiled, intensive
 
 
 def kde_log_density(

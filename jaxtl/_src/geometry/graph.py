@@ -12,12 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Result, over_batch, static_field
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.running.cores import compiled
 
 # Maps an edge's weight, the value at a node and the value at its neighbour to a term.
 EdgeTerm = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, intensive, precise, staged
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import any_in_batch, nan_unless, select
@@ -20,6 +19,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import Padding, padded_sample
+from jaxtl._src.running.cores import compiled, intensive, precise, staged
 
 _MEDIAN_ROWS = 1024
 _FUSED_FEATURES = 16

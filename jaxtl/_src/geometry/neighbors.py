@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import any_in_batch, nan_unless
 from jaxtl._src.geometry import approximate
 from jaxtl._src.geometry.kernels import squared_distances
 from jaxtl._src.inputs.padding import size_class
+from jaxtl._src.running.cores import intensive
 
 _SPARE_CANDIDATES = 5
 _BLOCK_ROWS = 128

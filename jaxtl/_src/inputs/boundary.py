@@ -12,10 +12,10 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Result, is_result
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
+from jaxtl._src.running.cores import compiled
 
 P = ParamSpec("P")
 T = TypeVar("T")

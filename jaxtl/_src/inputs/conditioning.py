@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, shards
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import array_module, gradient_nan_unless, is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.tables import Table
+from jaxtl._src.running.cores import compiled
 
 R = TypeVar("R", bound=Any)
 

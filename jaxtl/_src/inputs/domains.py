@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.base.warning_types import warn
@@ -16,6 +15,7 @@ from jaxtl._src.inputs.frames import Columns
 from jaxtl._src.inputs.groups import read_groups
 from jaxtl._src.inputs.outliers import find_fences, is_wild, tamed
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.running.cores import compiled
 
 _WIDE = 256
 _MANY_WILD = 0.02  # As a share of the rows.

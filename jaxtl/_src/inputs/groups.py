@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.labels import encode
+from jaxtl._src.running.cores import compiled
 
 _HASHED_COLUMNS = 32
 _ROUNDS = 12  # Each settles at least three quarters of the rows that are left.

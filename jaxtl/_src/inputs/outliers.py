@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import shards
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_traced
+from jaxtl._src.running.cores import compiled
 
 _SAMPLE_ROWS = 256  # Of each table.
 _LEAST_VARYING = 10  # With fewer rows off its median, a column has no scale to judge by.

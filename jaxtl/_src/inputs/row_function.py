@@ -7,12 +7,12 @@ from typing import Self, TypeVar
 
 import jax
 
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Result, given_field, over_batch, static_field
 from jaxtl._src.base.tracing import array_module
 from jaxtl._src.inputs import frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.running.cores import compiled
 
 F = TypeVar("F", bound="RowFunction")
 

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxtl._src.base.programs import program
 from jaxtl._src.base.results import is_result
 from jaxtl._src.base.tracing import is_direct, is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
+from jaxtl._src.running.programs import program
 
 P = ParamSpec("P")
 T = TypeVar("T")

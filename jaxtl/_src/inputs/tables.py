@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.base.warning_types import warn
 from jaxtl._src.inputs import checks
@@ -23,6 +22,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.frames import Columns, column_names
 from jaxtl._src.inputs.padding import empty_rows
 from jaxtl._src.inputs.rounding import made_constant, made_constant_in_both
+from jaxtl._src.running.cores import compiled
 
 _ORIGIN_SAMPLE = 31
 _NAMED = 10  # Columns in one error.

@@ -10,11 +10,11 @@ from typing import ParamSpec
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.running.cores import compiled
 
 P = ParamSpec("P")
 

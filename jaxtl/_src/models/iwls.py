@@ -5,13 +5,13 @@ from __future__ import annotations
 import jax
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import vouched
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearRegressor, rescale
+from jaxtl._src.running.cores import compiled
 from jaxtl._src.solvers.least_squares import least_squares, qr_if_needed
 
 COLLINEAR_FIX = "the features are nearly collinear, so raise ridge or enable float64"

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import boundary, checks, limits, tables
@@ -14,6 +13,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import filled
 from jaxtl._src.inputs.padding import padded_sample
 from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.running.cores import compiled
 from jaxtl._src.solvers.linear import whitening
 
 

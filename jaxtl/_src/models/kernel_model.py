@@ -9,12 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, intensive, repeat, staged
 from jaxtl._src.base.floats import default_tolerance, divide_or_zero
 from jaxtl._src.base.results import Info, row_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import all_finite
-from jaxtl._src.experiments.folds import Folds, check_num_folds
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import copy_groups, read_groups, to_effective_size
@@ -28,6 +26,8 @@ from jaxtl._src.models.classifier import RowClassifier
 from jaxtl._src.models.learned_kernel import LearnedKernel, Nystrom, Squash, nystrom, relearn
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
+from jaxtl._src.running.cores import compiled, intensive, repeat, staged
+from jaxtl._src.validation.folds import Folds, check_num_folds
 
 NUM_FOLDS = 5
 # Over the effective number of rows.

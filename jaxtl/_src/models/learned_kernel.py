@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.models.kernel_features import nystrom_root
+from jaxtl._src.running.cores import intensive
 from jaxtl._src.solvers.linear import solve_ridged, whitening
 
 _WIDTH = 2.0  # In root-mean-square distances between the centres.

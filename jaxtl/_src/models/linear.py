@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import scaling
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Info, Result, over_batch
-from jaxtl._src.experiments.tuning import Tunable
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.models.classifier import RowClassifier, all_classes
+from jaxtl._src.running.cores import compiled
+from jaxtl._src.validation.tuning import Tunable
 
 _LARGEST_PENALTY = 1e30  # For a unit ridge; it keeps a feature in tiny units from overflowing.
 

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import vouched
@@ -15,6 +14,7 @@ from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.running.cores import compiled
 
 SEPARABLE_FIX = (
     "raise ridge if a hyperplane separates the rows, enable float64 if features are nearly "

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 
 from jaxtl._src.base.tracing import array_module
-from jaxtl._src.experiments.tuning import is_unset
 from jaxtl._src.geometry.graph import Graph, check_similarity
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import vouched
 from jaxtl._src.multitask import fitting, models, ties
 from jaxtl._src.multitask.inputs import Inputs, read
+from jaxtl._src.validation.tuning import is_unset
 
 FIX = "a penalty is too weak for the features, so standardise them, raise {}, or enable float64"
 

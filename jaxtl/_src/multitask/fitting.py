@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import scaling
-from jaxtl._src.base.compiling import compiled, intensive, staged
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.experiments import tuning
-from jaxtl._src.experiments.tuning import Settings, Split, Validation
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.targets import Targets, Weighted
 from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.logistic_objective import class_losses
 from jaxtl._src.multitask import models
 from jaxtl._src.multitask.inputs import Inputs, Layout, Static, lay_out
+from jaxtl._src.running.cores import compiled, intensive, staged
+from jaxtl._src.validation import tuning
+from jaxtl._src.validation.tuning import Settings, Split, Validation
 
 
 class Penalty(NamedTuple):

@@ -7,10 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import light
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.experiments.tuning import Validation
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
@@ -19,6 +17,8 @@ from jaxtl._src.models.logistic_objective import best_constant
 from jaxtl._src.multitask.designs import Design, TallDesign, WideDesign
 from jaxtl._src.multitask.tasks import task_ids, task_shares
 from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.running.cores import light
+from jaxtl._src.validation.tuning import Validation
 
 
 class Static(NamedTuple):

@@ -11,7 +11,6 @@ from jaxtl._src.base import scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.base.tracing import is_plain, nan_unless
-from jaxtl._src.experiments.tuning import Settings, powers
 from jaxtl._src.models.logistic_objective import class_losses
 from jaxtl._src.multitask.designs import Design
 from jaxtl._src.multitask.inputs import Layout, Static
@@ -19,6 +18,7 @@ from jaxtl._src.solvers import proximal
 from jaxtl._src.solvers.fixed_point import differentiable_fixed_point
 from jaxtl._src.solvers.linear import eigh
 from jaxtl._src.solvers.spectral import shrink_singular_values
+from jaxtl._src.validation.tuning import Settings, powers
 
 MAX_STEPS = 10_000
 _POWER_STEPS = 12

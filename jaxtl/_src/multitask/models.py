@@ -7,11 +7,11 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.tracing import array_module, nan_unless
-from jaxtl._src.experiments.tuning import Tunable
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.models.classifier import from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.multitask.tasks import task_ids
+from jaxtl._src.validation.tuning import Tunable
 
 
 class TaskModels(Linear, Tunable):

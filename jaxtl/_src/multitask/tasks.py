@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.running.cores import compiled
 
 
 def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, Any, np.ndarray]:

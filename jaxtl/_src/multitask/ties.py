@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.results import Info
-from jaxtl._src.experiments.tuning import Settings, powers
 from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.multitask import models, problem
 from jaxtl._src.multitask.couplings import Agreement, GraphCoupling, MeanCoupling
 from jaxtl._src.multitask.fitting import Penalty
 from jaxtl._src.multitask.inputs import Layout, Static
+from jaxtl._src.validation.tuning import Settings, powers
 
 
 def _by_column(

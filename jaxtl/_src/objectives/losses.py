@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.running.cores import compiled
 
 _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 

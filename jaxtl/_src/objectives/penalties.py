@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.tracing import array_module
 from jaxtl._src.geometry.graph import Graph, check_graph, check_similarity
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.running.cores import compiled
 
 
 def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) -> jax.Array:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, intensive
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.geometry import density
@@ -16,6 +15,7 @@ from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding, padded_sample, row_by_row
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.running.cores import compiled, intensive
 
 
 @shardable

@@ -8,9 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.experiments.sweep_result import SweepResult
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes
+from jaxtl._src.sweeps.sweep_result import SweepResult
 from jaxtl._src.training.loop import Training
 
 _MOST_CURVES = 6

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
@@ -20,6 +19,7 @@ from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.logistic import LogisticRatio
+from jaxtl._src.running.cores import compiled
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 

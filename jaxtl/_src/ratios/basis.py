@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains
+from jaxtl._src.running.cores import compiled
 
 # What cross-validation tries, as multiples of the default bandwidth. The widest gives a flat ratio.
 WIDTH_FACTORS = np.array([32, 4, 2, 1, 0.6, 0.4, 0.27, 0.18, 0.1])

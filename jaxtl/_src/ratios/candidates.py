@@ -12,13 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import any_in_batch
 from jaxtl._src.geometry import kernels
 from jaxtl._src.models.kernel_features import KernelFeatures, kernel_features
+from jaxtl._src.running.cores import compiled
 
 _CENTERS = 64
 _CENTERS_PER_FEATURE = 24

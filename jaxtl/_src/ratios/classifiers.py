@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, intensive
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import Sample
@@ -16,6 +15,7 @@ from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.losses import bernoulli_nll
 from jaxtl._src.ratios.candidates import BLOCK_ROWS, Basis
 from jaxtl._src.ratios.logistic import domain_problem
+from jaxtl._src.running.cores import compiled, intensive
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import whitening

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, intensive, staged
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.rows import Sample
@@ -17,6 +16,7 @@ from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import boundary, checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
+from jaxtl._src.running.cores import compiled, intensive, staged
 
 _OVERLAP_ROWS = 1024  # Of each domain.
 LOW_OVERLAP = 0.25

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import nan_unless
@@ -18,6 +17,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
+from jaxtl._src.running.cores import intensive
 
 _NEIGHBORS = 10
 

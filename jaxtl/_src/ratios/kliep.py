@@ -9,11 +9,9 @@ import jax.numpy as jnp
 from jax.nn import logsumexp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import default_tolerance, epsilon
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.experiments.folds import Folds
 from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
@@ -22,7 +20,9 @@ from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, sits_on
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
+from jaxtl._src.running.cores import intensive
 from jaxtl._src.solvers.simplex import best_mixture
+from jaxtl._src.validation.folds import Folds
 
 _MAX_STEPS = 100
 _FOLDS = 5

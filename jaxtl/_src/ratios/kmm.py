@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.fallbacks import with_fallback
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
@@ -19,6 +18,7 @@ from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.sharded import shardable_given
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
 from jaxtl._src.ratios.result import finish_ratio
+from jaxtl._src.running.cores import intensive
 from jaxtl._src.solvers import active_set
 from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp, with_gradient
 from jaxtl._src.solvers.moment_matching import Moments, match_moments

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import intensive, precise
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import checked
 from jaxtl._src.models.kernel_features import nystrom_root
+from jaxtl._src.running.cores import intensive, precise
 
 _ROUGH_ROWS = 64
 

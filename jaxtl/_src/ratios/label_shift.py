@@ -12,7 +12,6 @@ import numpy as np
 from jax.scipy.special import ndtri
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, intensive
 from jaxtl._src.base.results import Info, Result, flag_field, over_batch
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
@@ -27,6 +26,7 @@ from jaxtl._src.models.calibration import Calibration, calibrated
 from jaxtl._src.models.classifier import ABSENT_LOGIT, floored
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
+from jaxtl._src.running.cores import compiled, intensive
 from jaxtl._src.solvers.linear import whitening
 from jaxtl._src.solvers.simplex import best_mixture
 

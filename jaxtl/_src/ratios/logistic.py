@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling, shards
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import any_in_batch, select
@@ -22,6 +21,7 @@ from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
+from jaxtl._src.running.cores import compiled
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.fixed_point import Pair, iterate
 from jaxtl._src.solvers.linear import whitening

@@ -9,11 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import intensive, staged
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.experiments.folds import Folds
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import CustomKernel
 from jaxtl._src.inputs import boundary, checks
@@ -22,9 +20,11 @@ from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
+from jaxtl._src.running.cores import intensive, staged
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import eigh
+from jaxtl._src.validation.folds import Folds
 
 _RIDGES = np.logspace(1, -4, 11)
 _MAX_STEPS = 10

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, map_where, staged
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_plain, is_traced
@@ -29,6 +28,7 @@ from jaxtl._src.ratios.classifiers import (
     sample_problem,
 )
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
+from jaxtl._src.running.cores import compiled, map_where, staged
 from jaxtl._src.solvers import newton
 
 # Penalties against the summed loss, strongest first, for each kind of feature.

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.running.cores import intensive
 from jaxtl._src.solvers.fixed_point import iterate
 
 _MATCHED_ROWS = 16_384

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, label_field
 from jaxtl._src.base.rows import Sample
@@ -19,6 +18,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.running.cores import intensive
 from jaxtl._src.solvers import fixed_point
 
 

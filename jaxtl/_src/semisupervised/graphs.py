@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import compiled, intensive
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
@@ -21,6 +20,7 @@ from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding, row_by_row
 from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.running.cores import compiled, intensive
 
 _MAX_DENSE_ROWS = 15_000
 _HUB_SHARE, _HUB_EDGES = 0.5, 10  # A hub is chosen by that share of rows, and that many times k.

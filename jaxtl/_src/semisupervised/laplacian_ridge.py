@@ -8,10 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, staged
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.experiments import tuning
-from jaxtl._src.experiments.tuning import Settings, Split, Validation, powers
 from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -21,6 +18,9 @@ from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
 from jaxtl._src.models.linear import LinearClassifier, LinearRegressor, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, logistic, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
+from jaxtl._src.running.cores import compiled, staged
+from jaxtl._src.validation import tuning
+from jaxtl._src.validation.tuning import Settings, Split, Validation, powers
 
 
 def fit_laplacian_ridge(

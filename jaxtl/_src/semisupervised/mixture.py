@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.rows import Sample
@@ -19,6 +18,7 @@ from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.classifier import ABSENT_LOGIT, RowClassifier
 from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.running.cores import intensive
 from jaxtl._src.solvers import fixed_point
 from jaxtl._src.solvers.linear import whitening
 

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
 from jaxtl._src.base.tracing import array_module, is_traced
@@ -21,6 +20,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.objectives.losses import one_hot_rows
+from jaxtl._src.running.cores import compiled
 from jaxtl._src.semisupervised import laplace_system
 from jaxtl._src.semisupervised.class_prior import read_prior, shifted
 

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import intensive
 from jaxtl._src.base.results import row_field
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -16,6 +15,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.running.cores import intensive
 from jaxtl._src.solvers import fixed_point, newton
 
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import versions
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.running import versions
 from jaxtl._src.solvers import proximal
 from jaxtl._src.solvers.conjugate_gradient import solve_for_gradient
 from jaxtl._src.solvers.implicit import differentiable_root

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxtl._src.base import versions
-from jaxtl._src.base.compiling import precise
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.tracing import plain_backend
+from jaxtl._src.running import versions
+from jaxtl._src.running.cores import precise
 from jaxtl._src.solvers.implicit import differentiable_root
 
 T = TypeVar("T")

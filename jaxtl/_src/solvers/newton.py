@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.compiling import precise
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.running.cores import precise
 from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_gradient
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import solve_definite, whitening

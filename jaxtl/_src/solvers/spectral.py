@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.compiling import precise
 from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.running.cores import precise
 from jaxtl._src.solvers import linear
 
 

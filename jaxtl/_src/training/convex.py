@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxtl._src.base.compiling import intensive, precise
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.inputs import boundary, checks, trees
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.running.cores import intensive, precise
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import whitening

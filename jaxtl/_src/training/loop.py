@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxtl._src.base.programs import program
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.tracing import all_finite, any_in_batch, is_eager, is_traced, select
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
-from jaxtl._src.experiments import progress as bars
 from jaxtl._src.inputs import checks
+from jaxtl._src.running.programs import program
+from jaxtl._src.sweeps import progress as bars
 from jaxtl._src.training import parameters
 from jaxtl._src.training.objective import Captured, Objective, capture
 from jaxtl._src.training.optimizers import check_state, steps_taken, with_extra_args

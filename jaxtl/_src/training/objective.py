@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxtl._src.base.fingerprints import fingerprint
+from jaxtl._src.running.fingerprints import fingerprint
 
 Objective = Callable[[Any, jax.Array], jax.Array]
 

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.compiling import compiled
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, frames, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -18,6 +17,7 @@ from jaxtl._src.multitask import fits, fitting, ties
 from jaxtl._src.multitask.inputs import read
 from jaxtl._src.multitask.models import TaskModels
 from jaxtl._src.multitask.tasks import stack, task_ids
+from jaxtl._src.running.cores import compiled
 
 
 def fit_easy_adapt(

@@ -9,10 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.compiling import compiled, staged
 from jaxtl._src.base.tracing import is_traced, nan_unless
-from jaxtl._src.experiments import tuning
-from jaxtl._src.experiments.tuning import Settings, Split, Tunable, Validation, powers
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import vouched
@@ -24,7 +21,10 @@ from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
 from jaxtl._src.objectives.losses import one_hot
+from jaxtl._src.running.cores import compiled, staged
 from jaxtl._src.transfer import posterior_problem
+from jaxtl._src.validation import tuning
+from jaxtl._src.validation.tuning import Settings, Split, Tunable, Validation, powers
 
 
 class PosteriorRatio(Linear, Tunable, tag="jaxtl/posterior-ratio"):

@@ -1,1 +1,0 @@
-"""The whole job in one call, built from the other layers."""

@@ -1,0 +1,1 @@
+"""The ratio, importance-weighted validation and the refit, in one differentiable call."""

@@ -1,1 +1,0 @@
-"""Sweeps, folds and progress bars. Nothing here knows an estimator."""

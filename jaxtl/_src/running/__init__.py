@@ -1,0 +1,1 @@
+"""Cores, and the runner that compiles each stage of a computation once."""

@@ -1,0 +1,1 @@
+"""Sweeps, their results and checkpoints, and progress bars. Nothing here knows an estimator."""

@@ -1,0 +1,1 @@
+"""Raw tables, on the host: the encoder, boosted trees, ``adapt``, and all their heuristics."""

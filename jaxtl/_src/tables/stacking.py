@@ -1,0 +1,175 @@
+"""The two stages of ``adapt``: a stack from the source, and its revision by target labels."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtl._src.models.kernel_model import NUM_FOLDS
+from jaxtl._src.tables.candidates import (
+    COLUMNS,
+    DIRECTIONS,
+    LINEAR,
+    Candidate,
+    Rows,
+    blend,
+    by_likelihood,
+    power_for,
+    stack,
+    weight_argument,
+)
+
+# The share of the rows' effective number that a tempered ratio must keep.
+_TO_TRAIN, _TO_VALIDATE, _IF_UNRELIABLE = 0.1, 0.2, 0.5
+_TARGET_SHARE = 0.3  # Of the weight, when target labels are pooled with the source's.
+_ROWS_FOR_TREES = 1500  # On fewer, they add under 1% to the kernels, and must be compiled.
+_EXCUSED = 1.3  # A source keeps its full say up to this many times the best one's loss.
+
+
+class Stack(NamedTuple):
+    """Candidates and their shares.
+
+    Attributes:
+        records: Each candidate's name, validation loss and share.
+        models: What predicts. A candidate may need more than one.
+        factors: For each model, what multiplies its predictions.
+        held_out: The mixture's predictions at the labelled rows.
+        converged: Whether every fit did.
+    """
+
+    records: list[tuple[str, float, float]]
+    models: list[Any]
+    factors: np.ndarray
+    held_out: np.ndarray
+    converged: bool
+
+
+def plain_candidates(
+    rows: Rows, weights: np.ndarray, estimators: Sequence[Any], tick: Callable[[], Any]
+) -> list[Candidate]:
+    """Those that do not adapt. The first is the linear one."""
+    plans: list[Any] = [(rows.fit, "linear", LINEAR), (rows.fit, "kernel on columns", COLUMNS)]
+    if np.count_nonzero(weights) >= _ROWS_FOR_TREES:
+        plans += [(rows.fit_trees, "boosted trees")]
+    plans += [(rows.fit_estimator, _name(i, v), v) for i, v in enumerate(estimators)]
+    return _fit_each(plans, weights, tick)
+
+
+def from_source(
+    rows: Rows,
+    plain: list[Candidate],
+    weights: np.ndarray,
+    ratio: np.ndarray,
+    reliable: bool,
+    estimators: Sequence[Any],
+    tick: Callable[[], Any],
+) -> Stack:
+    """Stacks plain and weighted models by their ratio-weighted held-out loss."""
+    tilted = weights * ratio ** power_for(ratio, weights, _TO_TRAIN)
+    shifted = ", weighted" * bool(np.ptp(ratio) > 1e-3)
+    plans: list[Any] = [(rows.fit, "kernel on directions" + shifted, DIRECTIONS)]
+    if shifted:
+        plans += [(rows.fit, "linear" + shifted, LINEAR)]
+        plans += [
+            (rows.fit_estimator, _name(i, v) + shifted, v)
+            for i, v in enumerate(estimators)
+            if weight_argument(v)
+        ]
+    candidates = plain + _fit_each(plans, tilted, tick)
+
+    judged = weights * ratio ** power_for(
+        ratio, weights, _TO_VALIDATE if reliable else _IF_UNRELIABLE
+    )
+    losses = [rows.loss(c.held_out, judged) for c in candidates]
+    shares = stack(rows, candidates, judged)
+    if not reliable:
+        # Held-out source rows say little of a target that lies beyond them. The plain linear model
+        # is the safest there, so it takes over, unless it is far worse where it can be judged.
+        caution = min(1, rows.loss(blend(candidates, shares), judged) / max(losses[0], 1e-12))
+        shares = (1 - caution) * shares + caution * np.eye(len(shares))[0]
+    return _stack(candidates, losses, shares)
+
+
+def with_target_labels(
+    rows: Rows,
+    source: Stack,
+    weights: np.ndarray,
+    target_weights: np.ndarray,
+    tick: Callable[[], Any],
+) -> Stack:
+    """Averages ways to use the target's labels, by their held-out loss on those labels.
+
+    The rows' last column marks the target's. Each set of weights is zero in the other domain.
+    """
+    share = max(_TARGET_SHARE, np.count_nonzero(target_weights) / len(weights))
+    pooled = (1 - share) * weights / weights.sum() + share * target_weights / target_weights.sum()
+    correction = rows._replace(y=rows.y - source.held_out).fit("", target_weights, LINEAR)
+    candidates = [
+        Candidate("source stack", None, source.held_out, source.converged),
+        correction._replace(
+            name="source stack, corrected", held_out=source.held_out + correction.held_out
+        ),
+    ]
+    for name, w, learner in (
+        ("linear, target only", target_weights, LINEAR),
+        ("linear, pooled", pooled, LINEAR),
+        ("kernel on directions, pooled", pooled, DIRECTIONS),
+    ):
+        candidates.append(rows.fit(name, w, learner))
+        tick()
+    losses = [rows.loss(c.held_out, target_weights) for c in candidates]
+    shares = by_likelihood(
+        np.array(losses), target_weights.sum() ** 2 / (target_weights @ target_weights)
+    )
+    found = _stack(candidates, losses, shares)
+    factors = np.append(shares[1:], (shares[0] + shares[1]) * source.factors)
+    return found._replace(models=found.models[1:] + source.models, factors=factors)
+
+
+def say_of_sources(
+    rows: Rows, sites: np.ndarray, weights: np.ndarray, target_weights: np.ndarray | None
+) -> np.ndarray:
+    """For each source, a factor up to 1 that is less if its model misleads.
+
+    Its model is judged on the target's labels, apart from its level. With none, its own labels are
+    judged by what the sources' models agree on, which takes three sources or more.
+    """
+    own = [weights * (sites == site) for site in range(sites.max() + 1)]
+    usable = np.array([np.count_nonzero(w) >= NUM_FOLDS for w in own])
+    if usable.sum() < (3 if target_weights is None else 2):
+        return np.ones(len(own))
+    own = [w for w, ok in zip(own, usable, strict=True) if ok]
+    guesses = np.stack([rows.fit("", w, DIRECTIONS).held_out for w in own])
+    if target_weights is None:
+        losses = np.array([rows.loss(np.median(guesses, axis=0), w) for w in own])
+        usual = np.median(losses)
+    else:
+        levels = np.average(guesses - rows.y, axis=1, weights=target_weights)[:, None]
+        losses = np.array([rows.loss(guess, target_weights) for guess in guesses - levels])
+        usual = losses.min()
+    say = np.ones(len(usable))
+    say[usable] = np.minimum(_EXCUSED * max(usual, 1e-9) / np.maximum(losses, 1e-9), 1) ** 4
+    return say
+
+
+def _fit_each(
+    plans: Sequence[Any], weights: np.ndarray, tick: Callable[[], Any]
+) -> list[Candidate]:
+    """A plan is a method of ``Rows``, the candidate's name, and the learner if it takes one."""
+    candidates = []
+    for fit, name, *learner in plans:
+        candidates.append(fit(name, weights, *learner))
+        tick()
+    return candidates
+
+
+def _name(index: int, estimator: Any) -> str:
+    return f"{type(estimator).__name__} (estimators[{index}])"
+
+
+def _stack(candidates: Sequence[Candidate], losses: Sequence[float], shares: np.ndarray) -> Stack:
+    records = list(zip((c.name for c in candidates), losses, shares.tolist(), strict=True))
+    converged = all(c.converged for c in candidates)
+    return Stack(
+        records, [c.model for c in candidates], shares, blend(candidates, shares), converged
+    )

@@ -1,0 +1,1 @@
+"""Folds, and how a fit chooses its own penalties."""
