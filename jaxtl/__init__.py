@@ -54,8 +54,8 @@ from jaxtl._src.semisupervised.laplacian_ridge import fit_laplacian_ridge
 from jaxtl._src.semisupervised.mixture import fit_gaussian_mixture
 from jaxtl._src.semisupervised.propagation import fit_label_propagation, fit_poisson_learning
 from jaxtl._src.semisupervised.self_training import fit_self_training
+from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.sweeps.sweep import sweep
-from jaxtl._src.sweeps.sweep_result import SweepResult
 from jaxtl._src.tables.adapt import adapt
 from jaxtl._src.tables.table_encoder import fit_table_encoder
 from jaxtl._src.training.batches import sample_batch

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtl._src.base import results, tracing
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 __all__ = ["ShiftData", "impose_selection_bias", "make_cubic", "make_gaussian_shift", "make_sinc"]
 
@@ -175,7 +175,7 @@ def _parabola(u: jax.Array) -> jax.Array:
     return u + u**2 / 2
 
 
-@compiled
+@core
 def _draw(
     key: jax.Array,
     source: tuple[float, float],

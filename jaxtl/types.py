@@ -34,7 +34,7 @@ from jaxtl._src.semisupervised.clusters import ClusterClassifier
 from jaxtl._src.semisupervised.mixture import GaussianMixture
 from jaxtl._src.semisupervised.propagation import NodeLabels, NodeScores
 from jaxtl._src.semisupervised.self_training import SelfTrainedClassifier
-from jaxtl._src.sweeps.sweep_result import SweepResult
+from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.tables.adapted import AdaptedFit
 from jaxtl._src.tables.table_encoder import TableEncoder
 from jaxtl._src.training.convex import Minimum

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 import jaxtl
 from benchmarks.ratios.peers import rbf
 from benchmarks.work import relative_error
-from jaxtl._src.sweeps import sweep_memory
+from jaxtl._src.sweeps import memory
 from tests.helpers import classification, compilations, regression, with_junk_rows
 
 X, Y, RATIO = regression(n=60)
@@ -101,7 +101,7 @@ def spread(x, *, level, width):
 
 def test_the_chunk_that_a_refusal_advises_works(monkeypatch):
     x, grid = np.linspace(0, 1, 500), {"level": np.arange(50.0), "width": np.linspace(1, 2, 40)}
-    monkeypatch.setattr(sweep_memory, "capacity", lambda devices: 2e7)
+    monkeypatch.setattr(memory, "capacity", lambda devices: 2e7)
     with pytest.raises(ValueError, match=r"needs .* GiB .* pass chunk={'width': \d+}") as refusal:
         jaxtl.sweep(spread, grid)(x)
     chunk = ast.literal_eval(re.search("{.*}", str(refusal.value))[0])
@@ -250,9 +250,9 @@ def test_a_limit_on_an_enclosing_control_group_is_seen(line, file, tmp_path, mon
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text("12345\n")
     (tmp_path / "own").write_text(f"7:cpu:/x\n{line}\n")
-    monkeypatch.setattr(sweep_memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(sweep_memory, "_OWN_CGROUPS", tmp_path / "own")
-    assert sweep_memory.capacity(jax.devices()[:1]) == 12345
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert memory.capacity(jax.devices()[:1]) == 12345
 
 
 def test_a_backend_that_reports_no_memory(monkeypatch):

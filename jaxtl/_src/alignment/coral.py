@@ -11,7 +11,7 @@ from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.spectral import square_roots
 
 
@@ -38,7 +38,7 @@ def fit_coral(
         >>> round(fit.transform_source([2.0]).item(), 3)
         16.0
     """
-    sides, samples = maps.read_onto_target(x_source, x_target, tame=ridge is None)
+    sides, samples = maps.read_onto_target(x_source, x_target, robust=ridge is None)
     limits.features("x_source", len(sides[0].origin))
     result = boundary.run(
         _coral, *samples, sides[1].origin, checks.optional_setting("ridge", ridge)
@@ -46,7 +46,7 @@ def fit_coral(
     return boundary.finish("fit_coral", result, maps.onto_target(*sides), maps.FIX)
 
 
-@compiled
+@core
 def _coral(
     source: Sample, target: Sample, origin: jax.Array, ridge: jax.Array | None
 ) -> FeatureAlignment:
@@ -54,7 +54,8 @@ def _coral(
     (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
     scale = jnp.ones(d)
     if ridge is None:
-        _, scale = scaling.pooled_mean_and_scale(source, target)
+        moments = [scaling.mean_and_deviation(v.rows, v.counts) for v in (source, target)]
+        _, scale = scaling.pooled_mean_and_scale(source, target, moments)
         ridge = d / jnp.minimum(source.total, target.total)
 
     def roots(x: Sample) -> tuple[jax.Array, jax.Array]:

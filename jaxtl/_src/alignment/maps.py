@@ -7,13 +7,12 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import scaling
+from jaxtl._src.base import far_cells, scaling
 from jaxtl._src.base.results import Info, Result, given_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import all_finite, nan_unless
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.models.kernel_features import KernelFeatures
@@ -89,12 +88,17 @@ def samples(source: tables.Table, target: tables.Table, fine: bool = False) -> l
 
 
 def read_onto_target(
-    x_source: ArrayLike, x_target: ArrayLike, *, tame: bool, fine: bool = False
+    x_source: ArrayLike, x_target: ArrayLike, *, robust: bool, fine: bool = False
 ) -> tuple[tuple[tables.Table, tables.Table], tuple[Sample, Sample]]:
-    """For a map into the target's own space: both tables, and their padded samples."""
+    """For a map into the target's own space: both tables, and their padded samples.
+
+    If ``robust``, a row with a lone far cell does not shape the map.
+    """
     sides, fix = tables.read_apart(x_source, x_target), "subtract an offset first"
     tables.warn_if_narrowing_loses("x_target", checks.numeric("x_target", x_target), fix)
-    source, target = (without_outliers(v)[0] if tame else v for v in samples(*sides, fine))
+    source, target = (
+        far_cells.without_lone_rows(v) if robust else v for v in samples(*sides, fine)
+    )
     return sides, (source, target)
 
 

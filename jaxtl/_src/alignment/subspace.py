@@ -12,7 +12,7 @@ from jaxtl._src.alignment.maps import (
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.spectral import principal_directions
 
 
@@ -53,7 +53,7 @@ def fit_subspace_alignment(
     return boundary.finish("fit_subspace_alignment", result, (source, target), maps.FIX)
 
 
-@compiled
+@core
 def _subspace_alignment(source: Sample, target: Sample, *, count: int) -> FeatureAlignment:
     (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
     own, common = (

@@ -20,7 +20,7 @@ from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.models import kernel_features as nystrom
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.spectral import principal_directions
 
 
@@ -63,9 +63,7 @@ def fit_tca(
         >>> fit.transform_target(target).round(4).tolist()
         [[-1.0], [1.0]]
     """
-    source, target, table, padding, m, _ = read_domains(
-        x_source, x_target, tame=False, raw=kernel is not None
-    )
+    source, target, table, padding, m = read_domains(x_source, x_target, raw=kernel is not None)
     n, d = padding.num_rows + m, len(table.origin)
     sizes, features = {"features": d, "rows in all": n}, None
     if kernel_features is not None:
@@ -86,7 +84,7 @@ def fit_tca(
     return boundary.finish("fit_tca", result, (table, table), maps.FIX)
 
 
-@compiled
+@core
 def _features(
     source: Sample, target: Sample, width: jax.Array, key: jax.Array, *, size: int
 ) -> nystrom.KernelFeatures:
@@ -94,7 +92,7 @@ def _features(
     return nystrom.kernel_features(both.rows, both.mask, width, key, num_features=size)
 
 
-@compiled
+@core
 def _tca(
     source: Sample,
     target: Sample,

@@ -13,13 +13,15 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
-from jaxtl._src.running.cores import compiled, intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import sinkhorn
 from jaxtl._src.solvers.spectral import square_roots
 
 _EPSILON = 0.03
 _MOST_PAIRS = 4 * 10**9  # Every step compares them all.
-_MISMATCH = 0.01  # In the moved source's correlations, beyond which rounding has spoiled the map.
+_MISMATCH = (
+    0.01  # In the moved source's correlations, beyond which rounding has invalid_unless the map.
+)
 
 
 class TransportMap(RowFunction, tag="jaxtl/transport-map"):
@@ -74,7 +76,7 @@ def fit_transport(
         >>> fit.transform_source([0.0, 2.0]).round(1).tolist()
         [[10.0], [30.0]]
     """
-    sides, samples = maps.read_onto_target(x_source, x_target, tame=epsilon is None, fine=True)
+    sides, samples = maps.read_onto_target(x_source, x_target, robust=True, fine=True)
     pairs = len(sides[0].rows) * len(sides[1].rows)
     fix = "fit on a subsample, which then moves every row, or use fit_linear_transport"
     limits.at_most("fit_transport", pairs, "pairs of rows to compare", _MOST_PAIRS, fix)
@@ -112,7 +114,7 @@ def fit_linear_transport(
         >>> round(fit.transform_source([2.0]).item(), 3)
         16.0
     """
-    sides, samples = maps.read_onto_target(x_source, x_target, tame=ridge is None)
+    sides, samples = maps.read_onto_target(x_source, x_target, robust=ridge is None)
     limits.features("x_source", len(sides[0].origin))
     ridge = checks.optional_setting("ridge", ridge)
     result = boundary.run(_linear, *samples, sides[1].origin, ridge)
@@ -125,7 +127,7 @@ def _common_unit(*samples: Sample) -> jax.Array:
     return jax.lax.stop_gradient(jnp.where(largest == 0, 1, largest))
 
 
-@intensive
+@core
 def _entropic(
     source: Sample,
     target: Sample,
@@ -157,7 +159,7 @@ def _entropic(
     return fit._replace(info=info._and(fit.info.converged))
 
 
-@compiled
+@core
 def _linear(
     source: Sample, target: Sample, origin: jax.Array, ridge: jax.Array | None
 ) -> FeatureAlignment:

@@ -32,7 +32,7 @@ def row_field(*, labels: bool = False) -> Any:
 
 
 def flag_field() -> Any:
-    """A field of booleans that vouch for the result. Bad input clears it, and a mean needs all."""
+    """A field that says whether to trust the result. Bad input clears it, and a mean needs all."""
     return dataclasses.field(metadata={"flag": True})
 
 

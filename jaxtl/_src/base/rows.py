@@ -11,14 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import shards
-from jaxtl._src.base.tracing import is_plain
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.base.reductions import count_true, largest
+from jaxtl._src.running.cores import core
 
 T = TypeVar("T")
 
 # Small enough that a block times a few dozen weightings stays in a CPU's cache.
 _BLOCK_ROWS = 512
-_LONE_BLOCK_ROWS = 4096
 _BLOCK_ENTRIES = 2**20
 _SYMMETRY_WIDTH = 32  # From here on, skipping a quarter of a Gram matrix repays a second product.
 
@@ -72,15 +71,9 @@ def map_blocks(fn: Callable[..., T], max_rows: int, *arrays: jax.Array) -> T:
     return jax.tree.map(join, blocks)
 
 
-def gram(x: jax.Array, weights: jax.Array, batched: bool = False) -> jax.Array:
-    """``x.T @ diag(weights) @ x``, with no (batch, rows, features) array under ``vmap``.
-
-    A direct call takes longer blocks, which are twice as quick, unless it is itself ``batched``.
-    """
+def gram(x: jax.Array, weights: jax.Array) -> jax.Array:
+    """``x.T @ diag(weights) @ x``, with no (batch, rows, features) array under ``vmap``."""
     width = x.shape[1]
-    if is_plain() and not batched:
-        blocks = (split_rows(v, max(_LONE_BLOCK_ROWS, 2 * width)) for v in (x, weights))
-        return sum_blocks(lambda z, w: (z.T * w) @ z, *blocks)
     size = max(_BLOCK_ROWS, 2 * width)
     parts = split_rows(x, size).mT, split_rows(weights, size)
     if width < _SYMMETRY_WIDTH:
@@ -107,7 +100,7 @@ def sample_indices(
     Returns:
         ``min(size, num_rows)`` indices, and which of them are real: the mask may leave too few.
     """
-    count = num_rows if mask is None else jnp.sum(mask.astype(bool), dtype=jnp.int32)
+    count = num_rows if mask is None else count_true(mask.astype(bool))
     ranks, real = _spread_ranks(num_rows, count, size, key)
     return ranks if mask is None else shards.locate(mask.astype(bool), ranks), real
 
@@ -135,6 +128,19 @@ def sample_rows(
     return shards.take(x, indices), real
 
 
+def evenly_spaced(count: int, size: int) -> np.ndarray:
+    """On the host, at most ``size`` of the positions below ``count``, from the first on."""
+    size = min(size, count)
+    return (np.arange(size) * count // max(size, 1)).astype(np.int32)
+
+
+def effective_size(weights: Any) -> Any:
+    """``sum(w)² / sum(w²)``, of JAX or NumPy weights on any scale."""
+    unit = largest(weights) if isinstance(weights, jax.Array) else weights.max()
+    weights = weights / unit
+    return weights.sum() ** 2 / (weights @ weights)
+
+
 def row_mask(x: jax.Array, mask: jax.Array | None) -> jax.Array:
     """Which rows are kept."""
     return jnp.ones(len(x), bool) if mask is None else mask.astype(bool)
@@ -147,7 +153,9 @@ def row_counts(x: jax.Array, mask: jax.Array | None) -> jax.Array:
 
 def row_count(x: jax.Array, mask: jax.Array | None) -> jax.Array:
     """The number of kept rows, as a float. XLA would be slow to sum a long constant mask."""
-    return jnp.array(len(x), float) if mask is None else jnp.sum(mask, dtype=float)
+    if mask is None:
+        return jnp.array(len(x), float)
+    return count_true(mask).astype(float) if mask.dtype == bool else jnp.sum(mask)
 
 
 def row_shares(x: jax.Array, mask: jax.Array | None) -> jax.Array:
@@ -201,12 +209,18 @@ class Sample(NamedTuple):
             values if self.groups is None else jax.ops.segment_sum(values, self.groups, len(values))
         )
 
+    def only(self, keep: jax.Array) -> "Sample":
+        """With the other rows masked."""
+        keep &= self.keep
+        weights = None if self.weights is None else jnp.where(keep, self.weights, 0)
+        return self._replace(mask=keep, weights=weights)
+
     def at_most(self, size: int) -> "Sample":
         """A fixed subsample, if there are more rows than that."""
         return self if len(self.rows) <= size else _subsample(self, size=size)
 
 
-@compiled
+@core
 def _subsample(sample: Sample, *, size: int) -> Sample:
     indices, real = sample_indices(len(sample.rows), sample.counts, size)
     weights = None
@@ -239,7 +253,7 @@ def pool(first: Sample, second: Sample) -> Sample:
 def sample_pool(first: Sample, second: Sample, size: int, key: jax.Array | None = None) -> Sample:
     """:func:`sample_indices` of the samples' :func:`pool`, which is never built."""
     kept = [row_mask(v.rows, v.counts) for v in (first, second)]
-    split, rest = (jnp.sum(keep, dtype=jnp.int32) for keep in kept)
+    split, rest = map(count_true, kept)
     ranks, real = _spread_ranks(len(first.rows) + len(second.rows), split + rest, size, key)
     places = shards.locate(kept[0], ranks), shards.locate(kept[1], ranks - split)
 

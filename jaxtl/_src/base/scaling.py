@@ -5,10 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, shards
+from jaxtl._src.base import far_cells, reductions, rows, shards
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
+
+_FARTHEST = 1e8
 
 
 def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
@@ -20,14 +22,20 @@ def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     x, keep = jax.lax.stop_gradient(x), rows.row_mask(x, mask)
     first = shards.first(x, None if mask is None else keep)
     # One pass. For a masked minimum and maximum, XLA would store two copies of the rows.
-    reach = jnp.abs((x - first) * keep.astype(x.dtype)[:, None]).max(axis=0)
+    reach = reductions.largest(jnp.abs((x - first) * keep.astype(x.dtype)[:, None]), 0)
     scale = jnp.fmin(jnp.abs(first) + reach, jnp.finfo(x.dtype).max)
     return jnp.where(reach == 0, first, 0), jnp.where(reach == 0, 1, scale)
 
 
-@compiled
-def mean_and_deviation(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-    """Each column's mean and standard deviation, exactly zero for a constant column."""
+@core
+def mean_and_deviation(
+    x: jax.Array, mask: jax.Array | None, reach: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """Each column's mean and standard deviation, exactly zero for a constant column.
+
+    With a ``reach``, far cells do not count toward them.
+    """
+    x = x if reach is None else far_cells.bulk(x, reach)
     shift, scale = bounds(x, mask)
     shares = rows.row_shares(x, mask)
     mean = shares @ x
@@ -35,9 +43,13 @@ def mean_and_deviation(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array,
     mean = jnp.where(shift == 0, mean, shift + (mean - jax.lax.stop_gradient(mean)))
     squares = ((x - mean) / scale) ** 2
     # A product would store the squares, and XLA would store equal shares once for every column.
-    # jaxlib 0.10 gets these sums right, as a selection follows them.
     variance = squares.mean(axis=0) if mask is None else jnp.sum(shares[:, None] * squares, axis=0)
     return mean, scale * sqrt_or_zero(variance)
+
+
+def standardized(x: jax.Array, mean: jax.Array | float, scale: jax.Array) -> jax.Array:
+    """``(x - mean) / scale``, held where its fourth power is finite. Only far cells reach that."""
+    return jnp.clip((x - mean) / scale, -_FARTHEST, _FARTHEST)
 
 
 def mean_and_scale(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
@@ -57,16 +69,17 @@ def spread(x: jax.Array, mask: jax.Array | None) -> jax.Array:
     return scale / jnp.where(absolute == 0, 1, absolute)
 
 
-def moments(*samples: Sample) -> list[tuple[jax.Array, jax.Array]]:
-    """:func:`mean_and_deviation` of each. As a stage, one program serves every caller."""
-    return [mean_and_deviation(sample.rows, sample.counts) for sample in samples]
+def moments(*samples: Sample, reach: jax.Array | None = None) -> list[tuple[jax.Array, jax.Array]]:
+    """:func:`mean_and_deviation` of each, without the cells that are far in them all together."""
+    reach = far_cells.reach_of(samples) if reach is None else reach
+    return [mean_and_deviation(sample.rows, sample.counts, reach) for sample in samples]
 
 
 def pooled_mean_and_scale(
-    source: Sample, target: Sample, known: Any = None
+    source: Sample, target: Sample, moments: Any
 ) -> tuple[jax.Array, jax.Array]:
-    """What standardises both domains, without stacking them. Their ``moments`` may be known."""
-    (a, a_spread), (b, b_spread) = known or moments(source, target)
+    """What standardises both domains, without stacking them."""
+    (a, a_spread), (b, b_spread) = moments
     share = target.total / (source.total + target.total)
     parts = jnp.stack([a_spread, b_spread, b - a])
     unit = jax.lax.stop_gradient(jnp.abs(parts).max(axis=0))  # Their squares might overflow.

@@ -11,6 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from jaxtl._src.base import reductions
+
+_COMPARED = 2**15
+
 
 def axes() -> tuple[str, ...]:
     """The mesh's axes that the rows are split along."""
@@ -54,13 +58,20 @@ def take(x: Any, indices: Any) -> Any:
 def first(x: jax.Array, mask: jax.Array | None) -> jax.Array:
     """The first kept row; the last row if there is none."""
     own = jnp.arange(len(x), dtype=jnp.int32)
-    return take(x, own[:1] if mask is None else own.min(where=mask, initial=len(x) - 1)[None])[0]
+    return take(x, own[:1] if mask is None else _first_true(mask, own)[None])[0]
+
+
+def _first_true(mask: jax.Array, own: jax.Array) -> jax.Array:
+    return reductions.reduce(jax.lax.min, jnp.where(mask, own, len(own) - 1), len(own) - 1, 0)
 
 
 def locate(mask: jax.Array, ranks: jax.Array) -> jax.Array:
     """The position of the kept row of each rank; the last row's if there is none."""
     if count(len(mask)) == 1:
-        return jnp.searchsorted(jnp.cumsum(mask, dtype=jnp.int32)[:-1], ranks + 1)
+        seen = jnp.cumsum(mask, dtype=jnp.int32)[:-1]
+        if seen.size * ranks.size <= _COMPARED:  # It compiles sooner than a search.
+            return reductions.count_true(seen <= ranks[:, None], 1)
+        return jnp.searchsorted(seen, ranks + 1)
     seen = jnp.cumsum(by_device(mask), axis=1, dtype=jnp.int32)
     before = total(seen[:, -1:] * jnp.tri(count(), k=-1, dtype=jnp.int32).T)
     passed = jax.vmap(jnp.searchsorted)(seen, ranks[None] + 1 - before[:, None])

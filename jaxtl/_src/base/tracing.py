@@ -1,33 +1,20 @@
 """Telling traced values from concrete ones, and how compiled code reports bad values."""
 
-from contextvars import ContextVar
+import functools
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
+
+from jaxtl._src.base.reductions import some
 
 T = TypeVar("T")
-
-plain_backend = ContextVar[str | None]("plain_backend", default=None)
-with jax.core.eval_context():
-    _UNTRANSFORMED = get_opaque_trace_state()
 
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, whose value cannot be read."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
-
-
-def is_direct() -> bool:
-    """Whether this code runs outside ``jit``, ``vmap``, ``grad`` and every other transformation."""
-    return get_opaque_trace_state() == _UNTRANSFORMED
-
-
-def is_eager(*trees: Any) -> bool:
-    """Whether work on these values would run at once. Inside ``jit``, even constants' would not."""
-    return not is_traced(trees) and (is_direct() or not is_traced(jax.device_put(False)))
 
 
 def array_module(*trees: Any) -> Any:
@@ -37,7 +24,9 @@ def array_module(*trees: Any) -> Any:
 
 def all_finite(*trees: Any) -> jax.Array:
     """Whether every entry of every leaf is finite."""
-    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(trees)]).all()
+    return ~functools.reduce(
+        jnp.logical_or, (some(~jnp.isfinite(v)) for v in jax.tree.leaves(trees))
+    )
 
 
 def nan_unless(ok: jax.Array, tree: T) -> T:
@@ -69,27 +58,3 @@ def _scaled_tangent(x: jax.Array, ok: jax.Array) -> jax.Array:
 def _scaled_tangent_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     (x, ok), floating = primals, jnp.issubdtype(primals[0].dtype, jnp.floating)
     return x, tangents[0] * jnp.where(ok, 1.0, jnp.nan) if floating else tangents[0]
-
-
-def select(flag: jax.Array, if_true: T, if_false: T) -> T:
-    """``where`` over two pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
-
-
-@jax.custom_batching.custom_vmap
-def any_in_batch(flag: jax.Array) -> jax.Array:
-    """Whether each flag is set in any member of the enclosing ``vmap``s.
-
-    A ``cond`` on a batched flag runs both branches; one on this runs a single branch.
-    """
-    return flag
-
-
-@any_in_batch.def_vmap
-def _reduce_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return any_in_batch(flags.any(axis=0)), False
-
-
-def is_plain() -> bool:
-    """Whether this is being traced for a direct call, which no one can differentiate or move."""
-    return plain_backend.get() is not None

@@ -15,14 +15,14 @@ from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.running.cores import compiled, intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.least_squares import center
 from jaxtl._src.solvers.linear import ridge_path, whitening
 from jaxtl._src.validation.folds import Folds
 
 
-@compiled
+@core
 def squared_losses(
     x: jax.Array,
     targets: Targets,
@@ -47,7 +47,7 @@ def squared_losses(
     blocks = blocks.at[..., d:-1].set(residuals)
 
     weightings = jnp.vstack([candidates, ratio])[:, order] * (real / real.sum())
-    each = jax.vmap(functools.partial(rows.gram, batched=True), (None, 0))
+    each = jax.vmap(rows.gram, (None, 0))
     grams = jax.lax.map(lambda chunk: each(*chunk), (blocks, weightings.swapaxes(0, 1)))
     own, sizes = jax.nn.one_hot(owners, folds.num_folds).T, real.sum(axis=1) / real.sum()
     training = jnp.einsum("fg,gcij->cfij", (1 - own) / ((1 - own) @ sizes)[:, None], grams[:, :-1])
@@ -78,7 +78,7 @@ def _error_map(coef: jax.Array, level: jax.Array) -> jax.Array:
     return jnp.concatenate([coef, -jnp.eye(len(level)), level[None]])
 
 
-@intensive
+@core
 def log_losses(
     x: jax.Array,
     y: Targets,

@@ -9,25 +9,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import far_cells, reductions, rows, scaling
 from jaxtl._src.base.results import Info, Result, flag_field, row_field
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import array_module, is_traced
+from jaxtl._src.base.tracing import array_module
 from jaxtl._src.covariate_shift import learners
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
 from jaxtl._src.inputs.groups import distinct
-from jaxtl._src.inputs.outliers import is_wild
-from jaxtl._src.inputs.targets import Targets, Weighted, read_targets, without_idle_giants
+from jaxtl._src.inputs.targets import Targets, Weighted, mask_huge_unweighted, read_targets
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose, share_near
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.ratios.tuned import TunedRatio
-from jaxtl._src.running.cores import compiled, staged
-from jaxtl._src.sweeps.sweep_result import SweepResult
+from jaxtl._src.running.cores import composite, core
+from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.validation.folds import Folds, check_num_folds
 
 
@@ -190,20 +189,17 @@ def fit_covariate_shift(
 
 
 def _trainable(domains: Domains, y: Targets, ratio: jax.Array | None) -> tuple[Sample, Targets]:
-    """The source less its rows with a wild cell, and any giants of weight zero."""
-    source, keep = domains.source, domains.source.mask
-    if is_traced(domains.fences) or np.isfinite(domains.fences[1]).any():
-        sound = ~is_wild(domains.padding(domains.table.rows), domains.fences).any(axis=1)
-        keep = sound if keep is None else keep & sound
-    weights = source.weights if ratio is None else ratio
-    if weights is not None:
-        _, y, _, keep = without_idle_giants(Weighted(source.rows, y, weights, keep))
+    """The source less any huge rows of weight zero."""
+    source = domains.source
+    if (weights := source.weights if ratio is None else ratio) is None:
+        return source, y
+    _, y, _, keep = mask_huge_unweighted(Weighted(source.rows, y, weights, source.mask))
     if keep is not None and source.weights is not None:
         source = source._replace(weights=array_module(source, keep).where(keep, source.weights, 0))
     return source._replace(mask=keep), y
 
 
-@staged
+@composite
 def _fit(
     source: Sample,
     y: Targets,
@@ -223,7 +219,9 @@ def _fit(
     if isinstance(ratio, tuple):
         estimate, explained = tuned.tuned_ratio(*ratio, max_steps=max_steps)
         ratio = estimate.weights
-    (moments,) = scaling.moments(source)
+    reach = far_cells.reach_of(domains)
+    source = _without_unmatched(source, ratio, reach)
+    (moments,) = scaling.moments(source, reach=reach)
     x, candidates, folds, counts = _prepare(
         source, moments, ratio, grid[0], key, axis=axis, num_folds=num_folds
     )
@@ -236,7 +234,7 @@ def _fit(
     fit = CovariateShiftFit(
         model=model,
         settings=settings,
-        source_ratio=jax.device_put(ratio),
+        source_ratio=ratio,
         weights=weights,
         cv=cv,
         diagnostics=diagnose(*domains, weights, overlap),
@@ -247,12 +245,18 @@ def _fit(
     return fit, trust
 
 
+@core
+def _without_unmatched(source: Sample, ratio: jax.Array, reach: jax.Array) -> Sample:
+    """Masks the far rows whose ratio is zero, which would otherwise be fitted at ``tau = 0``."""
+    return source.only((ratio != 0) | ~reductions.some(far_cells.is_far(source.rows, reach), 1))
+
+
 def _tempered(source: Sample, ratio: jax.Array, strength: jax.Array, axis: str) -> jax.Array:
     weights = (flatten if axis == "tau" else relativize)(ratio, strength)
     return jnp.where(source.keep, weights, 0) / (source.shares @ weights)
 
 
-@compiled
+@core
 def _prepare(
     source: Sample,
     moments: tuple[jax.Array, jax.Array],
@@ -271,7 +275,7 @@ def _prepare(
     )
 
 
-@compiled
+@core
 def _select(
     source: Sample,
     estimate: tuple[jax.Array, jax.Array],

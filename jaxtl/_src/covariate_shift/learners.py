@@ -13,8 +13,7 @@ from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import iwls
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import logistic
-from jaxtl._src.running.cores import compiled
-from jaxtl._src.solvers.least_squares import qr_if_needed
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.linear import row_space
 
 
@@ -30,10 +29,10 @@ class Standardized(NamedTuple):
     def create(cls, x: Sample, mean: jax.Array, deviation: jax.Array) -> Self:
         """More features than rows are reduced to the rows' span, which changes no fit."""
         scale = jnp.where(deviation == 0, 1, deviation)
-        z = (x.rows - mean) / scale
+        z = jnp.where(x.keep[:, None], x.rows - mean, 0) / scale
         if z.shape[1] <= len(z):
             return cls(z, mean, scale, None)
-        span = row_space(jnp.where(x.keep[:, None], z, 0))
+        span = row_space(z)
         return cls(z @ span, mean, scale, span)
 
 
@@ -68,7 +67,7 @@ def _in_data_units(model: Linear, x: Standardized) -> Linear:
     return model._from_scaled(coef, model._level, x.mean, x.scale, model.info)
 
 
-@compiled
+@core
 def _refit_least_squares(
     x: Standardized,
     y: Targets,
@@ -78,12 +77,11 @@ def _refit_least_squares(
     tol: jax.Array,
     *,
     max_steps: int,
-    with_qr: bool,
 ) -> Linear:
-    return _in_data_units(iwls(x.rows, y, weights, mask, ridge, with_qr=with_qr), x)
+    return _in_data_units(iwls(x.rows, y, weights, mask, ridge), x)
 
 
-@compiled
+@core
 def _refit_logistic(
     x: Standardized,
     y: Targets,
@@ -102,7 +100,7 @@ _LEAST_SQUARES = Learner(
     ridges=tuple(np.logspace(-6, 2, 17)),
     num_matrices=lambda y, num_strengths: num_strengths + 1,
     score=squared_losses,
-    refit=qr_if_needed(_refit_least_squares),
+    refit=_refit_least_squares,
 )
 # Each cell is an iterative fit, so this grid is coarser.
 _LOGISTIC = Learner(

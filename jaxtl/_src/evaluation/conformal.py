@@ -9,7 +9,7 @@ from jaxtl._src.base.floats import epsilon
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 
 def conformal_threshold(
@@ -55,7 +55,7 @@ def conformal_threshold(
     return boundary.run(threshold, single, *data, coverage)
 
 
-@compiled
+@core
 def threshold(
     new_weights: jax.Array | None, scores: jax.Array, weights: jax.Array, coverage: jax.Array
 ) -> jax.Array:

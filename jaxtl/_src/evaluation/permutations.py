@@ -15,7 +15,7 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
-from jaxtl._src.running.cores import compiled, intensive, light
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.linear import whitening
 
 _SHUFFLES, _ROTATIONS = 10, 100
@@ -26,7 +26,7 @@ _BLOCK_ROWS = 4096
 
 
 def p_values(both: Sample, num_source: int, key: jax.Array, exchangeable: bool) -> tuple[Any, Any]:
-    """The table's p-value, and each column's, adjusted for their number. Call it when staged.
+    """The table's p-value, and each column's, adjusted for their number.
 
     Unless the rows or groups are ``exchangeable``, the labels serve as random multipliers, which is
     exact only in large samples.
@@ -38,12 +38,12 @@ def p_values(both: Sample, num_source: int, key: jax.Array, exchangeable: bool) 
     return _compare(_relabelled(units, labels, count, draws), observed, d=both.rows.shape[1])
 
 
-@compiled
+@core
 def _draws(key: jax.Array, *, num_rows: int) -> jax.Array:
     return jax.random.bits(key, (max(num_rows, _ROTATIONS) * 2, _SHUFFLES + 1), jnp.uint32)
 
 
-@light
+@core
 def _units(
     both: Sample, draws: jax.Array, *, num_source: int, exchangeable: bool
 ) -> tuple[Any, ...]:
@@ -106,7 +106,7 @@ def _whitened(v: jax.Array, shares: jax.Array) -> jax.Array:
     return v @ whitening(gram + 0.1 * jnp.trace(gram) / len(gram) * jnp.eye(len(gram))).T
 
 
-@intensive
+@core
 def _relabelled(
     units: jax.Array, labels: jax.Array, count: jax.Array, draws: jax.Array
 ) -> jax.Array:
@@ -132,7 +132,7 @@ def _relabelled(
     return jax.lax.map(family, jnp.arange(_SHUFFLES)).reshape(-1, units.shape[1])
 
 
-@compiled
+@core
 def _compare(gaps: jax.Array, observed: jax.Array | None, *, d: int) -> tuple[jax.Array, jax.Array]:
     squares = (gaps if observed is None else gaps.at[0].set(observed)) ** 2
     if observed is not None:  # Weights and groups give each feature a variance of its own.

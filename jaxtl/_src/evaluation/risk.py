@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import far_cells, rows
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.results import Info, Result, flag_field, given_field
 from jaxtl._src.base.rows import Sample
@@ -21,8 +21,9 @@ from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.candidates import BLOCK_ROWS, Basis
 from jaxtl._src.ratios.diagnostics import share_near
+from jaxtl._src.ratios.far_rows import stratify
 from jaxtl._src.ratios.trust import Trust
-from jaxtl._src.running.cores import compiled, light, staged
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers.linear import ridge_path
 from jaxtl._src.validation.folds import Folds, check_num_folds
 
@@ -124,7 +125,7 @@ def estimate_risk(
     return boundary.finish("estimate_risk", estimate, None, "enable float64, or pass ratio")
 
 
-@staged
+@composite
 def _estimate(
     source: Sample,
     merged: tuple[Sample, Sample],
@@ -137,16 +138,23 @@ def _estimate(
     if ratio is None:
         fit, explained = tuned.tuned_ratio(*merged, key, checks.tolerance(None, 0.5))
         ratio, info = fit.weights, fit.info
-    basis, _, _ = tuned.basis_for(*merged, key)
+    reach = far_cells.reach_of(merged)
+    basis, _, _ = tuned.basis_for(stratify(*merged, reach), key)
     evidence = ratio, explained, share_near(*merged)
-    guesses = _regress(basis, source, merged[1].rows, losses, ratio, key)
+    guesses = _regress(basis, reach, source, merged[1].rows, losses, ratio, key)
     estimate, trust = doubly_robust(source, merged[1], losses, guesses, evidence, level)
     return estimate._replace(info=info or estimate.info), trust
 
 
-@light
+@core
 def _regress(
-    basis: Basis, source: Sample, target: jax.Array, y: jax.Array, ratio: jax.Array, key: jax.Array
+    basis: Basis,
+    reach: jax.Array,
+    source: Sample,
+    target: jax.Array,
+    y: jax.Array,
+    ratio: jax.Array,
+    key: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     """A ridge regression of the losses: held out at the source rows, and at the target rows."""
     # Half the ratio: the fit matters most where the target is, but must not rest on a few rows.
@@ -154,7 +162,11 @@ def _regress(
     weights, unit = weights / weights.sum(), jax.lax.stop_gradient(jnp.abs(y).max())
     level, y = weights @ y, divide_or_zero(y - weights @ y, unit)
     folds = Folds.create(key, len(y), source.mask, _FOLDS, source.groups)
-    design = rows.with_ones(basis.rich_features(source.rows))
+
+    def features(x: jax.Array) -> jax.Array:  # A far cell's pull is bounded.
+        return rows.with_ones(basis.rich_features(x.clip(-reach, reach)))
+
+    design = features(source.rows)
     data, size = jnp.column_stack([design, y]), design.shape[1]
     held_out = jax.lax.map(
         lambda train: rows.gram(data, jnp.where(train, 0, weights)), folds.masks()
@@ -168,14 +180,12 @@ def _regress(
     errors = jnp.pad(coefs, ((0, 0), (0, 0), (0, 1)), constant_values=-1)
     best = coefs[:, jnp.einsum("fri,fij,frj->r", errors, held_out, errors).argmin()]
     at_source = jnp.take_along_axis(design @ best.T, folds.ids[:, None].clip(0), axis=1)[:, 0]
-    at_target = rows.map_blocks(
-        lambda x: rows.with_ones(basis.rich_features(x)) @ best.mean(axis=0), BLOCK_ROWS, target
-    )
+    at_target = rows.map_blocks(lambda x: features(x) @ best.mean(axis=0), BLOCK_ROWS, target)
     low, high = (f(y, where=source.keep, initial=0) for f in (jnp.min, jnp.max))
     return level + unit * at_source.clip(low, high), level + unit * at_target.clip(low, high)
 
 
-@compiled
+@core
 def doubly_robust(
     source: Sample,
     target: Sample,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import far_cells, rows, scaling
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.evaluation import permutations
@@ -16,12 +16,9 @@ from jaxtl._src.inputs import boundary, checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct, num_groups
-from jaxtl._src.inputs.outliers import without_outliers
-from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.classifiers import sample_problem
 from jaxtl._src.ratios.diagnostics import means_and_pooled_scale
-from jaxtl._src.running.cores import compiled, map_where, staged
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.validation.folds import Folds
 
 FEWEST_ROWS = 4
@@ -90,7 +87,7 @@ def shift_test(
         [False, True, False]
     """
     weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups), tame=False)
+    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups))
     for name, sample in (("x_source", domains.source), ("x_target", domains.target)):
         ids = np.arange(len(sample.rows)) if sample.groups is None else sample.groups
         if (count := num_groups(ids, sample.mask)) is not None and count < FEWEST_ROWS:
@@ -102,59 +99,54 @@ def shift_test(
     result = boundary.run(
         compare_samples,
         samples,
-        without_outliers(*samples),
         checks.key(key),
         exchangeable=exchangeable,
     )
     return result._replace(_columns=domains.table.columns)
 
 
-@staged
+@composite
 def compare_samples(
-    samples: tuple[Sample, Sample], tamed: Any, key: jax.Array, *, exchangeable: bool
+    samples: tuple[Sample, Sample], key: jax.Array, *, exchangeable: bool
 ) -> ShiftTest:
-    """Tests checked samples. Ranks see the wild cells, and means and classifiers do not."""
+    """Tests checked samples."""
     both = _pooled(*samples)
     p_value, columns = permutations.p_values(both, len(samples[0].rows), key, exchangeable)
-    source, target = (sample.at_most(_SCORED_ROWS) for sample in jax.lax.stop_gradient(tamed))
+    source, target = (sample.at_most(_SCORED_ROWS) for sample in jax.lax.stop_gradient(samples))
 
     def held_out_auc(train: tuple[Sample, Sample], test: tuple[Sample, Sample]) -> jax.Array:
         fit, _ = tuned.tuned_ratio(*train, key, checks.tolerance(None, 0.5))
-        return _auc(sample_problem(fit._basis, fit._kind, *test), fit._coef)
+        return _auc(fit, *test)
 
-    aucs = map_where(held_out_auc, np.ones(2, bool), *_halves(source, target, key))
-    auc, gaps = _summarize(aucs, scaling.moments(*tamed))
+    aucs = jax.lax.map(lambda pair: held_out_auc(*pair), _halves(source, target, key))
+    reach = far_cells.lone_reach(samples, far_cells.reach_of(samples))
+    auc, gaps = _summarize(aucs, scaling.moments(*samples, reach=reach))
     return ShiftTest(p_value=p_value, auc=auc, column_gaps=gaps, column_p_values=columns)
 
 
-_pooled = compiled(rows.pool)
+_pooled = core(rows.pool)
 
 
-@compiled
+@core
 def _halves(source: Sample, target: Sample, key: jax.Array) -> tuple[Any, Any]:
     """For each of two folds, the samples to train on, and those to score."""
 
     def split(sample: Sample) -> Sample:
-        def part(train: jax.Array) -> Sample:
-            weights = None if sample.weights is None else jnp.where(train, sample.weights, 0)
-            return sample._replace(mask=sample.keep & train, weights=weights)
-
         folds = Folds.create(key, len(sample.rows), sample.counts, 2, sample.groups)
-        return jax.vmap(part)(folds.masks())
+        return jax.vmap(sample.only)(folds.masks())
 
     train = split(source), split(target)
     return train, jax.tree.map(lambda leaf: leaf[::-1], train)
 
 
-@compiled
-def _auc(problem: LogisticProblem, coef: jax.Array) -> jax.Array:
-    source, target = (
-        rows.row_shares(v, v * problem.weights) for v in (1 - problem.ids, problem.ids)
-    )
-    return (target @ permutations.mid_ranks(problem.design[:, :-1] @ coef, source) + 1) / 2
+@core
+def _auc(fit: tuned.TunedRatio, source: Sample, target: Sample) -> jax.Array:
+    ratio = fit._ratio(jnp.vstack([source.rows, target.rows]))
+    ranks = permutations.mid_ranks(ratio, jnp.pad(source.shares, (0, len(target.rows))))
+    return (target.shares @ ranks[len(source.rows) :] + 1) / 2
 
 
-@compiled
+@core
 def _summarize(aucs: jax.Array, moments: Any) -> tuple[jax.Array, jax.Array]:
     source_mean, target_mean, scale = means_and_pooled_scale(moments)
     return aucs.mean(), (target_mean - source_mean) / scale

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
+from jaxtl._src.geometry import kernels
 from jaxtl._src.solvers.fixed_point import iterate
 
 MOST_NEIGHBORS = 100
@@ -81,7 +82,7 @@ def _tree(x: jax.Array, keep: jax.Array, key: jax.Array) -> jax.Array:
 
 def _within(x: jax.Array, keep: jax.Array, ids: jax.Array, count: int) -> jax.Array:
     x = x - x[0]
-    closeness = 2 * x @ x.T - jnp.where(keep, jnp.vecdot(x, x), jnp.inf)
+    closeness = -kernels.rough_squared_distances(x, x, keep)
     return ids[jax.lax.top_k(jnp.where(jnp.eye(len(x), dtype=bool), -jnp.inf, closeness), count)[1]]
 
 

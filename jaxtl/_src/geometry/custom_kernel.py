@@ -1,6 +1,6 @@
 """A user's own kernel, which the cores take in place of a bandwidth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
-from jaxtl._src.running.fingerprints import of_computation
+from jaxtl._src.running import fingerprints
 
 Kernel = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -21,7 +21,7 @@ class CustomKernel(Result):
     """A function of raw rows, known by what it computes, so that no program of it is ever stale."""
 
     _fn: Kernel = static_field()
-    _computation: str = static_field()
+    _computation: Hashable = static_field()
 
     def __call__(self, a: jax.Array, b: jax.Array) -> jax.Array:
         """The kernel between two sets of rows."""
@@ -42,7 +42,9 @@ def read_kernel(
         checks.require(
             "kernel", np.asarray(matrix), lambda v: v >= 0, "this method needs no negative value"
         )
-    return CustomKernel(_fn=kernel, _computation=of_computation(kernel, a, b))
+    closed, _ = fingerprints.trace(kernel, a, b)
+    computation = fingerprints.of_closed(closed), fingerprints.of_derivative(closed)
+    return CustomKernel(_fn=kernel, _computation=computation)
 
 
 def check_kernel(kernel: Any, bandwidth: Any) -> None:

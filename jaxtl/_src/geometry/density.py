@@ -8,15 +8,14 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import far_cells, rows, scaling
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import CustomKernel
 from jaxtl._src.inputs import limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import padded_sample, row_by_row
-from jaxtl._src.running.cores import compiled, intensive
+from jaxtl._src.running.cores import core
 
 
 def kde_log_density(
@@ -48,11 +47,11 @@ def kde_log_density(
 def choose_width(bandwidth: ArrayLike | None, table: tables.Table, *samples: Sample) -> jax.Array:
     """Checks a bandwidth, or takes Scott's rule over the samples together."""
     if bandwidth is None:
-        return _scott_bandwidth(without_outliers(*samples))
+        return _scott_bandwidth(samples, far_cells.reach_of(samples))
     return kernels.check_bandwidth(bandwidth, table)
 
 
-@intensive
+@core
 def log_density(x: jax.Array, sample: Sample, width: jax.Array) -> jax.Array:
     """The log density at checked rows."""
     m, d = sample.rows.shape
@@ -69,9 +68,9 @@ def log_density(x: jax.Array, sample: Sample, width: jax.Array) -> jax.Array:
     return rows.map_blocks(log_sums, rows.block_rows(m), x) - jnp.log(sample.total) - log_volume
 
 
-@compiled
-def _scott_bandwidth(samples: tuple[Sample, ...]) -> jax.Array:
+@core
+def _scott_bandwidth(samples: tuple[Sample, ...], reach: jax.Array) -> jax.Array:
     sample = functools.reduce(rows.pool, samples)
-    _, deviation = scaling.mean_and_deviation(sample.rows, sample.counts)
+    _, deviation = scaling.mean_and_deviation(sample.rows, sample.counts, reach)
     factor = sample.total ** (-1 / (jnp.sum(deviation > 0, dtype=float) + 4))
     return jnp.where(deviation == 0, 1, factor * deviation)

@@ -17,7 +17,7 @@ from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 # Maps an edge's weight, the value at a node and the value at its neighbour to a term.
 EdgeTerm = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
@@ -263,7 +263,7 @@ def check_similarity(similarity: Any) -> Graph:
     return dense_graph(_edge_weights("similarity", a))
 
 
-@compiled
+@core
 def dense_graph(a: jax.Array) -> Graph:
     """A graph from a checked matrix."""
     weights = (1 - jnp.eye(len(a))) * (a / 2 + a.T / 2)  # A product keeps any NaN.
@@ -285,7 +285,7 @@ def sparse_graph(
     return graph._replace(**wide, _owners=chunks.trim(graph._owners))._trimmed(nodes)
 
 
-@compiled
+@core
 def _sparse_graph(
     senders: jax.Array, receivers: jax.Array, weights: jax.Array, *, num_nodes: int
 ) -> SparseGraph:
@@ -320,7 +320,7 @@ def _edge_weights(name: str, array: Any) -> Any:
     return checks.require(name, checks.narrow(array), _is_weight, fix)
 
 
-@compiled
+@core
 def _to_dense(graph: Graph) -> jax.Array:
     batch_axes = graph._loops.ndim - 1
     return over_batch(lambda g: g._off_diagonal() + jnp.diag(g._loops), batch_axes)(graph)

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import any_in_batch, nan_unless, select
+from jaxtl._src.base.tracing import all_finite, nan_unless
 from jaxtl._src.geometry.custom_kernel import CustomKernel, read_kernel
 from jaxtl._src.geometry.custom_kernel import Kernel as Kernel
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import Padding, padded_sample
-from jaxtl._src.running.cores import compiled, intensive, precise, staged
+from jaxtl._src.running.cores import composite, core, precise
+from jaxtl._src.solvers.median import middle_values
 
 _MEDIAN_ROWS = 1024
 _FUSED_FEATURES = 16
@@ -91,9 +89,7 @@ def squared_mmd(
         >>> round(jaxtl.squared_mmd([0.0], [2.0], bandwidth=2.0).item(), 4)
         0.7869
     """
-    source, target, table, padding, m, _ = read_domains(
-        x_source, x_target, tame=False, raw=kernel is not None
-    )
+    source, target, table, padding, m = read_domains(x_source, x_target, raw=kernel is not None)
     size, fix = padding.num_rows + m, "pass a subsample, or compare fit_kernel_features"
     limits.pairs("squared_mmd", size, size, fix)
     weights = checks.optional_weights(weights, padding.num_rows, None, allow_all_zero=True)
@@ -115,7 +111,7 @@ def choose_bandwidth(
     if kernel is not None:
         return read_kernel(kernel, bandwidth, samples[0].rows, positive=positive)
     if bandwidth is None:
-        return default_bandwidth(without_outliers(*samples))
+        return default_bandwidth(samples)
     return check_bandwidth(bandwidth, x)
 
 
@@ -166,6 +162,11 @@ def _squared_distances_jvp(
     return squared_distances(x, z), 2 * tangent
 
 
+def rough_squared_distances(x: jax.Array, z: jax.Array, real: jax.Array | bool = True) -> jax.Array:
+    """By one product, with errors in proportion to the norms; infinite to rows not ``real``."""
+    return jnp.vecdot(x, x)[:, None] + jnp.where(real, jnp.vecdot(z, z), jnp.inf) - 2 * x @ z.T
+
+
 def log_rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     """The exponent of the RBF kernel, or the log of a custom one."""
     if isinstance(bandwidth, CustomKernel):
@@ -176,7 +177,7 @@ def log_rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     return -0.5 / bandwidth**2 * squared_distances(x, z)  # A sweep shares the distances.
 
 
-@intensive
+@core
 def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     """The RBF kernel, or a custom one, on checked rows."""
     if isinstance(bandwidth, CustomKernel):
@@ -191,7 +192,7 @@ def kernel_sum(kernel: Kernel, x: jax.Array, z: jax.Array, weights: jax.Array) -
     return rows.sum_blocks(lambda z, w: w @ kernel(z, x), *blocks)
 
 
-@intensive
+@core
 def _squared_mmd(
     source: Sample, target: Sample, bandwidth: jax.Array, weights: jax.Array
 ) -> jax.Array:
@@ -200,13 +201,14 @@ def _squared_mmd(
     return jnp.maximum(signed @ kernel_sum(lambda a, b: rbf(a, b, bandwidth), x, x, signed), 0)
 
 
-@staged
+@composite
 def default_bandwidth(samples: tuple[Sample, ...]) -> jax.Array:
     """Each feature's scale times the median standardised distance, over one sample or two."""
-    return _scaled_median(*_standardized_subsample(samples, scaling.moments(*samples)))
+    sample, scale = _standardized_subsample(samples, scaling.moments(*samples))
+    return _scaled_median(sample, scale)
 
 
-@compiled
+@core
 def _standardized_subsample(samples: tuple[Sample, ...], moments: Any) -> tuple[Sample, jax.Array]:
     _, scale = scaling.pooled_mean_and_scale(samples[0], samples[-1], [moments[0], moments[-1]])
     if len(samples) > 1:
@@ -216,71 +218,31 @@ def _standardized_subsample(samples: tuple[Sample, ...], moments: Any) -> tuple[
     return few._replace(rows=few.rows / scale), scale
 
 
-@intensive
+@core
 def _scaled_median(sample: Sample, scale: jax.Array) -> jax.Array:
     return scale * median_distance(sample)
 
 
-class _Bracket(NamedTuple):
-    """Two thresholds about the median, and the pairs at or above each."""
-
-    low: jax.Array
-    high: jax.Array
-    surplus: jax.Array
-    lack: jax.Array
-    above_low: jax.Array
-    above_high: jax.Array
-    rose: jax.Array
-
-
-@intensive
+@core
 def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS) -> jax.Array:
     """The median non-zero distance among at most ``size`` kept rows."""
     few = sample._replace(groups=None).at_most(size)
-    x, w = jax.lax.stop_gradient((few.rows, few.weights))
+    x, weights = jax.lax.stop_gradient((few.rows, few.weights))
     squared = jnp.where(few.keep[:, None] & few.keep, squared_distances(x, x), 0)
-    if squared.dtype != jnp.float32:  # A TPU cannot read the bits of a float64.
-        squared = divide_or_zero(squared, squared.max()).astype(jnp.float32)
-    # Stored once behind a branch. Computed again for each use, an
-    # entry might be rounded differently.
-    bits = jax.lax.cond(
-        any_in_batch(x[0, 0] == x[0, 0]),
-        lambda: squared.view(jnp.int32),
-        lambda: jnp.zeros_like(squared, jnp.int32),
+    middle = _at_pairs(few.rows, squared, middle_values(squared, weights))
+    return nan_unless(all_finite(sample.rows), jnp.sqrt(jnp.where(middle > 0, middle, 1)).mean())
+
+
+@jax.custom_jvp
+def _at_pairs(x: jax.Array, squared: jax.Array, values: jax.Array) -> jax.Array:
+    """Some of the squared distances between rows, with their derivatives in the rows."""
+    return values
+
+
+@_at_pairs.defjvp
+def _at_pairs_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    x, squared, values = primals
+    i, j = jnp.unravel_index(
+        jnp.abs(squared.reshape(-1, 1) - values[None]).argmin(0), squared.shape
     )
-
-    def amount(pairs: jax.Array) -> jax.Array:
-        return pairs.sum(dtype=jnp.int32) if w is None else w @ pairs.astype(float) @ w
-
-    def narrow(old: _Bracket) -> _Bracket:
-        share = jnp.where(old.lack > 0, old.surplus / (old.surplus + old.lack), 0.5)
-        trial = old.low + (share * (old.high - old.low).astype(float)).astype(jnp.int32)
-        trial = trial.clip(old.low + 1, old.high - 1)
-        above = amount(bits >= trial)
-        excess, rise = (
-            (2 * above - positive).astype(float) - 0.5 * (w is None),
-            2 * above > positive,
-        )
-        damping = jnp.where(rise == old.rose, 0.5, 1)  # The Illinois rule, so that both ends move.
-        raised = old._replace(low=trial, surplus=excess, lack=old.lack * damping, above_low=above)
-        lowered = old._replace(
-            high=trial, lack=-excess, surplus=old.surplus * damping, above_high=above
-        )
-        return select(rise, raised, lowered)._replace(rose=rise)
-
-    def is_wide(ends: _Bracket) -> jax.Array:
-        several = (w is not None) | (ends.above_low - ends.above_high > 2)
-        return several & (ends.high - ends.low > 1)
-
-    # The lower of the two middle values, by false position on the bits: a sort is far slower.
-    positive, most = amount(bits > 0), np.iinfo(np.int32).max
-    half, least = positive.astype(float), jnp.min(bits, where=bits > 0, initial=most)
-    start = _Bracket(least, bits.max() + 2, half, half, positive, 0 * positive, jnp.array(True))
-    end = jax.lax.while_loop(is_wide, narrow, start)
-    lower = jnp.max(bits, where=bits < end.high, initial=0)
-    following = jnp.min(bits, where=bits > lower, initial=most)
-    middles = jnp.stack([lower, jnp.where(2 * end.above_high < positive, lower, following)])
-    i = jax.vmap(lambda v: (bits == v).any(axis=1).argmax())(middles)
-    j = (bits[i] == middles[:, None]).argmax(axis=1)
-    middle = jnp.where(positive > 0, jnp.sum((few.rows[i] - few.rows[j]) ** 2, axis=1), 1)
-    return nan_unless(jnp.isfinite(sample.rows).all(), jnp.sqrt(middle).mean())
+    return _at_pairs(*primals), 2 * jnp.sum((x[i] - x[j]) * (tangents[0][i] - tangents[0][j]), 1)

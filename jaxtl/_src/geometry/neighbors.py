@@ -13,11 +13,12 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.floats import epsilon
-from jaxtl._src.base.tracing import any_in_batch, nan_unless
+from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.geometry import approximate
 from jaxtl._src.geometry.kernels import squared_distances
 from jaxtl._src.inputs.padding import size_class
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.branches import any_in_batch
+from jaxtl._src.running.cores import core
 
 _SPARE_CANDIDATES = 5
 _BLOCK_ROWS = 128
@@ -40,7 +41,7 @@ class Neighbors(NamedTuple):
     unit: jax.Array
 
 
-@intensive
+@core
 def nearest(
     x: jax.Array,
     queries: jax.Array | None,

@@ -12,10 +12,11 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 
+from jaxtl._src.base.reductions import some
 from jaxtl._src.base.results import Result, is_result
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,32 +45,32 @@ def finish(name: str, result: R, table: Any, fix: str) -> R:
     return result if table is None else result._placed(table)
 
 
-@compiled
+@core
 def _guarded(result: T, inputs: list[jax.Array]) -> T:
     # Flag by flag, since each is batched over only the sweep axes that its input is.
-    return spoiled(functools.reduce(jnp.logical_and, map(_is_sound, inputs)), result)
+    return invalid_unless(functools.reduce(jnp.logical_and, map(_is_sound, inputs)), result)
 
 
 def _is_sound(leaf: jax.Array) -> jax.Array:
     if jnp.issubdtype(leaf.dtype, jnp.floating):
-        return ~jnp.isnan(leaf).any()
+        return ~some(jnp.isnan(leaf))
     if jnp.issubdtype(leaf.dtype, jnp.signedinteger):
-        return jnp.all(leaf >= 0)
-    return leaf.any() if leaf.dtype == bool else jnp.array(True)
+        return ~some(leaf < 0)
+    return some(leaf) if leaf.dtype == bool else jnp.array(True)
 
 
-def spoiled(ok: jax.Array, tree: T) -> T:
+def invalid_unless(ok: jax.Array, tree: T) -> T:
     """Unless ``ok``, makes numbers NaN, class ids -1 and flags False."""
 
-    def spoil(node: Any) -> Any:
+    def invalidate(node: Any) -> Any:
         if not isinstance(node, Result):
             return nan_unless(ok, node)
         spared = node._fields_marked("static") | node._fields_marked("given")
-        changes = {k: spoiled(ok, v) for k, v in vars(node).items() if k not in spared}
+        changes = {k: invalid_unless(ok, v) for k, v in vars(node).items() if k not in spared}
         changes |= {k: jnp.where(ok, changes[k], -1) for k in node._fields_marked("labels")}
-        changes |= {
-            k: changes[k] & ok for k in node._fields_marked("flag") if changes[k] is not None
-        }
+        changes |= jax.tree.map(
+            lambda v: v & ok, {k: changes[k] for k in node._fields_marked("flag")}
+        )
         return node._replace(**changes)
 
-    return jax.tree.map(spoil, tree, is_leaf=is_result)
+    return jax.tree.map(invalidate, tree, is_leaf=is_result)

@@ -17,6 +17,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxtl._src.base.floats import default_tolerance
+from jaxtl._src.base.reductions import some
 from jaxtl._src.base.results import over_batch
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import frames, sharded
@@ -161,7 +162,7 @@ def weights(
     if allow_all_zero:
         return array
     if is_traced(array):
-        return nan_unless(array.any(), array)
+        return nan_unless(some(array != 0), array)
     if not array.any():
         raise ValueError(f"{name} is zero for every row in use; give some row a positive value.")
     return array

@@ -17,7 +17,8 @@ from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import array_module, gradient_nan_unless, is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.tables import Table
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running import versions
+from jaxtl._src.running.cores import core
 
 R = TypeVar("R", bound=Any)
 
@@ -43,10 +44,13 @@ class Spectrum(NamedTuple):
         return ((self.relative < resolution) & (self.squared > _NEGLIGIBLE * ridge)).any()
 
 
-def vouched(
+def check_conditioning(
     result: R, table: Table, mask: Any, ridge: Any, *, intercept: bool, by_qr: bool = False
 ) -> R:
     """Clears a fit's ``converged`` if rounding hid a direction that ``ridge`` leaves free."""
+    # Traced rows are already rounded, and a QR factorisation sees all that is left in them.
+    if by_qr and is_traced(table.given):
+        return result
     found = _of_table(table.given, None if mask is None else mask[: len(table.rows)], intercept)
     if found is None:
         return result
@@ -66,7 +70,7 @@ def _of_table(x: Any, mask: Any, intercept: bool) -> Spectrum | None:
     return _spectrum(kept, None, intercept, eps) if len(kept) > x.shape[1] + 1 else None
 
 
-@compiled
+@core
 def _traced_spectrum(x: jax.Array, mask: jax.Array | None, *, intercept: bool) -> Spectrum:
     keep = rows.row_mask(x, mask)
     x = jax.lax.stop_gradient(jnp.where(keep[:, None], x, 0))
@@ -75,14 +79,14 @@ def _traced_spectrum(x: jax.Array, mask: jax.Array | None, *, intercept: bool) -
 
 def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
     xp, (n, d) = array_module(x), x.shape
-    spaced = np.arange(0, n, max(1, n // (_ROWS_A_FEATURE * d + _SPARE_ROWS)))
+    spaced = rows.evenly_spaced(n, _ROWS_A_FEATURE * d + _SPARE_ROWS)
     if xp is np:
-        few = x[[x.argmax() // d, x.argmin() // d, *spaced]].astype(float)  # And the wildest.
+        few = x[[x.argmax() // d, x.argmin() // d, *spaced]].astype(float)  # And the extremes.
         real = np.ones((len(few), 1))
     else:
         own = jnp.arange(n, dtype=jnp.int32)
-        wildest = [own.min(where=(x == v).any(axis=1), initial=n - 1) for v in (x.max(), x.min())]
-        chosen = jnp.append(jnp.stack(wildest), spaced.astype(np.int32))
+        extremes = [own.min(where=(x == v).any(axis=1), initial=n - 1) for v in (x.max(), x.min())]
+        chosen = jnp.append(jnp.stack(extremes), spaced)
         few, real = shards.take(x, chosen), shards.take(keep.astype(float), chosen)[:, None]
     size = xp.abs(few).max(axis=0)
     if intercept:  # Differences from one row are exact where the columns are nearly constant.
@@ -102,7 +106,6 @@ def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
 
 
 _host_svd = functools.partial(np.linalg.svd, full_matrices=False)
-# One at a time: batched factorisations can deadlock older versions of JAX.
-_device_svd = jax.custom_batching.sequential_vmap(
+_device_svd = versions.uses_lapack(
     lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False))
 )

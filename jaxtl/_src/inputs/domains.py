@@ -4,26 +4,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import array_module, is_traced
-from jaxtl._src.base.warning_types import warn
+from jaxtl._src.base.tracing import array_module
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.frames import Columns
 from jaxtl._src.inputs.groups import read_groups
-from jaxtl._src.inputs.outliers import find_fences, is_wild, tamed
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 _WIDE = 256
-_MANY_WILD = 0.02  # As a share of the rows.
 _MOST_COPIES = 10  # On average, that one row of a weighted sample may stand for.
 
 
 class Domains(NamedTuple):
-    """Both samples, padded, about the source's origin and with any wild cells tamed.
+    """Both samples, padded, about the source's origin.
 
     Attributes:
         source: The source.
@@ -31,7 +26,6 @@ class Domains(NamedTuple):
         table: The source as it was read.
         padding: The source's.
         num_target: The target's rows, before padding.
-        fences: What tamed them.
     """
 
     source: Sample
@@ -39,7 +33,6 @@ class Domains(NamedTuple):
     table: tables.Table
     padding: Padding
     num_target: int
-    fences: Any
 
     @property
     def num_source(self) -> int:
@@ -64,13 +57,12 @@ def read_domains(
     weights: tuple[Any, Any] = (None, None),
     groups: tuple[Any, Any] = (None, None),
     *,
-    tame: bool = True,
     fine: bool = False,
     raw: bool = False,
 ) -> Domains:
     """Checks both domains. A row of weight zero is masked.
 
-    ``raw`` rows are for a user's kernel: they are neither centred nor tamed.
+    ``raw`` rows are for a user's kernel: they are not centred.
     """
     table, other = tables.read_pair(x_source, x_target, mask, center=not raw)
     n, m = len(table.rows), len(other)
@@ -80,15 +72,9 @@ def read_domains(
     source = read_sample(table.rows, table.mask, weights[0], groups[0], names, padding)
     names = "target_weights", "target_groups"
     target = read_sample(other, None, weights[1], groups[1], names, Padding.of(m, n, fine=fine))
-    fences = checks.narrow(np.repeat([[0], [np.inf]], len(table.origin), axis=1))
     if raw:
         source, target = filled(source), filled(target)
-    elif tame:
-        fences = find_fences(source, target)
-        _warn_if_many_are_wild("x_source", source, fences, table.columns)
-        _warn_if_many_are_wild("x_target", target, fences, table.columns)
-        source, target = (v._replace(rows=tamed(v.rows, fences)) for v in (source, target))
-    return Domains(source, target, table, padding, m, fences)
+    return Domains(source, target, table, padding, m)
 
 
 def read_sample(
@@ -107,22 +93,8 @@ def read_sample(
     return Sample(padding(x), padding.mask(mask), padding(weights), padding(groups))
 
 
-@compiled
+@core
 def filled(sample: Sample) -> Sample:
     """A kernel such as the cosine is undefined at the zeros of a masked row."""
     x, keep = sample.rows, sample.keep
     return sample._replace(rows=jnp.where(keep[:, None], x, x[keep.argmax()]))
-
-
-def _warn_if_many_are_wild(name: str, sample: Sample, fences: Any, columns: Columns) -> None:
-    if is_traced(sample, fences) or np.isinf(fences[1]).all():
-        return
-    counts = is_wild(sample.rows, fences)[slice(None) if sample.mask is None else sample.mask]
-    worst = int(counts.sum(axis=0).argmax())
-    if (count := counts[:, worst].sum()) > max(_MANY_WILD * len(counts), 4):
-        warn(
-            f"Column {repr(columns[worst]) if columns else worst} of {name} has {count} values far "
-            "from all its others, which are treated as missing; if they are real, take its "
-            "logarithm or its ranks.",
-            UserWarning,
-        )

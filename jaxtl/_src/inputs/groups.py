@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
+from jaxtl._src.base.reductions import count_true, some
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.labels import encode
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 _HASHED_COLUMNS = 32
 _ROUNDS = 12  # Each settles at least three quarters of the rows that are left.
@@ -57,7 +58,7 @@ def copy_groups(sample: Sample, y: jax.Array) -> jax.Array | None:
     return _copies(sample, y)
 
 
-@compiled
+@core
 def _copies(sample: Sample, y: jax.Array) -> jax.Array:
     own = jnp.arange(len(y), dtype=jnp.int32)
     first = _first_copy(jax.lax.stop_gradient(sample.rows), sample.keep)
@@ -84,13 +85,13 @@ def _evened(*samples: Sample) -> tuple[Sample, Sample]:
     return even(samples[0]), even(samples[1])
 
 
-@compiled
+@core
 def to_effective_size(weights: jax.Array) -> jax.Array:
     """Rescales weights to sum to their effective sample size."""
-    return weights * (weights.sum() / (weights @ weights))
+    return weights * (rows.effective_size(weights) / weights.sum())
 
 
-@compiled
+@core
 def _merged(source: Sample, target: Sample) -> tuple[Sample, Sample, jax.Array]:
     both, n = rows.pool(source, target), len(source.rows)
     own = jnp.arange(len(both.rows), dtype=jnp.int32)
@@ -100,7 +101,9 @@ def _merged(source: Sample, target: Sample) -> tuple[Sample, Sample, jax.Array]:
     # A value that both domains hold is a discrete one, whose rows are independent draws. If many
     # are, then so are the rest.
     shared, repeated = (sizes > 0).all(axis=1)[first], sizes.sum(axis=1)[first] > 1
-    discrete = (4 * shared.sum() > repeated.sum()) | ((sizes > 0).sum(0) < _LEAST_DISTINCT)
+    discrete = (4 * count_true(shared) > count_true(repeated)) | (
+        count_true(sizes > 0, 0) < _LEAST_DISTINCT
+    )
     apart = shared | jnp.where(own < n, discrete[0], discrete[1])
     if both.groups is not None:
         apart |= jnp.where(own < n, source.groups is not None, target.groups is not None) & (
@@ -112,7 +115,7 @@ def _merged(source: Sample, target: Sample) -> tuple[Sample, Sample, jax.Array]:
     return *merged, first[:n] if source.groups is None else source.groups
 
 
-@compiled
+@core
 def _first_copy(x: jax.Array, keep: jax.Array) -> jax.Array:
     """For each kept row, the first that equals it, by a hash table: a sort would be slower."""
     n, own = len(x), jnp.arange(len(x), dtype=jnp.int32)
@@ -126,11 +129,11 @@ def _first_copy(x: jax.Array, keep: jax.Array) -> jax.Array:
         first, pending, step = state
         slots = (_mixed(codes + step) % (2 * n)).astype(jnp.int32)
         found = jnp.full(2 * n, n, jnp.int32).at[slots].min(jnp.where(pending, own, n))[slots]
-        same = pending & jnp.all(x[found] == x, axis=1)
+        same = pending & ~some(x[found] != x, 1)
         return jnp.where(same, found, first), pending & ~same, step + 1
 
     start: tuple[jax.Array, ...] = own, keep, jnp.uint32(0)
-    return jax.lax.while_loop(lambda s: s[1].any() & (s[2] < _ROUNDS), settle, start)[0]
+    return jax.lax.while_loop(lambda s: some(s[1]) & (s[2] < _ROUNDS), settle, start)[0]
 
 
 def _mixed(bits: jax.Array) -> jax.Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxtl._src.base.results import Result, is_result
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import is_direct
+from jaxtl._src.running.cores import is_direct
 
 T = TypeVar("T")
 
@@ -58,9 +58,9 @@ class Padding(NamedTuple):
         """Pads the arrays in a pytree; in a result, those of its row fields."""
 
         def pad(array: Any) -> Any:
-            room = getattr(array, "room", None)
-            if room is not None and len(room) == self.size and not fill:
-                return room
+            whole = getattr(array, "padded", None)
+            if whole is not None and len(whole) == self.size and not fill:
+                return whole
             array = np.asarray(array)
             padded = _aligned(
                 (*array.shape[:axis], self.size, *array.shape[axis + 1 :]), array.dtype
@@ -98,19 +98,19 @@ def row_by_row(fn: Callable[..., T], rows: tuple[Any, ...], *others: Any, **stat
     return padding.trim(fn(*padding(rows), *others, **static))
 
 
-class _Roomy(np.ndarray):
-    room: np.ndarray | None = None
+class _PaddedView(np.ndarray):
+    padded: np.ndarray | None = None
 
 
 def empty_rows(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array to fill, with its padding already behind it, so that padding it copies nothing."""
     padding = Padding.of(shape[0])
-    room = _aligned((padding.size, *shape[1:]), dtype)
+    whole = _aligned((padding.size, *shape[1:]), dtype)
     if not padding.active:
-        return room
-    room[shape[0] :] = 0
-    rows = room[: shape[0]].view(_Roomy)
-    rows.room = room
+        return whole
+    whole[shape[0] :] = 0
+    rows = whole[: shape[0]].view(_PaddedView)
+    rows.padded = whole
     return rows
 
 

@@ -12,7 +12,7 @@ from jaxtl._src.base.tracing import array_module
 from jaxtl._src.inputs import frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 F = TypeVar("F", bound="RowFunction")
 
@@ -63,7 +63,7 @@ class RowFunction(Result):
         )
 
 
-@compiled
+@core
 def _evaluate_batch(
     result: F,
     rows: jax.Array,

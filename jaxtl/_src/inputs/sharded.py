@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxtl._src.base.results import is_result
-from jaxtl._src.base.tracing import is_direct, is_traced
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
-from jaxtl._src.running.programs import program
+from jaxtl._src.running.cores import is_direct, stage
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,11 +56,11 @@ def shardable(fn: Callable[P, T], needs: str | None = None) -> Callable[P, T]:
             k: v if is_result(v) else jnp.asarray(v) for k, v in given.items() if k not in static
         }
         sharding, num_rows = row_sharding(split[0]), len(split[0])
-        run = functools.partial(_on_mesh, functools.partial(fn, **static), sharding, num_rows)
-        if not is_direct():
-            return run(data)
-        result = program((fn, sharding, *static.items()), run, (data,))(data)
-        _report(fn.__name__, result, data)
+        result = _on_mesh(
+            data, fn=fn, static=(*static.items(),), sharding=sharding, num_rows=num_rows
+        )
+        if is_direct():
+            _report(fn.__name__, result, data)
         return result
 
     return call
@@ -71,12 +71,15 @@ def _is_static(fn: Callable[..., Any], name: str, value: Any) -> bool:
     return counts or value is None or isinstance(value, bool | str) or callable(value)
 
 
-def _on_mesh(fn: Callable[..., T], sharding: Any, num_rows: int, data: dict[str, Any]) -> T:
+@stage
+def _on_mesh(
+    data: dict[str, Any], *, fn: Callable[..., T], static: Any, sharding: Any, num_rows: int
+) -> T:
     """Outputs with an entry for each row are split as the rows are, and the rest are copied."""
     mesh, found = sharding.mesh.abstract_mesh, []
 
     def parted(data: dict[str, Any]) -> Any:
-        leaves, structure = jax.tree.flatten(fn(**data))
+        leaves, structure = jax.tree.flatten(fn(**data, **dict(static)))
         found.append(structure)
         by_row = {i: leaf for i, leaf in enumerate(leaves) if jnp.shape(leaf)[:1] == (num_rows,)}
         return by_row, {i: leaf for i, leaf in enumerate(leaves) if i not in by_row}

@@ -22,7 +22,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.frames import Columns, column_names
 from jaxtl._src.inputs.padding import empty_rows
 from jaxtl._src.inputs.rounding import made_constant, made_constant_in_both
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 _ORIGIN_SAMPLE = 31
 _NAMED = 10  # Columns in one error.
@@ -55,14 +55,14 @@ def read(
     """
     array = _matrix(name, x)
     keep = checks.mask(mask, len(array))
+    columns = column_names(x)
     if not center:
         warn_if_narrowing_loses(name, array, "subtract its mean first", keep)
         origin = checks.narrow(np.zeros(array.shape[1]))
     elif is_traced(array):
-        origin = _device_origin(checks.narrow(array), keep, small=small)
+        return Table(*_centered(array, keep, small=small), keep, columns, array)
     else:
         origin = _host_origin(array, keep, small)
-    columns = column_names(x)
     centered = _subtract(name, array, origin, keep, columns)
     return Table(made_constant(centered, origin, keep, array.dtype), origin, keep, columns, array)
 
@@ -144,9 +144,8 @@ def warn_if_narrowing_loses(name: str, array: Any, fix: str, mask: Any = None) -
 
 def _same_width(name: str, array: Any, other: str, width: int) -> None:
     if array.shape[1] != width:
-        hint = " A 1-D array is one feature; one row has shape (1, d), as x[i : i + 1]." * (
-            array.shape[1] == 1
-        )
+        one_row = " A 1-D array is one feature; one row has shape (1, d), as x[i : i + 1]."
+        hint = one_row if array.shape[1] == 1 else ""
         raise ValueError(
             f"{name} has {array.shape[1]} features but {other} has {width}; "
             f"pass the same columns to both.{hint}"
@@ -167,7 +166,7 @@ def _matrix(name: str, x: ArrayLike) -> Any:
 def _host_sample(array: np.ndarray, mask: Any) -> np.ndarray:
     """A few finite rows from across the table."""
     kept = np.arange(len(array)) if mask is None or is_traced(mask) else np.flatnonzero(mask)
-    sample = array[kept[:: max(1, len(kept) // _ORIGIN_SAMPLE)]]
+    sample = array[kept[rows.evenly_spaced(len(kept), _ORIGIN_SAMPLE)]]
     finite = np.isfinite(sample).all(axis=1)
     if finite.any():
         return sample[finite]
@@ -181,10 +180,16 @@ def _host_origin(array: np.ndarray, mask: jax.Array | None, small: bool = False)
     return np.nan_to_num(checks.narrow(median))
 
 
-@compiled
-def _device_origin(array: jax.Array, mask: jax.Array | None, *, small: bool) -> jax.Array:
-    sample, real = rows.sample_rows(jax.lax.stop_gradient(array), mask, _ORIGIN_SAMPLE)
-    return _usual(jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0), real.sum(), small)
+@core
+def _centered(array: jax.Array, mask: jax.Array | None, *, small: bool) -> tuple[Any, jax.Array]:
+    """What :func:`read` does to a traced table: its checked rows, and their origin."""
+    sample, real = rows.sample_rows(
+        jax.lax.stop_gradient(checks.narrow(array)), mask, _ORIGIN_SAMPLE
+    )
+    origin = _usual(jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0), real.sum(), small)
+    return made_constant(
+        _subtract("", array, origin, mask, None), origin, mask, array.dtype
+    ), origin
 
 
 def _usual(ordered: Any, count: Any, small: bool) -> Any:

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxtl._src.base import reductions
 from jaxtl._src.base.results import Result, row_field, static_field
-from jaxtl._src.base.tracing import any_in_batch, array_module, is_traced
+from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.running.branches import any_in_batch
+from jaxtl._src.running.cores import core
 
-_GIANT = 1e4  # Times the largest value in use.
+_HUGE = 1e4  # Times the largest value in use.
 
 
 class Targets(Result):
@@ -78,30 +81,31 @@ def read_weighted(
     n, mask = len(table.rows), table.mask
     targets = read_targets(name, y, n, mask, num_classes, center=center)
     data = Weighted(table.rows, targets, checks.optional_weights(weights, n, mask), mask)
-    return data if weights is None else without_idle_giants(data)
+    return data if weights is None else mask_huge_unweighted(data)
 
 
-def without_idle_giants(data: Weighted) -> Weighted:
+def mask_huge_unweighted(data: Weighted) -> Weighted:
     """Masks each row of weight zero that is so large that it would set the scales, or overflow.
 
     Other such rows stay, since they count toward the mean and have a gradient in their weight.
     """
-    x, y, weights, mask = data
-    xp = array_module(data)
+    if is_traced(data):
+        return _traced_mask(data)
+    used = data.weights != 0
+    return data if used.all() else _masked(data, used, np.max, np.any)
+
+
+@core
+def _traced_mask(data: Weighted) -> Weighted:
     # Over a whole batch, so that its members can go on sharing the rows.
-    used = any_in_batch(weights != 0) if is_traced(weights) else weights != 0
-    if not is_traced(used) and used.all():
-        return data
+    return _masked(data, any_in_batch(data.weights != 0), reductions.largest, reductions.some)
 
-    def is_giant(values: Any) -> Any:
-        sizes = xp.abs(values.reshape(len(x), -1))
-        largest = xp.where(used[:, None], sizes, 0).max(axis=0, keepdims=True)
-        return xp.any(sizes / _GIANT > xp.where(largest == 0, _GIANT, largest), axis=1)
 
-    keep = ~(is_giant(x) if y.num_classes else is_giant(x) | is_giant(y.values))
-    if xp is np and keep.all():
-        return data
+def _masked(data: Weighted, used: Any, largest: Any, some: Any) -> Weighted:
+    (x, y, weights, mask), xp = data, array_module(data)
+    sizes = xp.abs(x if y.num_classes else xp.column_stack([x, y.values]))
+    usual = largest(xp.where(used[:, None], sizes, 0), 0)
+    keep = ~some(sizes / _HUGE > xp.where(usual == 0, _HUGE, usual)[None], 1)
     y = y._replace(values=xp.where(keep.reshape(-1, *[1] * (y.values.ndim - 1)), y.values, 0))
-    return Weighted(
-        xp.where(keep[:, None], x, 0), y, weights, keep if mask is None else keep & mask
-    )
+    keep = keep if mask is None else keep & mask
+    return Weighted(xp.where(keep[:, None], x, 0), y, weights, keep)

@@ -14,7 +14,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 P = ParamSpec("P")
 
@@ -62,12 +62,12 @@ def over_classes(fn: Callable[[jax.Array], jax.Array], scores: jax.Array) -> jax
     return padding.trim(fn(padding(scores, axis=axis)), axis)
 
 
-@compiled
+@core
 def _softmax(logits: jax.Array) -> jax.Array:
     return jax.nn.softmax(logits)
 
 
-@compiled
+@core
 def likeliest(scores: jax.Array) -> jax.Array:
     """The class with the highest score in each row, or -1 where one is NaN."""
     return jnp.where(jnp.isnan(scores).any(-1), -1, scores.argmax(-1))

@@ -7,12 +7,12 @@ import jax
 from jaxtl._src.base import rows
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import vouched
+from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearRegressor, rescale
-from jaxtl._src.running.cores import compiled
-from jaxtl._src.solvers.least_squares import least_squares, qr_if_needed
+from jaxtl._src.running.cores import core
+from jaxtl._src.solvers.least_squares import least_squares
 
 COLLINEAR_FIX = "the features are nearly collinear, so raise ridge or enable float64"
 
@@ -55,12 +55,12 @@ def fit_iwls(
     limits.features("x", len(table.origin))
     data = read_weighted(table, y, weights, center=fit_intercept).padded()
     ridge = checks.setting("ridge", ridge)
-    model = boundary.run(qr_if_needed(iwls), *data, ridge, fit_intercept=fit_intercept)
-    model = vouched(model, table, data.mask, ridge, intercept=fit_intercept, by_qr=True)
+    model = boundary.run(iwls, *data, ridge, fit_intercept=fit_intercept)
+    model = check_conditioning(model, table, data.mask, ridge, intercept=fit_intercept, by_qr=True)
     return boundary.finish("fit_iwls", model, table, COLLINEAR_FIX)
 
 
-@compiled
+@core
 def iwls(
     x: jax.Array,
     targets: Targets,
@@ -70,7 +70,6 @@ def iwls(
     coupling: jax.Array | None = None,
     *,
     fit_intercept: bool = True,
-    with_qr: bool = True,
 ) -> LinearRegressor:
     """Fits checked input. A coupling is in the units of ``rescale``."""
     y = targets.values
@@ -83,7 +82,6 @@ def iwls(
         scale,
         fit_intercept,
         coupling,
-        with_qr,
     )
     coef, level = coef.reshape(-1, *y.shape[1:]), level.reshape(y.shape[1:])
     return LinearRegressor._from_scaled(coef, level + targets.origin, shift, scale, info)

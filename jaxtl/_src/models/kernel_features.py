@@ -13,7 +13,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import filled
 from jaxtl._src.inputs.padding import padded_sample
 from jaxtl._src.inputs.row_function import RowFunction
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.linear import whitening
 
 
@@ -84,7 +84,7 @@ def fit_kernel_features(
     return boundary.finish("fit_kernel_features", result, table, "rescale x or enable float64")
 
 
-@compiled
+@core
 def kernel_features(
     x: jax.Array, mask: jax.Array | None, bandwidth: jax.Array, key: jax.Array, *, num_features: int
 ) -> KernelFeatures:

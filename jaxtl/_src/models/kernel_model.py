@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import far_cells, rows, scaling
 from jaxtl._src.base.floats import default_tolerance, divide_or_zero
 from jaxtl._src.base.results import Info, row_field
 from jaxtl._src.base.rows import Sample
@@ -16,7 +16,6 @@ from jaxtl._src.base.tracing import all_finite
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import copy_groups, read_groups, to_effective_size
-from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.targets import Targets, read_weighted
@@ -26,7 +25,7 @@ from jaxtl._src.models.classifier import RowClassifier
 from jaxtl._src.models.learned_kernel import LearnedKernel, Nystrom, Squash, nystrom, relearn
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
-from jaxtl._src.running.cores import compiled, intensive, repeat, staged
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.validation.folds import Folds, check_num_folds
 
 NUM_FOLDS = 5
@@ -140,7 +139,7 @@ def fit_kernel_model(
     model = boundary.run(
         _fit,
         sample._replace(groups=copy_groups(sample, data.y.values)),
-        without_outliers(used)[0],
+        used,
         data.y,
         checks.optional_setting("ridge", ridge),
         checks.setting("mixing", mixing, 1),
@@ -153,26 +152,26 @@ def fit_kernel_model(
     )
 
 
-@compiled
+@core
 def calibrate(
     scores: jax.Array, ids: jax.Array, weights: jax.Array
 ) -> tuple[jax.Array, jax.Array, Info]:
     """For held-out fits of one-hot labels: the calibration, probabilities, and ``Info``."""
-    problem = Calibration(_SHARPNESS * scores, ids, to_effective_size(weights / weights.max()))
+    problem = Calibration(_SHARPNESS * scores, ids, to_effective_size(weights))
     params, info = problem.solve(default_tolerance() ** 0.5, MAX_STEPS)
     return params, probabilities(params, scores), info
 
 
-@compiled
+@core
 def probabilities(calibration: jax.Array, scores: jax.Array) -> jax.Array:
     """Those of fitted one-hot labels."""
     return jnp.exp(calibrated(calibration, _SHARPNESS * scores))
 
 
-@staged
+@composite
 def _fit(
     sample: Sample,
-    tamed: Sample,
+    used: Sample,
     y: Targets,
     ridge: jax.Array | None,
     mixing: jax.Array,
@@ -181,16 +180,19 @@ def _fit(
     num_rounds: int,
     num_centers: int,
 ) -> KernelRegressor | KernelClassifier:
-    plain = tamed._replace(weights=None, groups=None)
-    squash, z, units = _standardize(
-        sample, plain, scaling.moments(plain)[0], y, tails=num_centers > 0
-    )
+    plain = used._replace(weights=None, groups=None)
+    reach = far_cells.reach_of((plain,))
+    (moments,) = scaling.moments(plain, reach=reach)
+    squash, z, units = _standardize(sample, plain, reach, moments, y, tails=num_centers > 0)
     folds, draws = _draw(sample.mask, sample.groups, key, num_rows=len(sample.rows))
     basis, importance = Nystrom(None, None), None
     if num_centers:
         centers, few, few_y, importance = _subsamples(z, units.y, draws, num_centers=num_centers)
-        importance = repeat(
-            lambda now: relearn(nystrom(centers, now), few, few_y, mixing), importance, num_rounds
+        importance = jax.lax.fori_loop(
+            0,
+            num_rounds,
+            lambda _, now: relearn(nystrom(centers, now), few, few_y, mixing),
+            importance,
         )
         basis = nystrom(centers, importance)
     found = _cross_fit(basis, z, units.y, folds, ridge)
@@ -205,11 +207,11 @@ class _Units(NamedTuple):
     scale: jax.Array
 
 
-@compiled
+@core
 def _standardize(
-    sample: Sample, plain: Sample, moments: Any, y: Targets, *, tails: bool
+    sample: Sample, plain: Sample, reach: jax.Array, moments: Any, y: Targets, *, tails: bool
 ) -> tuple[Squash, Sample, _Units]:
-    squash = Squash.create(plain, moments, tails)
+    squash = Squash.create(plain._replace(rows=far_cells.bulk(plain.rows, reach)), moments, tails)
     values = (
         one_hot_rows(y.values, y.num_classes)
         if y.num_classes
@@ -222,7 +224,7 @@ def _standardize(
     return squash, z, _Units(divide_or_zero(values, scale), mean, scale)
 
 
-@compiled
+@core
 def _draw(
     mask: jax.Array | None, groups: jax.Array | None, key: jax.Array, *, num_rows: int
 ) -> tuple[Folds, jax.Array]:
@@ -232,7 +234,7 @@ def _draw(
     return Folds.create(key, num_rows, mask, NUM_FOLDS, groups), draws.astype(float)
 
 
-@compiled
+@core
 def _subsamples(z: Sample, y: jax.Array, draws: jax.Array, *, num_centers: int) -> tuple[Any, ...]:
     """Centres, drawn in proportion to one plus the weight; rows for the rounds; a metric."""
     shares, d = jax.lax.stop_gradient(z.shares), z.rows.shape[1]
@@ -247,7 +249,7 @@ def _subsamples(z: Sample, y: jax.Array, draws: jax.Array, *, num_centers: int) 
     return centers, z, y, jnp.eye(d) / d
 
 
-@intensive
+@core
 def _cross_fit(
     basis: Nystrom, z: Sample, y: jax.Array, folds: Folds, ridge: jax.Array | None
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -282,7 +284,7 @@ def _cross_fit(
     return predictions[:, best], coefs[-1, best], ridges[best]
 
 
-@compiled
+@core
 def _assemble(
     sample: Sample,
     y: Targets,

@@ -13,8 +13,9 @@ from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.geometry import kernels
 from jaxtl._src.models.kernel_features import nystrom_root
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.linear import solve_ridged, whitening
 
 _WIDTH = 2.0  # In root-mean-square distances between the centres.
@@ -35,7 +36,7 @@ class Squash(Result, tag="jaxtl/squash"):
 
     @classmethod
     def create(cls, sample: Sample, moments: tuple[jax.Array, jax.Array], tails: bool) -> Self:
-        """Fits rows that have no wild cell, given their means and deviations."""
+        """Fits rows that have no far cell, given their means and deviations."""
         x, keep, (center, spread) = sample.rows, sample.keep[:, None], moments
         z, width = divide_or_zero(x - center, spread), None
         if tails:  # One step toward a centre and a scale that the tails do not set.
@@ -81,8 +82,7 @@ class LearnedKernel(Result, tag="jaxtl/learned-kernel"):
 
     def bumps(self, u: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The kernel at each centre, and the distance to it."""
-        c = self.centers
-        squared = jnp.vecdot(u, u)[:, None] + jnp.vecdot(c, c) - 2 * u @ c.T
+        squared = kernels.rough_squared_distances(u, self.centers)
         distances = jnp.sqrt(jnp.maximum(squared, 0) + _SMOOTHING**2)
         return jnp.where(self.real, jnp.exp(-distances / _WIDTH), 0), distances
 
@@ -117,7 +117,7 @@ def features(kernel: LearnedKernel | None, z: jax.Array) -> jax.Array:
     )
 
 
-@intensive
+@core
 def nystrom(centers: Sample, importance: jax.Array) -> Nystrom:
     """The kernel on standardised centres whose metric is the square root of ``importance``."""
     d = len(importance)
@@ -136,7 +136,7 @@ def _steadied(matrix: jax.Array, num_centers: int) -> jax.Array:
     return matrix * (1 + max(_STEADY_CENTERS - num_centers, 0) * epsilon() * jnp.eye(len(matrix)))
 
 
-@intensive
+@core
 def relearn(basis: Nystrom, sample: Sample, y: jax.Array, mixing: jax.Array) -> jax.Array:
     """The mean outer product of a quick fit's gradient, with trace 1.
 

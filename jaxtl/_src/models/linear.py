@@ -13,7 +13,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.models.classifier import RowClassifier, all_classes
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 from jaxtl._src.validation.tuning import Tunable
 
 _LARGEST_PENALTY = 1e30  # For a unit ridge; it keeps a feature in tiny units from overflowing.
@@ -64,7 +64,7 @@ class Linear(RowFunction):
         return Result._mean(self._replace(_level=level), axis)
 
 
-@compiled
+@core
 def _level_at(model: Linear, point: jax.Array) -> jax.Array:
     return over_batch(lambda m, p: m._affine(p - m.origin), point.ndim - 1)(model, point)
 

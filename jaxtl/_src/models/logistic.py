@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import vouched
+from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 SEPARABLE_FIX = (
     "raise ridge if a hyperplane separates the rows, enable float64 if features are nearly "
@@ -75,13 +77,13 @@ def fit_logistic(
         fit_intercept=fit_intercept,
         max_steps=checks.count("max_steps", max_steps),
     )
-    if ridge is None:
-        ridge = 0.5 / (len(table.rows) if data.mask is None else data.mask.sum(dtype=float))
-    model = vouched(model, table, data.mask, ridge, intercept=fit_intercept)
+    count = len(table.rows) if data.mask is None else data.mask.sum(dtype=float)
+    ridge = ridge_or_default(ridge, count)
+    model = check_conditioning(model, table, data.mask, ridge, intercept=fit_intercept)
     return boundary.finish("fit_logistic", model, table, SEPARABLE_FIX)
 
 
-@compiled
+@core
 def logistic(
     x: jax.Array,
     y: Targets,
@@ -97,7 +99,9 @@ def logistic(
     """Fits checked input. A coupling is in the units of ``rescale``."""
     assert y.num_classes
     shares = rows.row_shares(x, mask)
-    shift, scale, penalty = rescale(x, mask, ridge_or_default(ridge, shares), fit_intercept)
+    shift, scale, penalty = rescale(
+        x, mask, ridge_or_default(ridge, rows.row_count(x, mask)), fit_intercept
+    )
     problem = LogisticProblem.create(
         (x - shift) / scale, y.values, y.num_classes, weights * shares, penalty, fit_intercept
     )
@@ -108,6 +112,6 @@ def logistic(
     return LinearClassifier._from_params(params, shift, scale, info)
 
 
-def ridge_or_default(ridge: jax.Array | None, shares: jax.Array) -> jax.Array:
-    """``None`` is scikit-learn's ``C = 1``, for the rows that have a share of the mean loss."""
-    return shares.max() / 2 if ridge is None else ridge
+def ridge_or_default(ridge: Any, num_rows: Any) -> Any:
+    """``None`` is scikit-learn's ``C = 1``, against the mean loss of so many rows."""
+    return 0.5 / num_rows if ridge is None else ridge

@@ -13,7 +13,8 @@ from jax.tree_util import Partial
 from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.multitask.couplings import Coupling
-from jaxtl._src.solvers.linear import scaled_cholesky, uses_lapack
+from jaxtl._src.running.versions import uses_lapack
+from jaxtl._src.solvers.linear import scaled_cholesky
 
 
 class TallDesign(NamedTuple):

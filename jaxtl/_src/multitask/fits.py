@@ -10,7 +10,7 @@ from jaxtl._src.base.tracing import array_module
 from jaxtl._src.geometry.graph import Graph, check_similarity
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import vouched
+from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.multitask import fitting, models, ties
 from jaxtl._src.multitask.inputs import Inputs, read
 from jaxtl._src.validation.tuning import is_unset
@@ -159,8 +159,10 @@ def fit_multitask_shared(
 def reported(
     name: str, model: models.TaskModels, inputs: Inputs, ridge: Any, penalties: str
 ) -> models.TaskModels:
-    """Vouches for a fit whose weakest penalty is ``ridge``, and places it."""
+    """Checks the conditioning of a fit whose weakest penalty is ``ridge``, and places it."""
     if model.settings is None:
         intercept = inputs.static.fit_intercept
-        model = vouched(model, inputs.table, inputs.data.mask, ridge, intercept=intercept)
+        model = check_conditioning(
+            model, inputs.table, inputs.data.mask, ridge, intercept=intercept
+        )
     return boundary.finish(name, model, inputs.table, FIX.format(penalties))

@@ -17,7 +17,7 @@ from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.logistic_objective import class_losses
 from jaxtl._src.multitask import models
 from jaxtl._src.multitask.inputs import Inputs, Layout, Static, lay_out
-from jaxtl._src.running.cores import compiled, intensive, staged
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Split, Validation
 
@@ -60,7 +60,7 @@ def fit(
     return boundary.run(_tuned, *data, penalty=penalty, static=static, free=free)
 
 
-@compiled
+@core
 def _as_given(
     rows: tuple[Weighted, jax.Array, Sample | None],
     settings: Settings,
@@ -78,7 +78,7 @@ def _as_given(
     return _model(layout, y, *found, settings, penalty=penalty)
 
 
-@staged
+@composite
 def _tuned(
     rows: tuple[Weighted, jax.Array, Sample | None],
     given: Settings,
@@ -104,7 +104,7 @@ def _tuned(
     return _model(layout, y, params, info, settings, (cv, unit), penalty=penalty)
 
 
-@compiled
+@core
 def _plan(
     layout: Layout,
     extra: Any,
@@ -131,7 +131,7 @@ def _plan(
     )
 
 
-@intensive
+@core
 def _attempt(
     layout: Layout,
     settings: Settings,
@@ -159,7 +159,7 @@ def _zeros(layout: Layout, num_classes: int | None) -> jax.Array:
     return jnp.zeros((outputs, *layout.ranges.shape))
 
 
-@compiled
+@core
 def _model(
     layout: Layout,
     y: Targets,

@@ -17,7 +17,7 @@ from jaxtl._src.models.logistic_objective import best_constant
 from jaxtl._src.multitask.designs import Design, TallDesign, WideDesign
 from jaxtl._src.multitask.tasks import task_ids, task_shares
 from jaxtl._src.objectives.losses import one_hot
-from jaxtl._src.running.cores import light
+from jaxtl._src.running.cores import core
 from jaxtl._src.validation.tuning import Validation
 
 
@@ -130,7 +130,7 @@ class Layout(NamedTuple):
         return jax.vmap(best_constant, out_axes=1)(totals)
 
 
-@light
+@core
 def lay_out(
     data: Weighted, task: jax.Array, unlabeled: Sample | None, *, static: Static, tuned: bool
 ) -> Layout:

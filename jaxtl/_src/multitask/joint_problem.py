@@ -1,6 +1,5 @@
 """The tasks' mean loss plus a norm of all their coefficients, by proximal gradient."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from jaxtl._src.base import scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.results import Info, Result, static_field
-from jaxtl._src.base.tracing import is_plain, nan_unless
+from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.models.logistic_objective import class_losses
 from jaxtl._src.multitask.designs import Design
 from jaxtl._src.multitask.inputs import Layout, Static
@@ -199,15 +198,15 @@ def solve(
     fixed, start, tol = jax.lax.stop_gradient((problem, start, tol))
     steps = static.max_steps or MAX_STEPS
     end, info = proximal.accelerate(fixed, start, 0 * start, jnp.ones((), float), 1e-3, tol, steps)
-    params = end.x
-    if not is_plain():
-        advance = functools.partial(problem.advance, curvature=fixed.steepest())
-        params = differentiable_fixed_point(
-            lambda x: advance(x, problem.slope(problem.image(x)))[0], params
-        )
+    params = differentiable_fixed_point(_plain_step, problem, end.x)
     # With no penalty, classes that a hyperplane separates have no minimum, though the slope fades.
     bounded = (fixed.lam > 0) | (not num_classes)
     return nan_unless(~jnp.isnan(info.residual), offset + unit * params), info._and(bounded)
+
+
+def _plain_step(x: jax.Array, problem: _Problem) -> jax.Array:
+    curvature = jax.lax.stop_gradient(problem).steepest()
+    return problem.advance(x, problem.slope(problem.image(x)), curvature)[0]
 
 
 def tolerances(*_: Any) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 
 def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, Any, np.ndarray]:
@@ -155,7 +155,7 @@ def stack(xs: dict[str, ArrayLike], ys: dict[str, ArrayLike]) -> tuple[Any, Any,
     return x, y[:, 0] if flat else y, np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
 
 
-@compiled
+@core
 def _multitask_risk(
     losses: jax.Array,
     task: jax.Array,
@@ -167,7 +167,7 @@ def _multitask_risk(
     return losses @ (weights * task_shares(task, mask, num_tasks))
 
 
-@compiled
+@core
 def _pooling_weights(
     share: jax.Array, factors: jax.Array, domain: jax.Array, mask: jax.Array | None
 ) -> jax.Array:

@@ -15,7 +15,7 @@ from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 
@@ -96,7 +96,7 @@ def _check_y(y: ArrayLike, f: jax.Array, likelihood: str, mask: jax.Array | None
     return checks.finite("y", array, mask).reshape(n, k)
 
 
-@compiled
+@core
 def risk(losses: jax.Array, weights: jax.Array, mask: jax.Array | None) -> jax.Array:
     """The weighted risk of checked input."""
     return losses @ (rows.row_shares(losses, mask) * weights)
@@ -144,7 +144,7 @@ def categorical_nll(logits: jax.Array, ids: jax.Array) -> jax.Array:
     return nan_unless(~jnp.isnan(ids), top + jnp.log1p(others + jnp.expm1(-top)))
 
 
-@compiled
+@core
 def _weighted_nll(
     f: jax.Array, y: jax.Array, weights: jax.Array, mask: jax.Array | None, *, likelihood: str
 ) -> jax.Array:

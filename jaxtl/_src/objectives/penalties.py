@@ -15,7 +15,7 @@ from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 
 def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) -> jax.Array:
@@ -116,7 +116,7 @@ def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
     return leaves
 
 
-@compiled
+@core
 def _squared_distance(
     leaves: list[jax.Array], anchors: Sequence[jax.Array | float], count: float = 1.0
 ) -> jax.Array:
@@ -124,7 +124,7 @@ def _squared_distance(
     return sum(squares, jnp.zeros(())) / count
 
 
-@compiled
+@core
 def variation(f: jax.Array, graph: Graph) -> jax.Array:
     """The Laplacian penalty of a checked array that leads with the node axis."""
     return graph._over_edges(

@@ -15,7 +15,7 @@ from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding, padded_sample, row_by_row
 from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.running.cores import compiled, intensive
+from jaxtl._src.running.cores import core
 
 
 @shardable
@@ -130,10 +130,10 @@ def effective_sample_size(weights: ArrayLike) -> jax.Array:
         >>> jaxtl.effective_sample_size([3.0, 3.0, 0.0]).item()
         2.0
     """
-    return effective_size(padded_sample(checks.weights("weights", weights)).rows)
+    return _effective_size(padded_sample(checks.weights("weights", weights)).rows)
 
 
-@compiled
+@core
 def flatten(ratio: jax.Array, tau: jax.Array) -> jax.Array:
     """Flattened weights from checked input."""
     zero = ratio == 0
@@ -142,18 +142,14 @@ def flatten(ratio: jax.Array, tau: jax.Array) -> jax.Array:
     return nan_unless(~jnp.isnan(ratio + tau), weights)  # A power can hide NaN: 1 ** NaN is 1.
 
 
-@compiled
+@core
 def relativize(ratio: jax.Array, alpha: jax.Array) -> jax.Array:
     """Relative weights from checked input."""
     mixture = (1 - alpha) * ratio + alpha
     return jnp.where(mixture == 0, 1, ratio / jnp.where(mixture == 0, 1, mixture))
 
 
-@compiled
-def effective_size(weights: jax.Array) -> jax.Array:
-    """The effective sample size of checked weights."""
-    weights = weights / jax.lax.stop_gradient(weights.max())
-    return weights.sum() ** 2 / jnp.sum(weights**2)
+_effective_size = core(rows.effective_size)
 
 
 def finite_exp(log_ratio: jax.Array) -> jax.Array:
@@ -161,14 +157,14 @@ def finite_exp(log_ratio: jax.Array) -> jax.Array:
     return jnp.exp(jnp.minimum(log_ratio, math.log(jnp.finfo(log_ratio.dtype).max) - 1))
 
 
-@compiled
+@core
 def _ratio_from_logits(
     logits: jax.Array, num_source: jax.Array, num_target: jax.Array
 ) -> jax.Array:
     return finite_exp(logits + jnp.log(num_source / num_target))
 
 
-@intensive
+@core
 def _density_weights(x: Sample, others: Sample, bandwidth: jax.Array) -> jax.Array:
     logs = density.log_density(x.rows, rows.pool(x, others), bandwidth)
     return x.total * jax.nn.softmax(logs, where=x.mask)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes
-from jaxtl._src.sweeps.sweep_result import SweepResult
+from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.training.loop import Training
 
 _MOST_CURVES = 6

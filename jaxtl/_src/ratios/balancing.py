@@ -18,8 +18,9 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.logistic import LogisticRatio
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.ratios.logistic import LogLinear
+from jaxtl._src.ratios.result import RatioFunction
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 
@@ -27,8 +28,11 @@ _MAX_STEPS = 200
 _NAMED = 5  # Columns in one error.
 
 
-class BalancingRatio(LogisticRatio, tag="jaxtl/balancing-ratio"):
+class BalancingRatio(RatioFunction, LogLinear, tag="jaxtl/balancing-ratio"):
     """The ratio from :func:`fit_entropy_balancing`. Its logarithm is ``x @ coef + intercept``."""
+
+    def _ratio(self, x: jax.Array) -> jax.Array:
+        return finite_exp(self._affine(x))
 
 
 def fit_entropy_balancing(
@@ -75,7 +79,7 @@ def fit_entropy_balancing(
     name = "means of x_target" if means is None else "given means"
     rows_or_means = _as_row(means, x_source) if x_target is None else x_target
     domains = read_domains(x_source, rows_or_means, mask, (source_weights, target_weights))
-    if means is not None:  # They are not data, and so are never wild.
+    if means is not None:  # One row that is all of its domain needs no padding.
         table = domains.table
         given = tables.read_like("means", rows_or_means, "x_source", table.origin, table.columns)
         domains = domains._replace(target=Sample(given))
@@ -152,7 +156,7 @@ class _Dual(NamedTuple):
         return jnp.where(self.is_unbounded(params), 0, jnp.abs(self.gradient(params)).max())
 
 
-@compiled
+@core
 def _balance(
     source: Sample, target: Sample, ridge: jax.Array, tol: jax.Array, *, max_steps: int
 ) -> tuple[BalancingRatio, jax.Array]:

@@ -11,7 +11,7 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 # What cross-validation tries, as multiples of the default bandwidth. The widest gives a flat ratio.
 WIDTH_FACTORS = np.array([32, 4, 2, 1, 0.6, 0.4, 0.27, 0.18, 0.1])
@@ -34,7 +34,7 @@ def choose_centers(
     return _draw(target, key, count=count)
 
 
-@compiled
+@core
 def _draw(target: Sample, key: jax.Array, *, count: int) -> Sample:
     drawn, real = rows.sample_rows(target.rows, target.counts, count, key)
     return Sample(jnp.where(real[:, None], drawn, drawn[0]), real)

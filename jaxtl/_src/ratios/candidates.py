@@ -5,20 +5,20 @@ import math
 from collections.abc import Callable
 from operator import itemgetter
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import reductions, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import any_in_batch
 from jaxtl._src.geometry import kernels
 from jaxtl._src.models.kernel_features import KernelFeatures, kernel_features
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.branches import any_in_batch
+from jaxtl._src.running.cores import core
 
 _CENTERS = 64
 _CENTERS_PER_FEATURE = 24
@@ -31,9 +31,36 @@ _KNOT_SCORES = np.linspace(-2.6, 2.6, 17)
 _KERNEL_WEIGHT = 10  # Beside polynomial features, for one ridge to suit both.
 _LONG_TAIL = 6  # A kurtosis. The normal's is 3, and the exponential's 9.
 
-# Saved results hold a kind's position here.
-KINDS = "linear", "quadratic", "kernel", "shifted columns", "linear in ranks", "quadratic in ranks"
-POLYNOMIAL = np.array([True, True, False, False, True, True])
+
+class Kind(NamedTuple):
+    """A kind of feature.
+
+    Attributes:
+        name: As ``fit_ratio`` reports it.
+        form: Linear, quadratic or kernel features.
+        ranked: Whether a column with a long tail is first replaced by its normal scores.
+        kernel: Which of the basis's kernels it uses: of whole rows, or of the shifted columns.
+        simplicity: Of kinds that do equally well, the one with the least wins.
+    """
+
+    name: str
+    form: int
+    ranked: bool
+    kernel: int
+    simplicity: int
+
+
+LINEAR, QUADRATIC, KERNEL = range(3)
+KINDS = (  # Saved results hold a kind's position here.
+    Kind("linear", LINEAR, ranked=False, kernel=0, simplicity=0),
+    Kind("quadratic", QUADRATIC, ranked=False, kernel=0, simplicity=2),
+    Kind("kernel", KERNEL, ranked=True, kernel=0, simplicity=4),
+    Kind("shifted columns", KERNEL, ranked=True, kernel=1, simplicity=5),
+    Kind("linear in ranks", LINEAR, ranked=True, kernel=0, simplicity=1),
+    Kind("quadratic in ranks", QUADRATIC, ranked=True, kernel=0, simplicity=3),
+)
+BY_FIELD: Any = Kind(*map(np.array, zip(*KINDS, strict=True)))
+POLYNOMIAL = BY_FIELD.form != KERNEL
 
 
 class Basis(Result, tag="jaxtl/ratio-basis"):
@@ -47,7 +74,7 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
     mean: jax.Array
     scale: jax.Array
     kernels: KernelFeatures  # A batch of those two.
-    knots: jax.Array | None  # Each column's quantiles; all zero unless its tail is long.
+    knots: jax.Array  # Each column's quantiles; all zero unless its tail is long.
 
     @property
     def width(self) -> int:
@@ -56,27 +83,27 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
 
     def features(self, x: jax.Array, kind: jax.Array, narrow: bool = False) -> jax.Array:
         """One kind of feature, padded so that one solver fits all, or all the ``narrow`` ones."""
-        kernel = jax.tree.map(lambda leaf: leaf[jnp.clip(kind - 2, 0, 1)], self.kernels)
+        fields = BY_FIELD.form, BY_FIELD.ranked, BY_FIELD.kernel
+        form, ranked, which = (jnp.asarray(field)[kind] for field in fields)
+        kernel = jax.tree.map(itemgetter(which), self.kernels)
         forms = ((lambda z: z), _quadratic, kernel._features)[: 3 - narrow]
         width = 2 * x.shape[1] + 1 if narrow else self.width
 
         def padded(fn: Callable[[jax.Array], jax.Array], z: jax.Array) -> jax.Array:
             return jnp.pad(f := fn(z), ((0, 0), (0, width - f.shape[1])))
 
-        z = (x - self.mean) / self.scale
-        if (knots := self.knots) is not None:
-            ranked = any_in_batch((kind >= 2) & knots.any())
-            z = jax.lax.cond(
-                ranked, lambda: jnp.where(kind >= 2, _scores(x, z, knots), z), lambda: z
-            )
-        branches = [functools.partial(padded, fn) for fn in forms]
-        return jax.lax.switch(jnp.minimum(kind % 4, 2), branches, z)
+        z = scaling.standardized(x, self.mean, self.scale)
+        z = jax.lax.cond(
+            any_in_batch(ranked & reductions.some(self.knots != 0)),
+            lambda: jnp.where(ranked, _scores(x, z, self.knots), z),
+            lambda: z,
+        )
+        return jax.lax.switch(form, [functools.partial(padded, fn) for fn in forms], z)
 
     def rich_features(self, x: jax.Array) -> jax.Array:
         """The quadratic features in ranks, and the kernel features of whole rows, side by side."""
-        assert self.knots is not None
         z, kernel = (
-            _scores(x, (x - self.mean) / self.scale, self.knots),
+            _scores(x, scaling.standardized(x, self.mean, self.scale), self.knots),
             jax.tree.map(itemgetter(0), self.kernels),
         )
         return jnp.hstack([_quadratic(z), _KERNEL_WEIGHT * kernel._features(z)])
@@ -87,7 +114,7 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
         return rows.map_blocks(block, BLOCK_ROWS, x)
 
 
-@compiled
+@core
 def create_basis(
     source: Sample, target: Sample, moments: Any, key: jax.Array
 ) -> tuple[Basis, jax.Array, jax.Array | None]:
@@ -96,7 +123,7 @@ def create_basis(
         rows.pool(source, target),
         scaling.pooled_mean_and_scale(source, target, moments),
     )
-    z = (both.rows - mean) / scale
+    z = scaling.standardized(both.rows, mean, scale)
     few, real = rows.sample_rows(both.rows, both.counts, _KNOT_ROWS)
     ranks = jnp.asarray([NormalDist().cdf(score) for score in _KNOT_SCORES]) * (
         real.sum(dtype=float) - 1

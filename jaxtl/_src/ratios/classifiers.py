@@ -10,12 +10,12 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import any_in_batch, select
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.losses import bernoulli_nll
 from jaxtl._src.ratios.candidates import BLOCK_ROWS, Basis
 from jaxtl._src.ratios.logistic import domain_problem
-from jaxtl._src.running.cores import compiled, intensive
+from jaxtl._src.running.branches import any_in_batch, select
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import whitening
@@ -43,7 +43,7 @@ class _Walk(NamedTuple):
     best: Candidate
 
 
-@compiled
+@core
 def sample_problem(
     basis: Basis, kind: jax.Array, source: Sample, target: Sample, *, narrow: bool = False
 ) -> LogisticProblem:
@@ -51,7 +51,7 @@ def sample_problem(
     return domain_problem(source, target, lambda x: basis.features(x, kind, narrow))
 
 
-@intensive
+@core
 def best_on_path(
     problem: LogisticProblem,
     groups: jax.Array | None,
@@ -207,7 +207,7 @@ class AllRows(NamedTuple):
         return self.sample.step_size(params, step)
 
 
-@compiled
+@core
 def on_all_rows(
     basis: Basis,
     kind: jax.Array,

@@ -7,16 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import far_cells, reductions, rows, scaling
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import is_direct, is_traced
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
+from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import boundary, checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
-from jaxtl._src.running.cores import compiled, intensive, staged
+from jaxtl._src.running.cores import composite, core, is_direct
 
 _OVERLAP_ROWS = 1024  # Of each domain.
 LOW_OVERLAP = 0.25
@@ -32,6 +33,7 @@ class ShiftDiagnostics(Result, tag="jaxtl/shift-diagnostics"):
         max_weight: The largest weight.
         imbalance_before: For each feature, the absolute gap between the domains' means, in pooled
             standard deviations: ``sqrt((var_source + var_target) / 2)``.
+            A lone far cell does not count.
         imbalance_after: The same gap from the weighted source mean.
         overlap: The share of target rows whose nearest source row is within the 99th percentile of
             the source's own nearest-neighbour distances, on a standardised subsample. A row's
@@ -87,7 +89,7 @@ def warn_if_disjoint(domains: Domains) -> None:
     """Measures the overlap and warns if it is low. Under a transformation it is not measured."""
     if is_direct():
         both = domains.source, domains.target
-        if float(share_near(*both, _SCREENED_ROWS)) < _CLEAR_OVERLAP:
+        if float(share_near(*both, size=_SCREENED_ROWS)) < _CLEAR_OVERLAP:
             warn_if_low(share_near(*both))
 
 
@@ -101,23 +103,23 @@ def warn_if_low(overlap: jax.Array) -> None:
         )
 
 
-@staged
+@composite
 def diagnose(
     source: Sample, target: Sample, weights: jax.Array, overlap: jax.Array | None = None
 ) -> ShiftDiagnostics:
     """Diagnostics of checked input."""
     overlap = share_near(source, target) if overlap is None else overlap
-    return ShiftDiagnostics(
-        **_balance(source, weights, scaling.moments(source, target)), overlap=overlap
-    )
+    reach = far_cells.lone_reach((source, target), far_cells.reach_of((source, target)))
+    moments = scaling.moments(source, target, reach=reach)
+    return ShiftDiagnostics(**_balance(source, weights, moments, reach), overlap=overlap)
 
 
-@compiled
-def _balance(source: Sample, weights: jax.Array, moments: Any) -> dict[str, Any]:
+@core
+def _balance(source: Sample, weights: jax.Array, moments: Any, reach: jax.Array) -> dict[str, Any]:
     source_mean, target_mean, scale = means_and_pooled_scale(moments)
-    relative = weights / jax.lax.stop_gradient(weights.max())
+    relative = weights / reductions.largest(weights)
     counted = relative * rows.row_counts(weights, source.counts)
-    weighted_shift = counted / counted.sum() @ (source.rows - source_mean)
+    weighted_shift = counted / counted.sum() @ (far_cells.bulk(source.rows, reach) - source_mean)
     return {
         "effective_sample_size": counted.sum() ** 2 / (counted @ relative),
         "max_weight": weights.max(),
@@ -135,33 +137,35 @@ def means_and_pooled_scale(moments: Any) -> tuple[jax.Array, ...]:
     return source_mean, target_mean, jnp.where(scale == 0, 1, scale)
 
 
-def share_near(source: Sample, target: Sample, size: int = _OVERLAP_ROWS) -> jax.Array:
+@composite
+def share_near(source: Sample, target: Sample, *, size: int = _OVERLAP_ROWS) -> jax.Array:
     """The overlap of checked input, among so many rows of each domain."""
     source, target = (v._replace(groups=None).at_most(size) for v in (source, target))
-    return _share_within_reach(source, target, scaling.moments(source, target))
+    reach = far_cells.reach_of((source, target))
+    return _share_near(source, target, scaling.moments(source, target, reach=reach), reach)
 
 
-@intensive
-def _share_within_reach(first: Sample, target: Sample, moments: Any) -> jax.Array:
+@core
+def _share_near(first: Sample, target: Sample, moments: Any, reach: jax.Array) -> jax.Array:
     first, target, moments = jax.lax.stop_gradient((first, target, moments))
     scale = means_and_pooled_scale(moments)[2]
-    source, real = first.rows / scale, first.keep
+    source, real = scaling.standardized(first.rows, 0, scale), first.keep
 
     def squared_distances(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """To each source row, by a product, which is far faster than differences; and its error."""
-        norms = jnp.vecdot(x, x)[:, None]
-        squares = norms + jnp.where(real, jnp.vecdot(source, source), jnp.inf) - 2 * x @ source.T
-        return squares, 16 * epsilon() * (norms + 1)
+        """To each source row, and their rounding error."""
+        squares = kernels.rough_squared_distances(x, source, real)
+        return squares, 16 * epsilon() * (jnp.vecdot(x, x)[:, None] + 1)
 
     squares, rounding = squared_distances(source)
     copies = squares <= rounding
     nearest = jnp.min(squares, axis=1, where=~copies, initial=jnp.inf)
     nearest = jnp.where((copies.sum(axis=1) > _MOST_COPIES) | jnp.isinf(nearest), 0, nearest)
-    farthest, _ = jax.lax.top_k(jnp.where(real, nearest, 0), min(len(real), _OVERLAP_ROWS // 64))
+    usual = far_cells.without_far_rows(first, reach).keep
+    farthest, _ = jax.lax.top_k(jnp.where(usual, nearest, 0), min(len(real), _OVERLAP_ROWS // 64))
     rank = 0.01 * (real.sum(dtype=float) - 1)  # Of the 99th percentile, from the top.
-    reach = jnp.sqrt(farthest) @ jnp.maximum(
+    radius = jnp.sqrt(farthest) @ jnp.maximum(
         1 - jnp.abs(jnp.arange(float(len(farthest))) - rank), 0
     )
-    squares, rounding = squared_distances(target.rows / scale)
-    within = squares.min(axis=1) <= reach**2 + rounding[:, 0]
+    squares, rounding = squared_distances(scaling.standardized(target.rows, 0, scale))
+    within = squares.min(axis=1) <= radius**2 + rounding[:, 0]
     return rows.row_counts(within, target.counts) @ within.astype(float) / target.total

@@ -7,7 +7,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import far_cells, rows, scaling
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import nan_unless
@@ -17,7 +17,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 
 _NEIGHBORS = 10
 
@@ -77,9 +77,7 @@ def fit_kde_ratio(
         [0.67, 0.67, 0.67, 2.0]
     """
     weights = source_weights, target_weights
-    domains = read_domains(
-        x_source, x_target, mask, weights, tame=bandwidth is None, raw=kernel is not None
-    )
+    domains = read_domains(x_source, x_target, mask, weights, raw=kernel is not None)
     n, m = domains.num_source, domains.num_target
     limits.pairs("fit_kde_ratio", n, n + m, "use fit_ratio, which is linear in the rows")
     width = (
@@ -93,12 +91,13 @@ def fit_kde_ratio(
     return finish_ratio("fit_kde_ratio", result, domains, "widen bandwidth, or enable float64")
 
 
-@intensive
+@core
 def _kde_ratio(source: Sample, target: Sample, bandwidth: jax.Array | None) -> DensityQuotient:
     bandwidth = _shared_bandwidth(source, target) if bandwidth is None else bandwidth
     ratio = _quotient(source.rows, source, target, bandwidth)
     weights = jnp.where(source.keep, ratio, 0)
-    ok = jnp.isfinite(weights.sum()) & (weights > 0).any()
+    total = weights @ jnp.ones_like(weights)
+    ok = jnp.isfinite(total) & (total > 0)
     return DensityQuotient(
         weights=nan_unless(ok, weights),
         bandwidth=nan_unless(ok, bandwidth),
@@ -117,9 +116,10 @@ def _quotient(x: jax.Array, source: Sample, target: Sample, width: jax.Array) ->
 
 def _shared_bandwidth(source: Sample, target: Sample) -> jax.Array:
     both = rows.pool(source, target)
-    _, deviation = scaling.mean_and_deviation(both.rows, both.counts)
+    reach = far_cells.reach_of((source, target))
+    _, deviation = scaling.mean_and_deviation(both.rows, both.counts, reach)
     n, d = source.total, jnp.sum(deviation > 0, dtype=float)
     scott = jnp.minimum(n, target.total) ** (-1 / (d + 4))
     # Between standard normal rows, the kernel at width h averages (1 + 2 / h²) ** (-d / 2).
-    reach = jnp.sqrt(2 / (jnp.maximum(n / _NEIGHBORS, 2) ** (2 / jnp.maximum(d, 1)) - 1))
-    return jnp.where(deviation == 0, 1, jnp.maximum(scott, reach) * deviation)
+    wide = jnp.sqrt(2 / (jnp.maximum(n / _NEIGHBORS, 2) ** (2 / jnp.maximum(d, 1)) - 1))
+    return jnp.where(deviation == 0, 1, jnp.maximum(scott, wide) * deviation)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import far_cells, rows
 from jaxtl._src.base.floats import default_tolerance, epsilon
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
@@ -19,8 +19,9 @@ from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, sits_on
+from jaxtl._src.ratios.far_rows import supported
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.simplex import best_mixture
 from jaxtl._src.validation.folds import Folds
 
@@ -103,16 +104,18 @@ def fit_kliep(
         mask,
         weights,
         (groups, target_groups),
-        tame=bandwidth is None,
         raw=kernel is not None,
     )
     source, target, _ = distinct(domains.source, domains.target)
-    key = checks.key(key)
+    key, raw = checks.key(key), kernel is not None
+    # A bump where no source row lies has no mean to be scaled by, and its row would pick the width.
+    near = target if raw else supported(source, target, far_cells.reach_of((source, target)))
     result = boundary.run(
         _kliep,
         source,
         target,
-        choose_centers(centers, domains, target, key).rows,
+        near,
+        choose_centers(centers, domains, near, key).rows,
         kernels.choose_bandwidth(
             bandwidth, domains.table, source, target, kernel=kernel, positive=True
         ),
@@ -124,10 +127,11 @@ def fit_kliep(
     return finish_ratio("fit_kliep", result, domains, "raise tol or max_steps, or enable float64")
 
 
-@intensive
+@core
 def _kliep(
     source: Sample,
     target: Sample,
+    near: Sample,
     centers: jax.Array,
     bandwidth: jax.Array,
     key: jax.Array,
@@ -138,7 +142,7 @@ def _kliep(
 ) -> LikelihoodRatio:
     at_source, at_target = (kernels.log_rbf(x.rows, centers, bandwidth) for x in (source, target))
     if tune_bandwidth:
-        samples = source._replace(rows=at_source), target._replace(rows=at_target)
+        samples = source._replace(rows=at_source), near._replace(rows=at_target)
         factor = _best_factor(*jax.lax.stop_gradient(samples), key)
         at_source, at_target = at_source / factor**2, at_target / factor**2
         bandwidth *= factor

@@ -5,11 +5,10 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
-from jaxtl._src.base.fallbacks import with_fallback
+from jaxtl._src.base import reductions, rows
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
-from jaxtl._src.base.tracing import any_in_batch, is_traced, nan_unless, select
+from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import check_kernel
 from jaxtl._src.inputs import boundary, checks, limits
@@ -18,9 +17,9 @@ from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.sharded import shardable_given
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
 from jaxtl._src.ratios.result import finish_ratio
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import active_set
-from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp, with_gradient
+from jaxtl._src.solvers.box_qp import BoxQP
 from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
 _MAX_SOURCE_ROWS = 25_000  # A 2.5 GB kernel matrix in float32.
@@ -99,7 +98,6 @@ def fit_kmm(
         x_target,
         mask,
         weights,
-        tame=bandwidth is None,
         raw=kernel is not None,
         fine=rank is None,
     )
@@ -125,10 +123,7 @@ def fit_kmm(
         terms = custom_terms(kernel, source, target, key, rank=rank)
     if isinstance(terms, Dense):
         data = terms, source.mask, source.weights, ridge, cap, slack, tol
-        result = with_fallback(
-            lambda patient: boundary.run(_match, *data, max_steps=max_steps, patient=patient),
-            lambda fit: fit.info.converged,
-        )
+        result = boundary.run(_match, *data, max_steps=max_steps)
     else:
         room = slack if is_traced(slack) or slack > 0 else None  # None saves a solve.
         steps = min(max_steps, _MAX_NEWTON_STEPS)
@@ -139,7 +134,7 @@ def fit_kmm(
     return finish_ratio("fit_kmm", result, domains, fix)
 
 
-@intensive
+@core
 def _match(
     terms: Dense,
     mask: jax.Array | None,
@@ -150,29 +145,23 @@ def _match(
     tol: jax.Array,
     *,
     max_steps: int,
-    patient: bool,
 ) -> KernelMeanMatch:
-    matrix, gap = terms
-    c = rows.row_counts(gap, mask if counts is None else counts)
-    keep, n = (c != 0).astype(float), c.sum()
-    # The unknowns are c (b - 1), so the large part of the gradient cancels once, not at every step.
-    linear = keep * (n * gap + ridge)
+    """With ``b = 1 + x / c``, the objective is ``x @ (K + ridge) @ x / 2 + slope @ x``.
+
+    ``c`` is what each row counts for. The large terms of the gradient so cancel once, in ``slope``.
+    """
+    kernel, c = terms.matrix, rows.row_counts(terms.gap, mask if counts is None else counts)
+    keep, n, most = (c != 0).astype(float), c.sum(), reductions.largest(c)
+    slope = keep * (n * terms.gap + ridge)  # (K + ridge * I) @ b - kappa, at b = 1.
     if counts is not None:
-        matrix += jnp.diag(ridge * (divide_or_zero(1.0, c) - keep / c.max()))
-    qp = BoxQP(matrix, ridge / c.max(), linear, lower=-c, upper=c * (cap - 1), max_sum=n * slack)
-    x, multiplier, info = quick = active_set.solve(qp, tol, max_steps)
-    if patient:
-        x, multiplier, info = jax.lax.cond(
-            any_in_batch(~info.converged),
-            lambda: select(quick[2].converged, quick, solve_box_qp(qp, tol, max_steps)),
-            lambda: quick,
-        )
-    excess = nan_unless(~jnp.isnan(info.residual), with_gradient(qp, x, multiplier))
+        kernel += jnp.diag(ridge * (divide_or_zero(1.0, c) - keep / most))
+    qp = BoxQP(kernel, ridge / most, slope, lower=-c, upper=c * (cap - 1), max_sum=n * slack)
+    excess, info = active_set.minimize(qp, tol, max_steps)
     weights = keep + divide_or_zero(excess, c)
     return KernelMeanMatch(weights=jnp.where(weights > cap, cap, weights), info=info)
 
 
-@intensive
+@core
 def _match_features(
     terms: LowRank,
     mask: jax.Array | None,

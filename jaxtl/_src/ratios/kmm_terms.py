@@ -11,7 +11,7 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import checked
 from jaxtl._src.models.kernel_features import nystrom_root
-from jaxtl._src.running.cores import intensive, precise
+from jaxtl._src.running.cores import core, precise
 
 _ROUGH_ROWS = 64
 
@@ -31,7 +31,7 @@ class LowRank(NamedTuple):
     gap: jax.Array
 
 
-@intensive
+@core
 def rbf_terms(
     bandwidth: jax.Array,
     source: Sample,

@@ -26,7 +26,7 @@ from jaxtl._src.models.calibration import Calibration, calibrated
 from jaxtl._src.models.classifier import ABSENT_LOGIT, floored
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
-from jaxtl._src.running.cores import compiled, intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.linear import whitening
 from jaxtl._src.solvers.simplex import best_mixture
 
@@ -154,7 +154,7 @@ def fit_label_shift(
     return boundary.finish("fit_label_shift", fit, None, "raise max_steps, or enable float64")
 
 
-@intensive
+@core
 def _fit(
     source: Sample,
     ids: jax.Array,
@@ -259,7 +259,7 @@ def _mixture_fits(
     return jnp.all(jnp.abs(gaps) <= jnp.maximum(bound * errors, _MISFIT))
 
 
-@compiled
+@core
 def _corrected(fit: LabelShift, log_probs: jax.Array) -> jax.Array:
     def correct(fit: LabelShift) -> jax.Array:
         return jax.nn.softmax(calibrated(fit._calibration, log_probs) + jnp.log(fit.class_weights))

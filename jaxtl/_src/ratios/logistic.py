@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, scaling, shards
+from jaxtl._src.base import far_cells, rows, scaling, shards
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import any_in_batch, select
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.models.linear import Linear
-from jaxtl._src.models.logistic import SEPARABLE_FIX
+from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.result import RatioFunction, finish_ratio
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.ratios.far_rows import Stratified, stratify
+from jaxtl._src.ratios.result import ClassifierRatio, finish_ratio
+from jaxtl._src.running.branches import rarely
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.fixed_point import Pair, iterate
 from jaxtl._src.solvers.linear import whitening
@@ -32,14 +34,21 @@ _ROUGH_TOL = 0.3
 _MAX_LEVERAGE = 0.1  # So that ten sampled rows or more measure the curvature in each direction.
 
 
-class LogisticRatio(RatioFunction, Linear, tag="jaxtl/logistic-ratio"):
-    """A ratio whose logarithm is ``x @ coef + intercept``."""
+class LogLinear(Linear):
+    """A function whose logarithm is ``x @ coef + intercept``."""
 
-    def _ratio(self, x: jax.Array) -> jax.Array:
-        return finite_exp(self._affine(x))
+    def _at_origin(self, offset: jax.Array, rows: jax.Array) -> tuple[Self, jax.Array]:
+        return self, rows + offset
 
-    def _mean(self, axis: int) -> LogisticRatio:
+    def _mean(self, axis: int) -> Self:
         return super(Linear, self)._mean(axis)  # The mean log ratio is not the mean ratio.
+
+
+class LogisticRatio(ClassifierRatio, LogLinear, tag="jaxtl/logistic-ratio"):
+    """A ratio whose logarithm is ``x @ coef + intercept``, except at rows with a far cell."""
+
+    def _log_ratio(self, x: jax.Array) -> jax.Array:
+        return self._affine(x)
 
 
 @shardable
@@ -58,6 +67,7 @@ def fit_logistic_ratio(
 
     The classifier minimises ``mean(nll) + ridge * |w|²`` over the rows of both domains, with ``w``
     on standardised features. Its logit plus ``log(n_source / n_target)`` is the log ratio.
+    Rows with a far cell are counted apart, as in :func:`fit_ratio`.
 
     Args:
         x_source: Shape ``(n_source, d)``.
@@ -103,23 +113,40 @@ def domain_problem(
     return LogisticProblem.create(x, is_target, 2, counts, jnp.ones(()))
 
 
-@compiled
+@composite
 def _logistic_ratio(
     source: Sample, target: Sample, ridge: jax.Array | None, tol: jax.Array, *, max_steps: int
 ) -> LogisticRatio:
-    mean, scale = scaling.pooled_mean_and_scale(source, target)
+    reach = far_cells.reach_of((source, target))
+    near = stratify(source, target, reach)
+    moments = scaling.moments(near.source, near.target, reach=reach)
+    return _fit(near, source.mask, moments, ridge, tol, max_steps=max_steps)
+
+
+@core
+def _fit(
+    near: Stratified,
+    mask: jax.Array | None,
+    moments: Any,
+    ridge: jax.Array | None,
+    tol: jax.Array,
+    *,
+    max_steps: int,
+) -> LogisticRatio:
+    source, target = near.source, near.target
+    mean, scale = scaling.pooled_mean_and_scale(source, target, moments)
     n, m = source.total, target.total
-    strength = 0.5 if ridge is None else ridge * (n + m)
+    strength = ridge_or_default(ridge, n + m) * (n + m)
 
     def problem(source: Sample, target: Sample) -> LogisticProblem:
-        unit = domain_problem(source, target, lambda x: (x - mean) / scale)
+        unit = domain_problem(source, target, lambda x: scaling.standardized(x, mean, scale))
         return unit._replace(penalty=strength * unit.penalty)
 
     whole, widen = problem(source, target).narrowed()
 
     def by_newton() -> tuple[jax.Array, Info]:  # Built here, so that it is built only if needed.
         fixed, _ = jax.lax.stop_gradient(problem(source, target)).narrowed()
-        return fixed.solve(None, tol, max_steps)
+        return newton.minimize(fixed, fixed.start, tol, max_steps, direction=newton.direct)
 
     size = _SAMPLE_ROWS_PER_FEATURE * max(len(mean), 32)
     if len(source.rows) + len(target.rows) < 8 * size:
@@ -128,15 +155,13 @@ def _logistic_ratio(
         sample = problem(source.at_most(size), target.at_most(size))
         fixed = jax.lax.stop_gradient((sample, source, target, mean, scale, tol))
         quick = _by_subsample(*fixed, max_steps)
-        solved = quick[1].converged
-        params, info = jax.lax.cond(
-            any_in_batch(~solved), lambda: select(solved, quick, by_newton()), lambda: quick
-        )
+        params, info = rarely(~quick[1].converged, by_newton, quick)
     params = widen(newton.differentiable_minimum(whole, params))
-    (params,), log_size_ratio = params, jnp.log(m / n)
-    line = Linear._from_scaled(params[:-1], params[-1] - log_size_ratio, mean, scale, info)
-    weights = jnp.where(source.keep, finite_exp(source.rows @ line.coef + line._level), 0)
-    return LogisticRatio(weights=weights, **vars(line))
+    slopes, level = params[0, :-1], params[0, -1] + jnp.log(n / m) + near.level
+    line = Linear._from_scaled(slopes, level, mean, scale, info)
+    ratio = near.far.ratio(source.rows, finite_exp(source.rows @ line.coef + line._level))
+    weights = jnp.where(rows.row_mask(ratio, mask), ratio, 0)
+    return LogisticRatio(weights=weights, _far=near.far, **vars(line))
 
 
 def _by_subsample(

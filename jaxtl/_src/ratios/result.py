@@ -5,14 +5,15 @@ from typing import Self, TypeVar, cast
 
 import jax
 
-from jaxtl._src.base.results import Result, given_field, row_field
+from jaxtl._src.base.results import Result, row_field
 from jaxtl._src.inputs import boundary
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains
-from jaxtl._src.inputs.outliers import tamed
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.diagnostics import warn_if_disjoint
+from jaxtl._src.ratios.far_rows import FarRows, warn_of_unmatched
 
 R = TypeVar("R", bound=Result)
 
@@ -25,7 +26,6 @@ class RatioFunction(RowFunction):
     """
 
     weights: jax.Array = row_field()
-    _fences: jax.Array | None = given_field(default=None)
 
     @shardable
     def ratio(self, x: ArrayLike) -> jax.Array:
@@ -36,13 +36,26 @@ class RatioFunction(RowFunction):
     def _ratio(self, x: jax.Array) -> jax.Array:
         """The ratio at checked rows."""
 
-    def _at_origin(self, offset: jax.Array, rows: jax.Array) -> tuple[Self, jax.Array]:
-        return self, rows + offset if self._fences is None else tamed(rows + offset, self._fences)
-
     def _fitted_on(self, domains: Domains) -> Self:
         """Moves a core's result to the user's own rows."""
-        placed = self._placed(domains.table)._replace(_fences=jax.device_put(domains.fences))
-        return domains.padding.trim(placed)
+        return domains.padding.trim(self._placed(domains.table))
+
+
+class ClassifierRatio(RatioFunction):
+    """A ratio from a classifier of the domains, and from counts at rows with a far cell."""
+
+    _far: FarRows
+
+    def _ratio(self, x: jax.Array) -> jax.Array:
+        return self._far.ratio(x, finite_exp(self._log_ratio(x)))
+
+    @abc.abstractmethod
+    def _log_ratio(self, x: jax.Array) -> jax.Array:
+        """The classifier's own, at checked rows."""
+
+    def _fitted_on(self, domains: Domains) -> Self:
+        warn_of_unmatched(self._far, domains)
+        return super()._fitted_on(domains)
 
 
 def finish_ratio(name: str, result: R, domains: Domains, fix: str) -> R:

@@ -20,7 +20,7 @@ from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
-from jaxtl._src.running.cores import intensive, staged
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import eigh
@@ -119,7 +119,6 @@ def fit_rulsif(
         mask,
         weights,
         (groups, target_groups),
-        tame=bandwidth is None,
         raw=kernel is not None,
     )
     source, target, _ = distinct(domains.source, domains.target)
@@ -146,7 +145,7 @@ def fit_rulsif(
     return finish_ratio("fit_rulsif", result, domains, "raise ridge, or enable float64")
 
 
-@staged
+@composite
 def _rulsif(
     source: Sample,
     target: Sample,
@@ -170,7 +169,7 @@ def _rulsif(
     return _solve(source, centers, terms, alpha, bandwidth, factor, ridge, tol, max_steps=max_steps)
 
 
-@intensive
+@core
 def _terms(
     source: Sample, target: Sample, centers: Sample, alpha: jax.Array, bandwidth: jax.Array
 ) -> tuple[jax.Array, ...]:
@@ -189,7 +188,7 @@ def _terms(
     return exponents, alpha * in_source + (1 - alpha) * in_target, in_target, own
 
 
-@intensive
+@core
 def _tune(
     source: Sample,
     target: Sample,
@@ -231,7 +230,7 @@ def _shortlist(
     return factors[best]
 
 
-@intensive
+@core
 def _solve(
     source: Sample,
     centers: Sample,

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.results import Result, flag_field
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import Sample, effective_size
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
-from jaxtl._src.objectives.weights import effective_size
 from jaxtl._src.ratios.diagnostics import LOW_OVERLAP
 
 _HANDFUL = 8  # Effective rows.

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import far_cells, reductions, rows, scaling
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import array_module, is_plain, is_traced
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
 from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.models.logistic_objective import MAX_STEPS
-from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.candidates import KINDS, POLYNOMIAL, Basis, create_basis
+from jaxtl._src.ratios.candidates import BY_FIELD, KINDS, POLYNOMIAL, Basis, create_basis
 from jaxtl._src.ratios.classifiers import (
     AllRows,
     Candidate,
@@ -27,22 +28,24 @@ from jaxtl._src.ratios.classifiers import (
     on_all_rows,
     sample_problem,
 )
-from jaxtl._src.ratios.result import RatioFunction, finish_ratio
-from jaxtl._src.running.cores import compiled, map_where, staged
+from jaxtl._src.ratios.far_rows import Stratified, stratify
+from jaxtl._src.ratios.result import ClassifierRatio, finish_ratio
+from jaxtl._src.running.branches import any_in_batch
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers import newton
 
 # Penalties against the summed loss, strongest first, for each kind of feature.
-_STRENGTHS = np.outer([1, 1, 1e-2, 1e-2, 1, 1], np.logspace(3, -2, 11))
+_STRENGTHS = np.outer(np.where(POLYNOMIAL, 1, 1e-2), np.logspace(3, -2, 11))
 _TUNING_ROWS = 10_240  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
 _ROWS_TO_REPAY = 4096  # With fewer, a second program takes far longer to compile than it saves.
 _MAX_FEATURES = 5000
-_SIMPLEST_FIRST = np.array([0, 4, 1, 5, 2, 3], np.int32)
+_SIMPLEST_FIRST = BY_FIELD.simplicity.argsort().astype(np.int32)
 _CONTENDING = 3.0  # A kind that is more nats behind on the subsample does not meet all the rows.
 _UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parameter.
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
 
 
-class TunedRatio(RatioFunction, tag="jaxtl/tuned-ratio"):
+class TunedRatio(ClassifierRatio, tag="jaxtl/tuned-ratio"):
     """The ratio that :func:`fit_ratio` chose.
 
     Attributes:
@@ -68,12 +71,12 @@ class TunedRatio(RatioFunction, tag="jaxtl/tuned-ratio"):
                 "kind is text; return the fit from jit, vmap or sweep, and read it then."
             )
         names = np.where(
-            np.any(np.asarray(self._coef), -1), np.take(KINDS, np.asarray(self._kind)), "uniform"
+            np.any(np.asarray(self._coef), -1), BY_FIELD.name[np.asarray(self._kind)], "uniform"
         )
         return names if names.ndim else names.item()
 
-    def _ratio(self, x: jax.Array) -> jax.Array:
-        return finite_exp(self._basis.logits(x, self._kind, self._coef) + self._level)
+    def _log_ratio(self, x: jax.Array) -> jax.Array:
+        return self._basis.logits(x, self._kind, self._coef) + self._level
 
 
 def fit_ratio(
@@ -94,10 +97,13 @@ def fit_ratio(
     The candidates are uniform weights, and logistic classifiers of target against source on
     linear features, quadratic ones, kernel features of whole rows and kernel features of the few
     columns that shifted most, each along a path of ridges. Columns with long tails are also tried
-    as ranks, and a wild cell counts as its column's median. The one with the lowest leave-one-out
+    as ranks. The one with the lowest leave-one-out
     log loss wins, but a richer kind must win by a nat. The features' units and offsets do not
     matter, and time and memory are linear in the rows. Gradients pass through the chosen
     candidate, not through the choice.
+
+    Rows with a cell far from the rest of its column are counted apart: their ratio is the target's
+    share of such rows over the source's. If that is zero, a warning names them.
 
     Args:
         x_source: Shape ``(n_source, d)``.
@@ -145,13 +151,15 @@ def check_width(domains: Domains) -> None:
         limits.at_most("x_source", len(domains.table.origin), unit, _MAX_FEATURES, fix)
 
 
-@staged
+@composite
 def tuned_ratio(
     source: Sample, target: Sample, key: jax.Array, tol: jax.Array, *, max_steps: int = MAX_STEPS
 ) -> tuple[TunedRatio, jax.Array]:
     """Fits distinct rows. Also gives the share of the domains' entropy that the ratio explains."""
+    mask, near = source.mask, stratify(source, target, far_cells.reach_of((source, target)))
+    source, target = near.source, near.target
     few = source.at_most(_TUNING_ROWS), target.at_most(_TUNING_ROWS)
-    basis, wanted, groups = basis_for(source, target, key)
+    basis, wanted, groups = basis_for(near, key)
     ids, strengths = np.arange(len(KINDS), dtype=np.int32), checks.narrow(_STRENGTHS)
 
     def tune(narrow: bool, kind: jax.Array, strengths: jax.Array) -> Candidate:
@@ -166,59 +174,65 @@ def tuned_ratio(
     apart = 2 * (2 * len(basis.mean) + 1) < basis.width and len(few[0].rows) > _ROWS_TO_REPAY
     families = [(True, POLYNOMIAL), (False, ~POLYNOMIAL)] if apart else [(False, ids >= 0)]
     found = [
-        map_where(partial(tune, narrow), _among(wanted, own), ids, strengths)
+        _where_wanted(partial(tune, narrow), wanted & own, ids, strengths)
         for narrow, own in families
     ]
     if max(len(source.rows), len(target.rows)) > _TUNING_ROWS:
         wanted = _contenders(_joined(found).loss, wanted)
         found = [
-            map_where(partial(refit, narrow), _among(wanted, own), ids, kinds, default=kinds)
+            _where_wanted(partial(refit, narrow), wanted & own, ids, kinds)
             for (narrow, own), kinds in zip(families, found, strict=True)
         ]
-    kinds = _joined(found)
-    return _choose(basis, source, target, few, kinds, wanted)
+    return _choose(basis, near, mask, few, _joined(found), wanted)
 
 
-def basis_for(source: Sample, target: Sample, key: jax.Array) -> tuple[Basis, jax.Array, Any]:
+def basis_for(near: Stratified, key: jax.Array) -> tuple[Basis, jax.Array, Any]:
     """:func:`create_basis` of the rows that are used for tuning."""
-    few = source.at_most(_TUNING_ROWS), target.at_most(_TUNING_ROWS)
-    return create_basis(*few, scaling.moments(source, target), key)
+    few = near.source.at_most(_TUNING_ROWS), near.target.at_most(_TUNING_ROWS)
+    return create_basis(*few, scaling.moments(near.source, near.target, reach=near.far.reach), key)
 
 
-def _among(wanted: Any, family: np.ndarray) -> Any:
-    return array_module(wanted).logical_and(wanted, family)
+def _where_wanted(fn: Callable[..., Candidate], wanted: jax.Array, *items: Any) -> Candidate:
+    """Stacks ``fn`` over the kinds. The entry of one that is not wanted is not to be read."""
+    shapes = jax.eval_shape(fn, *jax.tree.map(itemgetter(0), items))
+
+    def skip(*_: Any) -> Candidate:
+        return jax.tree.map(jnp.zeros_like, shapes)
+
+    return jax.lax.map(lambda p: jax.lax.cond(p[0], fn, skip, *p[1]), (any_in_batch(wanted), items))
 
 
 def _joined(families: list[Candidate]) -> Candidate:
     """Each kind's entry from its own family, with a narrow one's parameters padded."""
     if len(families) == 1:
         return families[0]
-    (narrow, wide), xp = families, array_module(families)
+    narrow, wide = families
     extra = np.zeros(
         (len(KINDS), 1, wide.params.shape[2] - narrow.params.shape[2]), wide.params.dtype
     )
-    params = xp.concatenate([narrow.params[..., :-1], extra, narrow.params[..., -1:]], axis=2)
+    params = jnp.concatenate([narrow.params[..., :-1], extra, narrow.params[..., -1:]], axis=2)
     return jax.tree.map(
-        lambda a, b: xp.where(POLYNOMIAL.reshape(-1, *[1] * (a.ndim - 1)), a, b),
+        lambda a, b: jnp.where(POLYNOMIAL.reshape(-1, *[1] * (a.ndim - 1)), a, b),
         narrow._replace(params=params),
         wide,
     )
 
 
-@compiled
+@core
 def _contenders(losses: jax.Array, wanted: jax.Array) -> jax.Array:
     return wanted & ~(losses > jnp.min(losses, where=wanted, initial=jnp.inf) + _CONTENDING)
 
 
-@compiled
+@core
 def _choose(
     basis: Basis,
-    source: Sample,
-    target: Sample,
+    near: Stratified,
+    mask: jax.Array | None,
     few: tuple[Sample, Sample],
     kinds: Candidate,
     wanted: jax.Array,
 ) -> tuple[TunedRatio, jax.Array]:
+    source, target = near.source, near.target
     good_enough = jnp.min(kinds.loss, where=wanted, initial=jnp.inf) + _MARGIN
     order = jnp.asarray(_SIMPLEST_FIRST)
     kind = order[jnp.argmax((wanted & (kinds.loss <= good_enough))[order])]
@@ -228,18 +242,20 @@ def _choose(
         problem, widen = sample_problem(basis, kind, *few).narrowed()
         problem = problem._replace(penalty=best.strength * problem.penalty)
         params = widen(newton.differentiable_minimum(problem, params))
-    elif not is_plain():
+    else:
         sample = sample_problem(basis, kind, *few)
         whole = AllRows.create(basis, kind, source, target, sample, best.strength)
         params = newton.differentiable_minimum(whole, params)
     coef = jnp.where(good_enough >= _UNIFORM_LOSS, 0, params[0, :-1])
 
     log_ratio = jnp.where(source.keep, basis.logits(source.rows, kind, coef), -jnp.inf)
-    top = jax.lax.stop_gradient(log_ratio.max())
+    top = reductions.largest(log_ratio)
     total = rows.row_counts(log_ratio, source.counts) @ jnp.exp(log_ratio - top)
-    level = -top - jnp.log(total / source.total)
+    level = near.level - top - jnp.log(total / source.total)
+    weights = near.far.ratio(source.rows, jnp.exp(log_ratio + level))
     ratio = TunedRatio(
-        weights=jnp.exp(log_ratio + level),
+        weights=jnp.where(rows.row_mask(weights, mask), weights, 0),
+        _far=near.far,
         info=best.info,
         _basis=basis,
         _kind=kind,

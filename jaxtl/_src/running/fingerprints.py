@@ -1,22 +1,43 @@
 """Tells arrays and computations apart by their contents, in this process or a later one."""
 
 import hashlib
-import re
 import uuid
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.running import jaxprs
+
+_DERIVATIVE_RULES = "custom_jvp_call", "custom_vjp_call"
+# Their other parameters say how to transform them, which does not change what they compute.
+_WITH_RULES = *_DERIVATIVE_RULES, "custom_vmap_call", "remat2"
 
 
-def fingerprint(array: Any) -> str:
+class Fingerprint(NamedTuple):
+    """Equal only for jaxprs that compute the same.
+
+    Attributes:
+        text: A hash of everything that can be read.
+        hidden: For each Python function that it holds, such as a callback, the primitive's name
+            and a token that is shared with no other trace.
+    """
+
+    text: str
+    hidden: tuple[tuple[str, object], ...]
+
+
+def digest(*parts: Any) -> str:
+    """A hash of the parts' reprs."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def of_array(array: Any) -> str:
     """Text that only equal arrays share. A tracer's is shared with nothing."""
-    if is_traced(array):
+    if isinstance(array, jax.core.Tracer):
         return uuid.uuid4().hex
     array = array if isinstance(array, jax.Array) else np.asarray(array)
     is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
@@ -24,37 +45,72 @@ def fingerprint(array: Any) -> str:
     return f"{array.dtype}{array.shape}{hashlib.sha256(data.tobytes()).hexdigest()}"
 
 
-def digest(*parts: Any) -> str:
-    """A short hash of the parts' reprs, less any memory addresses."""
-    return hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", repr(parts)).encode()).hexdigest()[:12]
+@jaxprs.per_jaxpr
+def of_jaxpr(jaxpr: Jaxpr) -> Fingerprint:
+    """Of the operations and shapes, but not of the values of the jaxpr's own constants."""
+    made = [*jaxpr.constvars, *jaxpr.invars, *(v for eqn in jaxpr.eqns for v in eqn.outvars)]
+    places, hidden = {v: i for i, v in enumerate(made)}, list[tuple[str, object]]()
 
+    def operand(v: Any) -> Any:
+        return (repr(v.aval), of_array(v.val)) if isinstance(v, Literal) else places[v]
 
-def of_computation(fn: Callable[..., Any], *args: Any) -> str:
-    """Of what ``fn`` does to arguments like these, with every value that it closes over."""
-    seen: dict[int, str] = {}
-
-    def describe(item: Any) -> Any:
+    def parameter(item: Any, primitive: str) -> Any:
         if isinstance(item, ClosedJaxpr | Jaxpr):
-            if id(item) not in seen:
-                jaxpr: Any = getattr(item, "jaxpr", item)
-                constants = map(fingerprint, getattr(item, "consts", ()))
-                seen[id(item)] = digest(*constants, *steps(jaxpr))
-            return seen[id(item)]
+            hidden.extend((inner := of_closed(item)).hidden)
+            return inner.text
         if isinstance(item, tuple | list):
-            return list(map(describe, item))
-        return item if isinstance(item, str | int | float | np.dtype) else type(item).__name__
+            return [parameter(part, primitive) for part in item]
+        if isinstance(item, np.ndarray | jax.Array):
+            return of_array(item)
+        if primitive in _WITH_RULES:
+            return None
+        text = repr(sorted(map(repr, item)) if isinstance(item, frozenset) else item)
+        if " at 0x" in text or (callable(item) and not isinstance(item, type | jax.sharding.Mesh)):
+            hidden.append((primitive, object()))
+            return None
+        return text
 
-    def steps(jaxpr: Jaxpr) -> Iterator[Any]:
-        made = [*jaxpr.constvars, *jaxpr.invars, *(v for eqn in jaxpr.eqns for v in eqn.outvars)]
-        places = {variable: i for i, variable in enumerate(made)}
+    def step(eqn: JaxprEqn) -> Any:
+        name = eqn.primitive.name
+        settings = {k: parameter(v, name) for k, v in sorted(eqn.params.items()) if k != "name"}
+        return name, settings, [*map(operand, eqn.invars)], repr(eqn.ctx)
 
-        def operand(v: Any) -> Any:
-            return fingerprint(v.val) if isinstance(v, Literal) else places[v]
+    steps, outputs = [*map(step, jaxpr.eqns)], [*map(operand, jaxpr.outvars)]
+    return Fingerprint(digest([repr(v.aval) for v in made], steps, outputs), tuple(hidden))
 
-        yield [str(v.aval) for v in made], list(map(operand, jaxpr.outvars))
-        for eqn in jaxpr.eqns:
-            settings = {name: describe(value) for name, value in sorted(eqn.params.items())}
-            yield eqn.primitive.name, settings, list(map(operand, eqn.invars))
 
+def of_closed(closed: Any) -> Fingerprint:
+    """:func:`of_jaxpr`, with the values of its constants."""
+    text, hidden = of_jaxpr(closed)
+    return Fingerprint(digest(text, *map(of_array, getattr(closed, "consts", ()))), hidden)
+
+
+def trace(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
+    """The closed jaxpr of ``fn`` as it is now, and the shapes of what it returns."""
     # Through a new function, so that JAX does not answer from an earlier trace.
-    return describe(jax.make_jaxpr(lambda *args: fn(*args))(*args))
+    return jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
+
+
+def of_derivative(closed: Any) -> Fingerprint | None:
+    """Of what a user's own derivative rules compute, which shows only in the gradient."""
+    if not _has_own_rule(closed):
+        return None
+
+    def gradient(*args: Any) -> Any:
+        outputs, pull = jax.vjp(lambda *v: jax.core.eval_jaxpr(closed.jaxpr, constants, *v), *args)
+        return pull(outputs)
+
+    constants, read = closed.consts, {id(constant) for constant in closed.consts}
+    backward, _ = trace(gradient, *map(jaxprs.shape_of, closed.in_avals))
+    text, hidden = of_jaxpr(backward)
+    others = (of_array(constant) for constant in backward.consts if id(constant) not in read)
+    return Fingerprint(digest(text, *others), hidden)
+
+
+@jaxprs.per_jaxpr
+def _has_own_rule(jaxpr: Jaxpr) -> bool:
+    return any(
+        eqn.primitive.name in _DERIVATIVE_RULES
+        or (not jaxprs.is_core(eqn) and any(map(_has_own_rule, jaxprs_in_params(eqn.params))))
+        for eqn in jaxpr.eqns
+    )

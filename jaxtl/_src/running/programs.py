@@ -1,71 +1,119 @@
-"""Keeps a bounded amount of compiled code, and drops what was used least recently.
+"""Compiles stages side by side, and keeps a bounded amount of their code.
 
 Each compiled kernel takes a few memory mappings, and Linux ends a process that has 65,530. JAX
 frees a program when its ``jit`` object goes, so every program here has an object of its own.
 """
 
 import collections
-import functools
+import math
+import os
 import threading
-from collections.abc import Callable, Hashable
-from concurrent.futures import Executor
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxtl._src.base.tracing import is_direct
+from jaxtl._src.running import jaxprs, versions
 
-_MOST_OPERATIONS = 60_000  # About 20,000 mappings.
-_LEAST_OPERATIONS = 40  # What even the smallest program is charged.
+MOST_OPERATIONS = 60_000  # About 20,000 mappings.
+_LEAST_OPERATIONS = 20  # What even the smallest program is charged.
+_BRIEF = 3e7  # Numbers computed, below which optimising a stage takes longer than it saves.
+_USUAL_TURNS = 10  # Of a while loop.
 _programs: collections.OrderedDict[Hashable, "Program"] = collections.OrderedDict()
 _lock = threading.Lock()
+_compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "jaxtl-compile")
 
 
 class Program:
-    """A function, jitted for arguments of one kind."""
+    """A jaxpr that is compiled, or is being compiled in another thread."""
 
-    def __init__(self, fn: Callable[..., Any], args: Any, options: dict[str, Any]):
-        self.jitted = jax.jit(functools.partial(fn), compiler_options=options or None)
-        traced = self.jitted.trace(*args)
-        self.size = _LEAST_OPERATIONS + _operations(traced.jaxpr.jaxpr)
-        self.outputs = traced.out_info
-        self._started = False
+    def __init__(self, name: str, jaxpr: Jaxpr, constants: list[Any], like: Sequence[Any]):
+        def evaluate(*args: Any) -> list[Any]:
+            return jax.core.eval_jaxpr(jaxpr, (), *constants, *args)
 
-    def compile_in(self, pool: Executor, args: Any) -> None:
-        """Compiles in another thread, for a later call to find."""
-        if not self._started:
-            self._started = True
-            pool.submit(self.jitted.lower(*args).compile)
+        evaluate.__name__ = name
+        self._on_cpu = platform(like) == "cpu"
+        options = versions.cpu_options(_work(jaxpr) < _BRIEF) if self._on_cpu else None
+        self.size = _LEAST_OPERATIONS + _operations(jaxpr)
+        self._jitted = jax.jit(evaluate, compiler_options=options)
+        self._compiled = _compilers.submit(self._jitted.lower(*like).compile)
+        self._working_bytes: float | None = None
 
-    def __call__(self, *args: Any) -> Any:
-        """Runs it. Ctrl-C interrupts the wait here, but not one in a later conversion to NumPy."""
-        self._started = True
-        result = self.jitted(*args)
-        return jax.block_until_ready(result) if is_direct() else result
+    def __call__(self, *args: Any) -> list[Any]:
+        """Runs it, once it is compiled."""
+        self._compiled.result()
+        outputs = self._jitted(*args)
+        # A CPU allocates for work as it is queued, so queued stages would hold all their arrays.
+        return jax.block_until_ready(outputs) if self._on_cpu else outputs
+
+    def working_bytes(self) -> float:
+        """What it allocates beside its inputs and outputs."""
+        if self._working_bytes is None:
+            self._working_bytes = self._measure()
+        return self._working_bytes
+
+    def _measure(self) -> float:
+        try:
+            compiled = self._compiled.result()
+        except jax.errors.JaxRuntimeError as error:  # An accelerator's compiler may refuse it.
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            return math.inf
+        sizes: Any = compiled.memory_analysis()
+        if sizes is None:  # The backend does not say, so there is no ground to refuse.
+            return 0
+        return sizes.temp_size_in_bytes + versions.library_bytes(compiled.as_text() or "")
 
 
-def kind_of(args: Any) -> Hashable:
-    """What a program depends on: its arguments, and the working float type."""
-    leaves, structure = jax.tree.flatten(args)
-    return jax.dtypes.canonicalize_dtype(float), structure, *map(jax.typeof, leaves)
+def placement(args: Sequence[Any]) -> Any:
+    """The sharding of the first argument that is committed to its devices, if any is."""
+    placed = (getattr(arg, "sharding", None) for arg in args if getattr(arg, "committed", True))
+    return next((v for v in placed if v is not None and not _is_abstract(v)), None)
 
 
-def program(owner: Hashable, fn: Callable[..., Any], args: Any, **options: Any) -> Program:
-    """``fn``, jitted for arguments like ``args``. Equal owners must have the same ``fn``."""
-    key = owner, kind_of(args), *options.items()
+def _is_abstract(sharding: Any) -> bool:
+    return isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh)
+
+
+def platform(args: Sequence[Any]) -> str:
+    """Where work on these arguments runs."""
+    if (place := placement(args)) is not None:
+        return next(iter(place.device_set)).platform
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
+def find(key: Hashable, create: Callable[[], Program]) -> Program:
+    """The program with that key. A new one pushes out those that were used least recently."""
     with _lock:
         if key in _programs:
             _programs.move_to_end(key)
             return _programs[key]
-    new = Program(fn, args, options)
+    new = create()
     with _lock:
-        _programs[key] = new
-        excess = sum(kept.size for kept in _programs.values()) - _MOST_OPERATIONS
+        new = _programs.setdefault(key, new)
+        excess = sum(kept.size for kept in _programs.values()) - MOST_OPERATIONS
         while excess > 0 and len(_programs) > 1:
             excess -= _programs.popitem(last=False)[1].size
     return new
 
 
+@jaxprs.per_jaxpr
 def _operations(jaxpr: Jaxpr) -> int:
     return sum(1 + sum(map(_operations, jaxprs_in_params(eqn.params))) for eqn in jaxpr.eqns)
+
+
+@jaxprs.per_jaxpr
+def _work(jaxpr: Jaxpr) -> float:
+    """Roughly how many numbers it computes."""
+
+    def of(eqn: JaxprEqn) -> float:
+        if inner := [*map(_work, jaxprs_in_params(eqn.params))]:
+            if eqn.primitive.name == "while":
+                return _USUAL_TURNS * sum(inner)
+            return eqn.params.get("length", 1) * max(inner)
+        return max((getattr(v.aval, "size", 1) for v in eqn.outvars), default=1)
+
+    return sum(map(of, jaxpr.eqns))

@@ -61,7 +61,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             if manifest["format"] != _FORMAT:
                 raise KeyError(_FORMAT)
             if manifest["version"] <= VERSION:
-                return decode(migrate(manifest["root"], manifest["version"]), arrays)
+                return decode(migrate(manifest["root"], manifest["version"], arrays), arrays)
         except UnknownResultError as error:
             raise ValueError(f"{path} holds {error}.") from None
         except OverflowError as error:

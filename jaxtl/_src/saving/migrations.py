@@ -1,11 +1,15 @@
-"""Rewrites the manifest of an earlier format, one version at a time. The arrays never change."""
+"""Rewrites the manifest of an earlier format, one version at a time. No array is changed."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from jaxtl._src.saving.nodes import tuple_names
 
 Node = dict[str, Any]
+Arrays = dict[str, np.ndarray]
 
 # Version 1 stored a result under its class's name at that time.
 _TAGS_IN_2 = {
@@ -43,7 +47,7 @@ _TAGS_IN_2 = {
 }
 
 
-def _from_1(node: Node) -> Node:
+def _from_1(node: Node, arrays: Arrays) -> Node:
     if node["kind"] == "namedtuple" and not node["module"].startswith("jaxtl."):
         names = tuple_names(node["module"], node["type"])
         return {"kind": "namedtuple", **names, "fields": node["fields"]}
@@ -67,7 +71,6 @@ _TUNABLE = (
     "self-trained-classifier",
     "posterior-ratio",
 )
-# Each of these fields is None in an older result, which then works as it did.
 _ADDED_IN_3 = [
     *((f"jaxtl/{name}", "fences") for name in _RATIOS),
     *((f"jaxtl/{name}", field) for name in _TUNABLE for field in ("settings", "cv")),
@@ -77,19 +80,47 @@ _ADDED_IN_3 = [
 ]
 
 
-def _from_2(node: Node) -> Node:
+def _from_2(node: Node, arrays: Arrays) -> Node:
     added = {field: None for tag, field in _ADDED_IN_3 if node.get("tag") == tag}
     return node | {"fields": node["fields"] | added} if added else node
 
 
-_STEPS = {1: _from_1, 2: _from_2}
+_KNOTS_IN_4 = 17
+
+
+def _from_3(node: Node, arrays: Arrays) -> Node:
+    """Ratios no longer replace far cells. A classifier's gets strata for them, all empty."""
+    if not node.get("tag", "").startswith("jaxtl/"):
+        return node
+    name, fields = node["tag"].removeprefix("jaxtl/"), dict(node["fields"])
+
+    def full(like: Node, value: float, resized: Callable[[tuple[int, ...]], Any]) -> Node:
+        old = arrays[like["name"]]
+        arrays[key := f"added {len(arrays)}"] = np.full(resized(old.shape), value, old.dtype)
+        return like | {"name": key}
+
+    if name in (*_RATIOS, "balancing-ratio"):
+        del fields["fences"]
+    if name in ("logistic-ratio", "tuned-ratio"):
+        reach = full(fields["origin"], np.inf, tuple)
+        ratios = full(fields["origin"], -1, lambda shape: (*shape[:-1], 2 * shape[-1]))
+        far = {"reach": reach, "ratios": ratios}
+        fields["far"] = {"kind": "result", "tag": "jaxtl/far-rows", "fields": far}
+    if name == "ratio-basis" and fields["knots"] is None:  # Zeros say that no tail is long.
+        fields["knots"] = full(fields["mean"], 0, lambda shape: (*shape, _KNOTS_IN_4))
+    if name == "adapted-fit":
+        fields["code_bounds"] = fields.pop("fences")
+    return node | {"fields": fields}
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3}
 VERSION = len(_STEPS) + 1
 
 
-def migrate(root: Any, version: int) -> Any:
+def migrate(root: Any, version: int, arrays: Arrays) -> Any:
     """A tree of nodes of any known version, in the current one."""
     for earlier in range(version, VERSION):
-        root = _rewrite(root, _STEPS[earlier])
+        root = _rewrite(root, functools.partial(_STEPS[earlier], arrays=arrays))
     return root
 
 

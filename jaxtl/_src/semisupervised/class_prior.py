@@ -9,7 +9,7 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.fixed_point import iterate
 
 _MATCHED_ROWS = 16_384
@@ -36,7 +36,7 @@ def read_prior(value: ArrayLike | None, num_classes: int | None) -> Any:
     )
 
 
-@intensive
+@core
 def shifted(scores: jax.Array, reached: jax.Array, prior: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The new scores, and whether they match. Tied scores can keep them from it.
 

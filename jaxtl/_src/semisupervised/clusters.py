@@ -18,7 +18,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.objectives.losses import one_hot
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import fixed_point
 
 
@@ -156,7 +156,7 @@ def _k_means(
     return fixed_point.iterate(step, start, tol * sample.total, max_steps)
 
 
-@intensive
+@core
 def _fit(
     sample: Sample,
     ids: jax.Array,

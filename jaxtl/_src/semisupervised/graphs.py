@@ -20,7 +20,7 @@ from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding, row_by_row
 from jaxtl._src.inputs.targets import Targets, read_targets
-from jaxtl._src.running.cores import compiled, intensive
+from jaxtl._src.running.cores import core
 
 _MAX_DENSE_ROWS = 15_000
 _HUB_SHARE, _HUB_EDGES = 0.5, 10  # A hub is chosen by that share of rows, and that many times k.
@@ -146,7 +146,7 @@ def _read(x: ArrayLike, metric: str, name: str = "x") -> tables.Table:
     return table._replace(rows=directions, mask=keep)
 
 
-@compiled
+@core
 def _directions(x: jax.Array) -> jax.Array:
     x = divide_or_zero(x, jax.lax.stop_gradient(jnp.abs(x).max(axis=1, keepdims=True)))
     return divide_or_zero(x, sqrt_or_zero(jnp.vecdot(x, x))[:, None])
@@ -179,7 +179,7 @@ def _local_weights(found: Neighbors) -> jax.Array:
     return jnp.exp(-4 * divide_or_zero(found.squared, found.squared[:, -1:]))
 
 
-@intensive
+@core
 def _edges(
     x: jax.Array,
     mask: jax.Array | None,
@@ -200,13 +200,13 @@ def _edges(
     return found.indices, jnp.where(rows.row_mask(x, mask)[:, None], weights, 0)
 
 
-@intensive
+@core
 def _gaussian_graph(x: jax.Array, bandwidth: jax.Array) -> Graph:
     kernel = kernels.rbf(x, x, bandwidth)
     return dense_graph(jnp.where(jnp.eye(len(x), dtype=bool), 0, kernel))
 
 
-@intensive
+@core
 def _predict(
     queries: jax.Array,
     placed: jax.Array | None,

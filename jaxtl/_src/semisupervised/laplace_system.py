@@ -116,18 +116,23 @@ def solve(
     f, info = system.solve(fixed_c)
     valid = jnp.isfinite(diagonal).all() & jnp.isfinite(f).all() & anchored.any() & (tol > 0)
 
-    def equation(f: jax.Array) -> jax.Array:
-        smoothing = graph._laplacian(f)
-        return jnp.where(anchored, f + 2 * lam * smoothing, smoothing) - c
-
-    def or_nan(solution: jax.Array, info: Info) -> jax.Array:
-        return nan_unless(info.converged, solution)
-
     f = differentiable_root(
-        equation,
+        _equation,
+        (graph, c, anchored, lam),
         f,
-        lambda _, b: or_nan(*system.solve(b)),
-        lambda _, b: or_nan(*system.solve_transposed(b)),
+        lambda _, b, fields: _or_nan(*_System(*fields, max_steps).solve(b)),
+        system[:-1],
+        lambda _, b, fields: _or_nan(*_System(*fields, max_steps).solve_transposed(b)),
     )
     info = nan_unless(valid, info._replace(converged=info.converged & valid))
     return nan_unless(valid, jnp.where(reached, f, 0)), info
+
+
+def _equation(f: jax.Array, data: tuple[Graph, jax.Array, jax.Array, jax.Array]) -> jax.Array:
+    graph, c, anchored, lam = data
+    smoothing = graph._laplacian(f)
+    return jnp.where(anchored, f + 2 * lam * smoothing, smoothing) - c
+
+
+def _or_nan(solution: jax.Array, info: Info) -> jax.Array:
+    return nan_unless(info.converged, solution)

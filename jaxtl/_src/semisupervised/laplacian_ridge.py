@@ -12,13 +12,13 @@ from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import vouched
+from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
 from jaxtl._src.models.linear import LinearClassifier, LinearRegressor, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, logistic, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
-from jaxtl._src.running.cores import compiled, staged
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Split, Validation, powers
 
@@ -86,13 +86,13 @@ def fit_laplacian_ridge(
     else:
         lam = checks.setting("lam", lam) / len(known)
         model = boundary.run(_as_given, *data, graph, lam, ridge, tol, max_steps=steps)
-        ridge = 0.5 / len(known) * bool(targets.num_classes) if ridge is None else ridge
-        model = vouched(model, table, None, ridge, intercept=True)
+        ridge = _ridge(ridge, targets, len(known))
+        model = check_conditioning(model, table, None, ridge, intercept=True)
     fix = SEPARABLE_FIX if targets.num_classes else COLLINEAR_FIX
     return boundary.finish("fit_laplacian_ridge", model, table, fix)
 
 
-@compiled
+@core
 def _as_given(
     x: jax.Array,
     y: Targets,
@@ -105,8 +105,15 @@ def _as_given(
     max_steps: int,
 ) -> LinearRegressor | LinearClassifier:
     shares = rows.row_shares(x, labeled)
-    ridge = ridge_or_default(ridge, shares * float(bool(y.num_classes)))
+    ridge = _ridge(ridge, y, rows.row_count(x, labeled))
     return _solve(x, y, shares, lam * _energy(x, graph), ridge, tol, max_steps)
+
+
+def _ridge(ridge: Any, y: Targets, num_rows: Any) -> Any:
+    """By default, regression has none."""
+    return (
+        0.0 * num_rows if ridge is None and not y.num_classes else ridge_or_default(ridge, num_rows)
+    )
 
 
 def _energy(x: jax.Array, graph: Graph) -> jax.Array:
@@ -125,15 +132,14 @@ def _solve(
     ridge: jax.Array,
     tol: jax.Array,
     max_steps: int,
-    with_qr: bool = True,
 ) -> LinearRegressor | LinearClassifier:
     # The labels enter as weights, not as a mask, so that folds share the energy.
     if y.num_classes is None:
-        return iwls(x, y, len(x) * shares, None, ridge, coupling, with_qr=with_qr)
+        return iwls(x, y, len(x) * shares, None, ridge, coupling)
     return logistic(x, y, len(x) * shares, None, ridge, tol, coupling, max_steps=max_steps)
 
 
-@staged
+@composite
 def _tuned(
     x: jax.Array,
     y: Targets,
@@ -160,7 +166,7 @@ def _tuned(
     return model._replace(settings=settings, cv=cv)
 
 
-@compiled
+@core
 def _plan(
     x: jax.Array,
     y: Targets,
@@ -180,7 +186,7 @@ def _plan(
     return problem, grids, {"ridge": ridge, "lam": lam}, splits, Split(shares, shares)
 
 
-@compiled
+@core
 def _attempt(
     problem: tuple[jax.Array, jax.Array, jax.Array],
     y: Targets,
@@ -193,7 +199,7 @@ def _attempt(
     """The model in the data's units, and its held-out loss."""
     z, scale, energy = problem
     coupling, plain = settings["lam"] * energy, y._replace(origin=0 * y.origin)
-    model = _solve(z, plain, split.training, coupling, settings["ridge"], tol, max_steps, False)
+    model = _solve(z, plain, split.training, coupling, settings["ridge"], tol, max_steps)
     outputs = model._affine(z)
     if y.num_classes:
         losses = class_losses(outputs.T, y.values)

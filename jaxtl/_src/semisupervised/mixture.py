@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import far_cells, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.outliers import without_outliers
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.classifier import ABSENT_LOGIT, RowClassifier
 from jaxtl._src.objectives.losses import one_hot
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import fixed_point
 from jaxtl._src.solvers.linear import whitening
 
@@ -152,7 +151,7 @@ def fit_gaussian_mixture(
     padding = Padding.of(len(known))
     model = boundary.run(
         _fit,
-        without_outliers(padding.sample(table.rows))[0],
+        padding.sample(table.rows),
         padding(checks.labels("y", y, len(known), num_classes, known)),
         padding(known),
         checks.setting("unlabeled_weight", unlabeled_weight),
@@ -168,7 +167,27 @@ def _standardize(x: jax.Array, center: jax.Array, scale: jax.Array) -> jax.Array
     return (x - center) * divide_or_zero(1.0, scale)
 
 
-@intensive
+class _Problem(NamedTuple):
+    """``given`` has a one-hot column for each labelled row, and zeros for the others."""
+
+    z: jax.Array
+    weights: jax.Array
+    shrinkage: jax.Array
+    given: jax.Array
+    constant: jax.Array
+
+    def estimate(self, p: jax.Array) -> _Gaussians:
+        """The M step."""
+        return _Gaussians.estimate(self.z, p * self.weights, self.shrinkage, self.constant)
+
+    def update(self, p: jax.Array) -> jax.Array:
+        """An M step and an E step."""
+        posterior = jax.nn.softmax(self.estimate(p).log_joint(self.z), axis=0)
+        present = self.given.any(axis=1, keepdims=True)
+        return jnp.where(self.given.any(axis=0), self.given, jnp.where(present, posterior, 0))
+
+
+@core
 def _fit(
     sample: Sample,
     ids: jax.Array,
@@ -180,30 +199,27 @@ def _fit(
     num_classes: int,
     max_steps: int,
 ) -> GaussianMixture:
-    x, weights = sample.rows, jnp.where(labeled, 1, jnp.where(sample.keep, unlabeled_weight, 0))
-    center, scale = scaling.mean_and_deviation(x, weights)
-    inputs = _standardize(x, center, scale), weights, shrinkage
-    fixed = jax.lax.stop_gradient(inputs)
+    reach = far_cells.lone_reach((sample,), far_cells.reach_of((sample,)))
+    used = labeled | far_cells.without_far_rows(sample, reach).keep
+    x = jnp.where(used[:, None], sample.rows, 0)
+    weights = jnp.where(labeled, 1, jnp.where(used, unlabeled_weight, 0))
+    center, scale = scaling.mean_and_deviation(x, weights, reach)
     given = (one_hot(ids, num_classes) & labeled).astype(float)
-    present = given.any(axis=1, keepdims=True)
-
-    def estimate(p: jax.Array, z: jax.Array, w: jax.Array, shrinkage: jax.Array) -> _Gaussians:
-        return _Gaussians.estimate(z, p * w, shrinkage, scale == 0)
-
-    def update(p: jax.Array, z: jax.Array, *others: jax.Array) -> jax.Array:
-        posterior = jax.nn.softmax(estimate(p, z, *others).log_joint(z), axis=0)
-        return jnp.where(labeled, given, jnp.where(present, posterior, 0))
+    problem = _Problem(_standardize(x, center, scale), weights, shrinkage, given, scale == 0)
+    fixed = jax.lax.stop_gradient(problem)
 
     def step(p: jax.Array) -> tuple[jax.Array, jax.Array]:
-        following = update(p, *fixed)
-        return following, jnp.sqrt(jnp.mean(jnp.sum((following - p) ** 2, 0), where=fixed[1] != 0))
+        following = fixed.update(p)
+        return following, jnp.sqrt(
+            jnp.mean(jnp.sum((following - p) ** 2, 0), where=fixed.weights != 0)
+        )
 
-    start = update(given, *fixed[:2], _FIRST_SHRINKAGE * fixed[2])
+    start = fixed._replace(shrinkage=_FIRST_SHRINKAGE * fixed.shrinkage).update(given)
     p, info = fixed_point.iterate(step, start, tol, max_steps)
-    gaussians = estimate(
-        fixed_point.differentiable_fixed_point(lambda p: update(p, *inputs), p), *inputs
+    gaussians = problem.estimate(
+        fixed_point.differentiable_fixed_point(lambda p, problem: problem.update(p), problem, p)
     )
-    joint = gaussians.log_joint(inputs[0])
+    joint = gaussians.log_joint(problem.z)
     likelihoods = jnp.where(
         labeled, jnp.sum(joint, axis=0, where=given > 0), jax.nn.logsumexp(joint, axis=0)
     )

@@ -20,7 +20,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.objectives.losses import one_hot_rows
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 from jaxtl._src.semisupervised import laplace_system
 from jaxtl._src.semisupervised.class_prior import read_prior, shifted
 
@@ -178,7 +178,7 @@ def _component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
     return jax.ops.segment_sum(values, components, len(components))[components]
 
 
-@compiled
+@core
 def _propagate(
     graph: Graph, y: Targets, labeled: jax.Array, lam: jax.Array, tol: jax.Array, *, max_steps: int
 ) -> NodeScores:
@@ -214,7 +214,7 @@ def _smooth(
     return NodeScores(scores=clipped + (f - fixed), reached=reached, info=info)
 
 
-@compiled
+@core
 def _poisson(
     graph: Graph,
     ids: jax.Array,

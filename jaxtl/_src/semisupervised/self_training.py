@@ -15,7 +15,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import fixed_point, newton
 
 
@@ -91,7 +91,7 @@ def fit_self_training(
     return boundary.finish("fit_self_training", padding.trim(model), table, SEPARABLE_FIX)
 
 
-@intensive
+@core
 def _self_train(
     x: jax.Array,
     ids: jax.Array,
@@ -110,7 +110,7 @@ def _self_train(
 
     def problem(state: _Round, z: jax.Array, ridge: jax.Array | None) -> LogisticProblem:
         shares = rows.row_shares(z, state.known)
-        penalty = ridge_or_default(ridge, shares) * unit_penalty
+        penalty = ridge_or_default(ridge, 1 / shares.max()) * unit_penalty
         return LogisticProblem.create(z, state.ids, num_classes, shares, penalty)
 
     def refit_and_adopt(

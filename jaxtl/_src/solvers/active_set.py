@@ -3,9 +3,10 @@
 Each step guesses which unknowns lie on their bounds, and solves for the others as if the matrix
 were a Nyström approximation plus a multiple of the identity. One product with the true matrix then
 corrects the gradient. About ten steps do the work of hundreds of projected-gradient ones, but they
-need a ridge and may cycle, so the caller must have a fallback.
+need a ridge and may cycle, so projected gradient is the fallback.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -14,11 +15,13 @@ import jax.numpy as jnp
 from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
-from jaxtl._src.base.tracing import any_in_batch
-from jaxtl._src.solvers.box_qp import LOOSEST_BOUND, BoxQP
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.running.branches import any_in_batch, rarely
+from jaxtl._src.solvers.box_qp import LOOSEST_BOUND, BoxQP, solve_box_qp, with_gradient
 from jaxtl._src.solvers.fixed_point import iterate
 from jaxtl._src.solvers.linear import jittered_whitening, whitening
 
+_FEW_UNKNOWNS = 512  # Up to here, factoring the features costs as much as it saves.
 _MAX_STEPS = 40
 _ROWS_A_FEATURE = 24
 _RANKS = 80, 384
@@ -34,8 +37,18 @@ class _State(NamedTuple):
     residual: jax.Array
 
 
-def solve(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, jax.Array, Info]:
-    """As :func:`solve_box_qp`."""
+def minimize(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, Info]:
+    """The solution, with implicit gradients."""
+    by_projection = functools.partial(solve_box_qp, qp, tol, max_steps)
+    if len(qp.linear) <= _FEW_UNKNOWNS:
+        x, multiplier, info = by_projection()
+    else:
+        quick = _by_active_set(qp, tol, max_steps)
+        x, multiplier, info = rarely(~quick[2].converged, by_projection, quick)
+    return nan_unless(~jnp.isnan(info.residual), with_gradient(qp, x, multiplier)), info
+
+
+def _by_active_set(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, jax.Array, Info]:
     qp, tol = jax.lax.stop_gradient((qp, tol))
     present = qp.lower < qp.upper
     size, few = present.sum(dtype=float), -(-len(present) // 32)

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.running import versions
 from jaxtl._src.solvers import proximal
 from jaxtl._src.solvers.conjugate_gradient import solve_for_gradient
+from jaxtl._src.solvers.fixed_point import Pair
 from jaxtl._src.solvers.implicit import differentiable_root
 
 _PROJECTION_STEPS = 100
@@ -39,7 +39,7 @@ class BoxQP(NamedTuple):
 
     def product(self, x: jax.Array) -> jax.Array:
         """The Hessian times ``x``."""
-        return versions.matvec(self.matrix, x) + self.ridge * x
+        return self.matrix @ x + self.ridge * x
 
 
 class _Notes(NamedTuple):
@@ -169,20 +169,24 @@ def with_gradient(qp: BoxQP, x: jax.Array, multiplier: jax.Array) -> jax.Array:
     on_sum = jnp.abs(x.sum()) >= qp.max_sum - 8 * epsilon() * (len(x) + jnp.abs(x).sum())
     share = jnp.where(on_sum, divide_or_zero(free, free.sum()), 0)
 
-    def along_face(v: jax.Array) -> jax.Array:
-        return free * v - share * (free @ v)
-
     corner = jnp.where(at_lower, qp.lower, jnp.where(at_upper, qp.upper, 0))
     corner += share * (jnp.sign(multiplier) * qp.max_sum - corner.sum())
     base = x + (corner - jax.lax.stop_gradient(corner))
 
-    def stationarity(move: jax.Array) -> jax.Array:
-        inside = along_face(move)
-        return along_face(qp.product(base + inside) + qp.linear) + (move - inside)
-
     move = differentiable_root(
-        stationarity,
+        _stationarity,
+        (qp, base, (free, share)),
         jnp.zeros_like(x),
-        lambda hessian, b: solve_for_gradient(hessian, b, lambda v: v),
+        lambda hessian, b, _: solve_for_gradient(hessian, b, lambda v: v),
     )
-    return base + along_face(move)
+    return base + _along_face(move, free, share)
+
+
+def _along_face(v: jax.Array, free: jax.Array, share: jax.Array) -> jax.Array:
+    return free * v - share * (free @ v)
+
+
+def _stationarity(move: jax.Array, data: tuple[BoxQP, jax.Array, Pair]) -> jax.Array:
+    qp, base, face = data
+    inside = _along_face(move, *face)
+    return _along_face(qp.product(base + inside) + qp.linear, *face) + (move - inside)

@@ -1,7 +1,7 @@
 """Iterates a contraction to its fixed point, with implicit gradients."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.solvers.implicit import Operator, differentiable_root
+from jaxtl._src.solvers.implicit import Equation, Operator, differentiable_root
 
 T = TypeVar("T")
 Pair = tuple[jax.Array, jax.Array]
@@ -33,15 +33,17 @@ def iterate(
     return end, Info(converged=change <= tol, num_steps=num_steps, residual=change)
 
 
-def differentiable_fixed_point(update: Operator, point: jax.Array) -> jax.Array:
-    """Returns ``point``, which ``update`` contracts to, with derivatives in what it closes over."""
+def differentiable_fixed_point(update: Equation, data: Any, point: jax.Array) -> jax.Array:
+    """Returns ``point``, which ``update(point, data)`` contracts to, with derivatives in data."""
+    return differentiable_root(
+        lambda p, data: p - update(p, data), data, point, _neumann_series, None, _neumann_series
+    )
 
-    def solve(jacobian: Operator, b: jax.Array) -> jax.Array:
-        def add_term(state: Pair) -> tuple[Pair, jax.Array]:
-            total, term = state[0] + state[1], state[1] - jacobian(state[1])
-            return (total, term), divide_or_zero(jnp.abs(term).max(), jnp.abs(total).max())
 
-        (u, _), info = iterate(add_term, (jnp.zeros_like(b), b), epsilon() ** 0.8, _GRADIENT_STEPS)
-        return nan_unless(info.converged, u)
+def _neumann_series(jacobian: Operator, b: jax.Array, _: None) -> jax.Array:
+    def add_term(state: Pair) -> tuple[Pair, jax.Array]:
+        total, term = state[0] + state[1], state[1] - jacobian(state[1])
+        return (total, term), divide_or_zero(jnp.abs(term).max(), jnp.abs(total).max())
 
-    return differentiable_root(lambda p: p - update(p), point, solve, solve)
+    (u, _term), info = iterate(add_term, (jnp.zeros_like(b), b), epsilon() ** 0.8, _GRADIENT_STEPS)
+    return nan_unless(info.converged, u)

@@ -6,8 +6,7 @@ large, a QR factorisation of the rows takes over, which also tells a singular de
 that is merely ill-conditioned.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +14,13 @@ import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxtl._src.base import rows, shards
-from jaxtl._src.base.fallbacks import with_fallback
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
-from jaxtl._src.base.tracing import any_in_batch, nan_unless, select
-from jaxtl._src.solvers.implicit import differentiable_root
-from jaxtl._src.solvers.linear import eigh, invert_factor, loop_on_cpu, scaled_cholesky, uses_lapack
-
-T = TypeVar("T")
+from jaxtl._src.base.tracing import all_finite, nan_unless
+from jaxtl._src.running.branches import rarely, select
+from jaxtl._src.running.versions import uses_lapack
+from jaxtl._src.solvers.implicit import Operator, differentiable_root
+from jaxtl._src.solvers.linear import eigh, invert_factor, scaled_cholesky
 
 _LARGEST_ERROR = 0.02
 _LARGEST_GRADIENT_ERROR = 1e-3
@@ -39,7 +37,8 @@ class Moments(NamedTuple):
 
 class _Solution(NamedTuple):
     coef: jax.Array
-    whitening: jax.Array  # Only gradients read it; otherwise it is never computed.
+    lower: jax.Array  # With scale, a Cholesky factor of the Hessian, for gradients.
+    scale: jax.Array
     error: jax.Array
 
 
@@ -50,18 +49,6 @@ def center(gram: jax.Array) -> Moments:
     return Moments(mean, gram[:-1, :-1] - jnp.outer(gram[-1, :-1], mean))
 
 
-def qr_if_needed(fit: Callable[..., T]) -> Callable[..., T]:
-    """Runs a compiled fit first without ``with_qr``. That part is most of its time to compile."""
-
-    def call(*args: Any, **settings: Any) -> T:
-        return with_fallback(
-            lambda with_qr: fit(*args, **settings, with_qr=with_qr),
-            lambda model: cast(Any, model).info.converged,
-        )
-
-    return call
-
-
 def least_squares(
     x: jax.Array,
     y: jax.Array,
@@ -70,7 +57,6 @@ def least_squares(
     units: jax.Array,
     fit_intercept: bool,
     coupling: jax.Array | None = None,
-    with_qr: bool = True,
 ) -> tuple[jax.Array, jax.Array, Info]:
     """Minimises ``sum_i weights_i |y_i - x_i @ w - b|² + sum_j penalty_j |w_j|²``.
 
@@ -82,7 +68,6 @@ def least_squares(
         units: Shape ``(d,)``. Among equally good fits, ``w / units`` has the least norm.
         fit_intercept: Whether ``b`` is free or zero.
         coupling: A positive semi-definite ``(d, d)`` matrix, which adds ``w.T @ coupling @ w``.
-        with_qr: Without it, a fit that needs the QR factorisation is reported as not converged.
 
     Returns:
         ``w``, ``b``, and an ``Info`` whose residual estimates the relative error of ``w``.
@@ -97,31 +82,30 @@ def least_squares(
 
     first = _by_cholesky(*jax.lax.stop_gradient((xx, xy, squares, penalty)))
     fixed = jax.lax.stop_gradient((data, weights, coupling, penalty, units))
-    valid = jnp.isfinite(gram).all() & jnp.isfinite(squares + penalty).all()
+    valid = all_finite(gram, squares + penalty)
     retry = valid & ~(first.error <= epsilon() ** 0.5 / 2)
-    solution = first
-    if with_qr:
-        solution = jax.lax.cond(
-            any_in_batch(retry),
-            lambda: select(retry, _by_qr(*fixed, fit_intercept), first),
-            lambda: first,
-        )
+    solution = rarely(retry, lambda: _by_qr(*fixed, fit_intercept), first)
 
-    def stationarity(w: jax.Array) -> jax.Array:
-        # From the rows: the Gram matrix's derivative would square the condition number.
-        centered = data - mean
-        pull = centered[:, :d].T @ (weights[:, None] * (centered[:, :d] @ w - centered[:, d:]))
-        return pull + penalty[:, None] * w + (0 if coupling is None else coupling @ w)
-
-    def solve(_: Any, b: jax.Array) -> jax.Array:
-        trusted = (solution.error <= _LARGEST_GRADIENT_ERROR) | ~b.any()
-        return nan_unless(trusted, solution.whitening.T @ (solution.whitening @ b))
-
-    coef = differentiable_root(stationarity, solution.coef, solve)
+    problem = data - mean, weights, penalty, coupling
+    coef = differentiable_root(_stationarity, problem, solution.coef, _inverse_hessian, solution)
     coef, error = nan_unless(valid, (coef, solution.error))
-    converged = (error <= _LARGEST_ERROR) & (with_qr | ~retry)
+    converged = error <= _LARGEST_ERROR
     info = Info(converged=converged, num_steps=1 + retry.astype(jnp.int32), residual=error)
     return coef, mean[d:] - mean[:d] @ coef, info
+
+
+def _stationarity(w: jax.Array, problem: Any) -> jax.Array:
+    """From the rows: the Gram matrix's derivative would square the condition number."""
+    data, weights, penalty, coupling = problem
+    x, y = jnp.split(data, [len(w)], axis=1)
+    pull = x.T @ (weights[:, None] * (x @ w - y))
+    return pull + penalty[:, None] * w + (0 if coupling is None else coupling @ w)
+
+
+def _inverse_hessian(_: Operator, b: jax.Array, solution: _Solution) -> jax.Array:
+    trusted = (solution.error <= _LARGEST_GRADIENT_ERROR) | ~b.any()
+    root = invert_factor(solution.lower, solution.scale)
+    return nan_unless(trusted, root.T @ (root @ b))
 
 
 def _probe(d: int) -> jax.Array:
@@ -129,14 +113,14 @@ def _probe(d: int) -> jax.Array:
     return jnp.asarray(np.sin(np.arange(1, d + 1) ** 2.0) * 2**0.5, float)
 
 
-@loop_on_cpu  # One matrix at a time stays in cache, which beats the batched factorisation.
+@uses_lapack
 def _by_cholesky(xx: jax.Array, xy: jax.Array, squares: jax.Array, penalty: jax.Array) -> _Solution:
     # Scaling by the uncentred squares lets the error estimate see what centring cancelled.
     lower, scale = scaled_cholesky(xx + jnp.diag(penalty), squares + penalty, jitter=0.0)
     solved = cho_solve((lower, True), jnp.column_stack([xy / scale[:, None], _probe(len(xx))]))
     inverse_norm = jnp.maximum(jnp.linalg.norm(solved[:, -1]), jnp.min(jnp.diag(lower)) ** -2)
     coef = solved[:, :-1] / scale[:, None]
-    return _Solution(coef, invert_factor(lower, scale), epsilon() * inverse_norm)
+    return _Solution(coef, lower, scale, epsilon() * inverse_norm)
 
 
 def _by_qr(
@@ -189,7 +173,7 @@ def _null_space(
     return null, divide_or_zero(equations, jnp.linalg.norm(equations, axis=1, keepdims=True))
 
 
-@loop_on_cpu
+@uses_lapack
 def _solve_compressed(
     design: jax.Array,
     targets: jax.Array,
@@ -211,7 +195,7 @@ def _solve_compressed(
     solved = solve_triangular(upper[:, :d], jnp.column_stack([upper[:, d:], _probe(d)]))
     scale *= norms
     error = epsilon() * jnp.linalg.norm(solved[:, -1])
-    return _Solution(solved[:, :-1] / scale[:, None], invert_factor(upper[:, :d].T, scale), error)
+    return _Solution(solved[:, :-1] / scale[:, None], upper[:, :d].T, scale, error)
 
 
 def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> jax.Array:

@@ -1,36 +1,13 @@
 """Dense symmetric systems: one matrix by Cholesky, or a path of ridges by one ``eigh``."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxtl._src.base.floats import divide_or_zero, epsilon
-from jaxtl._src.base.tracing import plain_backend
-from jaxtl._src.running import versions
 from jaxtl._src.running.cores import precise
+from jaxtl._src.running.versions import uses_lapack
 from jaxtl._src.solvers.implicit import differentiable_root
-
-T = TypeVar("T")
-
-
-def loop_on_cpu(fn: Callable[..., T]) -> Callable[..., T]:
-    """Makes ``vmap`` loop over ``fn`` on a CPU. The result must not be differentiated."""
-    looped = jax.custom_batching.sequential_vmap(lambda *args: precise(fn)(*args))
-
-    def call(*args: Any) -> T:
-        if backend := plain_backend.get():
-            return (looped if backend == "cpu" else fn)(*args)
-        return jax.lax.platform_dependent(*args, cpu=looped, default=fn)
-
-    return call
-
-
-def uses_lapack(fn: Callable[..., T]) -> Callable[..., T]:
-    """Marks a function that factors a matrix. It must not be differentiated."""
-    return loop_on_cpu(fn) if versions.BATCHED_LAPACK_DEADLOCKS else fn
 
 
 def scaled_cholesky(
@@ -88,11 +65,12 @@ def solve_definite(matrix: jax.Array, b: jax.Array) -> jax.Array:
 def solve_ridged(matrix: jax.Array, ridge: jax.Array, b: jax.Array) -> jax.Array:
     """:func:`solve_definite` of ``matrix + ridge * I``, with gradients."""
     matrix += ridge * jnp.eye(len(matrix))
-    fixed, jitter = jax.lax.stop_gradient(matrix), rounding_jitter(matrix) * jnp.diag(matrix)
     return differentiable_root(
-        lambda w: matrix @ w + jitter[:, None] * w - b,
-        solve_definite(fixed, jax.lax.stop_gradient(b)),
-        lambda _, rhs: solve_definite(fixed, rhs),
+        _ridge_equation,
+        (matrix, b, rounding_jitter(matrix) * jnp.diag(matrix)[:, None], jnp.zeros(())),
+        solve_definite(*jax.lax.stop_gradient((matrix, b))),
+        lambda _, rhs, fixed: solve_definite(fixed, rhs),
+        matrix,
     )
 
 
@@ -138,18 +116,27 @@ def ridge_path(
     unresolved_anchor = vectors @ jnp.where(resolved[:, None], 0, vectors.T @ anchor)
 
     def solve_one(ridge: jax.Array) -> jax.Array:
-        def solve(rhs: jax.Array, unresolved: jax.Array | float = 0.0) -> jax.Array:
-            inverse = divide_or_zero(1.0, jnp.where(resolved, values + ridge, unresolved))
-            return vectors @ (inverse[:, None] * (vectors.T @ rhs))
-
+        shifted = values + ridge
+        w = _by_eigenpairs(b - ridge * anchor, jnp.where(resolved, shifted, 0), vectors)
         return differentiable_root(
-            lambda w: matrix @ w + ridge * (anchor + w) - b,
-            solve(b - ridge * anchor) - unresolved_anchor,
+            _ridge_equation,
+            (matrix, b, ridge, anchor),
+            w - unresolved_anchor,
+            lambda _, rhs, pairs: _by_eigenpairs(rhs, *pairs),
             # A change in the rows does reach the directions that they leave open.
-            lambda _, rhs: solve(rhs, jax.lax.stop_gradient(ridge)),
+            (jnp.where(resolved, shifted, ridge), vectors),
         )
 
     return jax.vmap(solve_one)(ridges)
+
+
+def _ridge_equation(w: jax.Array, data: tuple[jax.Array, ...]) -> jax.Array:
+    matrix, b, ridge, anchor = data
+    return matrix @ w + ridge * (anchor + w) - b
+
+
+def _by_eigenpairs(b: jax.Array, values: jax.Array, vectors: jax.Array) -> jax.Array:
+    return vectors @ (divide_or_zero(1.0, values)[:, None] * (vectors.T @ b))
 
 
 def row_space(x: jax.Array) -> jax.Array:

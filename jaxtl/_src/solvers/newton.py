@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.running.cores import precise
 from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_gradient
-from jaxtl._src.solvers.implicit import Operator
+from jaxtl._src.solvers.implicit import Operator, differentiable_root
 from jaxtl._src.solvers.linear import solve_definite, whitening
 
 _STEP_TOL = 0.05
@@ -114,30 +113,18 @@ def minimize(
 
 def differentiable_minimum(problem: Convex, params: jax.Array) -> jax.Array:
     """Returns the minimiser ``params``, with its derivatives in the problem's data."""
-    return _minimum(problem, jax.lax.stop_gradient(params))
+    return differentiable_root(_slope, problem, params, _inverse_hessian, (problem, params))
 
 
-# Unlike custom_root, this traces the linear solve only if a derivative is asked for.
-@jax.custom_jvp
-def _minimum(problem: Convex, params: jax.Array) -> jax.Array:
-    return params
+def _slope(params: jax.Array, problem: Convex) -> jax.Array:
+    return jax.grad(problem.objective)(params)
 
 
-@_minimum.defjvp
-@precise
-def _minimum_jvp(primals: tuple[Any, jax.Array], tangents: Any) -> tuple[jax.Array, jax.Array]:
-    problem, params = primals[0], _minimum(*primals)
-    _, change = jax.jvp(lambda p: jax.grad(p.objective)(params), (problem,), tangents[:1])
-    _, hessian = jax.linearize(jax.grad(problem.objective), params)
-    fixed, fixed_params = jax.lax.stop_gradient((problem, params))
-    precondition, diagonal = fixed.preconditioner(fixed_params)
-
-    def solve(hessian: Operator, b: jax.Array) -> jax.Array:
-        u = solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
-        # Where the damping carries a part of the answer, the Hessian did not determine it.
-        return nan_unless(epsilon() * jnp.vdot(diagonal * u, u) <= _DAMPED * jnp.vdot(u, b), u)
-
-    return params, jax.lax.custom_linear_solve(hessian, -change, solve, symmetric=True)
+def _inverse_hessian(hessian: Operator, b: jax.Array, at: tuple[Convex, jax.Array]) -> jax.Array:
+    precondition, diagonal = at[0].preconditioner(at[1])
+    u = solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
+    # Where the damping carries a part of the answer, the Hessian did not determine it.
+    return nan_unless(epsilon() * jnp.vdot(diagonal * u, u) <= _DAMPED * jnp.vdot(u, b), u)
 
 
 def direct(problem: Any, params: jax.Array) -> Direction:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.results import Info
-from jaxtl._src.base.tracing import select
+from jaxtl._src.running.branches import select
 from jaxtl._src.solvers.fixed_point import iterate
 from jaxtl._src.solvers.implicit import Operator
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.running.cores import precise
+from jaxtl._src.running.versions import uses_lapack
 from jaxtl._src.solvers import linear
 
 
@@ -63,7 +64,7 @@ def square_roots(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     return _square_roots(matrix)
 
 
-@linear.uses_lapack
+@uses_lapack
 def _square_roots(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     # Roots by eigh are wrong in float32 once the features' units differ a thousandfold. A Cholesky
     # factor is indifferent to units, and differs from the symmetric root by a rotation.
@@ -98,7 +99,7 @@ def _square_roots_jvp(
 @jax.custom_jvp
 def shrink_singular_values(matrix: jax.Array, by: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The matrix with its singular values lowered ``by`` so much, or to zero; and what is lost."""
-    u, s, vt = linear.uses_lapack(lambda a: tuple(jnp.linalg.svd(a, full_matrices=False)))(matrix)
+    u, s, vt = uses_lapack(lambda a: tuple(jnp.linalg.svd(a, full_matrices=False)))(matrix)
     return (u * jnp.maximum(s - by, 0)) @ vt, (u * jnp.minimum(s, by)) @ vt
 
 

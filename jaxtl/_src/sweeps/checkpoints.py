@@ -15,10 +15,11 @@ import numpy as np
 
 from jaxtl._src.base.archives import DRAFT, SIGNS_OF_DAMAGE, read_archive, write_archive
 from jaxtl._src.base.results import is_result
-from jaxtl._src.base.tracing import is_eager
-from jaxtl._src.running.fingerprints import digest, fingerprint
+from jaxtl._src.running import fingerprints
+from jaxtl._src.running.fingerprints import Fingerprint
 
-_NAME = re.compile(r"(\w{12})-(\w{12})-(\w{12})-\d+-\d+\.npz")
+_NAME = re.compile(r"(\w{32})-(\w{32})-(\w{32})-\d+-\d+\.npz")
+_FIRST_FORM = re.compile(r"(\w{12}-){3}\d+-\d+\.npz")
 
 
 class Store(NamedTuple):
@@ -69,15 +70,28 @@ def read_folder(checkpoint: Any, devices: tuple[Any, ...] | None) -> Path | None
     return folder
 
 
-def open_stores(folder: Path, data: Any, grid: Any, functions: list[str]) -> list[Store]:
+def open_stores(folder: Path, data: Any, grid: Any, functions: list[Fingerprint]) -> list[Store]:
     """One for each static combination. The folder must hold nothing of any other sweep."""
-    if not is_eager(data, grid):
-        raise TypeError("checkpoint needs the host; call the sweep outside jit, vmap and grad.")
+    # What only prints cannot change a result.
+    if hidden := sorted({k for f in functions for k, _ in f.hidden if not k.startswith("debug")}):
+        raise ValueError(
+            f"checkpoint cannot vouch for fn, whose {hidden[0]} runs Python code that could change "
+            "between runs unseen; pass its results in as data, or leave out checkpoint."
+        )
     grid = jax.tree.map(lambda v: v._for_saving() if is_result(v) else v, grid, is_leaf=is_result)
-    own = {"data": _of_tree(data), "grid or chunk": _of_tree(grid), "function": digest(functions)}
+    own = {
+        "data": _of_tree(data),
+        "grid or chunk": _of_tree(grid),
+        "function": fingerprints.digest([f.text for f in functions]),
+    }
     for file in folder.iterdir():
         if file.name.startswith("."):
             continue
+        if _FIRST_FORM.fullmatch(file.name):
+            raise ValueError(
+                f"checkpoint {str(folder)!r} was written by an earlier jaxtl, which could store a "
+                "function's old results under its edited form; pass another folder, or delete it."
+            )
         if not (match := _NAME.fullmatch(file.name)):
             raise ValueError(
                 f"checkpoint {str(folder)!r} holds {file.name!r}; pass a folder of its own."
@@ -92,7 +106,8 @@ def open_stores(folder: Path, data: Any, grid: Any, functions: list[str]) -> lis
 
 def _of_tree(tree: Any) -> str:
     leaves, structure = jax.tree.flatten(tree)
-    return digest(structure, *map(fingerprint, leaves))
+    described = re.sub(r" at 0x[0-9a-f]+", "", repr(structure))
+    return fingerprints.digest(described, *map(fingerprints.of_array, leaves))
 
 
 def _is_key(leaf: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, cast
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.tracing import is_traced
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 _SCALARS = str, bool, int, float, type(None)
 
@@ -55,33 +55,24 @@ class StaticAxis(Result, tag="jaxtl/static-axis"):
         return self if plain else self._replace(values=self.labels)
 
 
-class Bound:
-    """A function with its static settings. Equal ones share a compiled program."""
-
-    def __init__(self, fn: Callable[..., Any], settings: dict[str, Any]):
-        self._fn, self._settings = fn, settings
-        self._key = _identity(fn), *((name, _identity(value)) for name, value in settings.items())
-
-    def __call__(self, *data: Any, **settings: Any) -> Any:
-        """Calls it."""
-        return self._fn(*data, **self._settings, **settings)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Bound) and self._key == other._key
-
-
 def combinations(axes: dict[str, StaticAxis]) -> Iterator[dict[str, Any]]:
     """The settings of each, the last axis fastest."""
     for values in itertools.product(*(axis.values for axis in axes.values())):
         yield dict(zip(axes, values, strict=True))
 
 
-def require_same_shapes(cells: list[dict[str, Any]], outputs: list[Any]) -> None:
-    """Requires results that can be stacked."""
-    shapes = [(jax.tree.structure(v), [leaf.shape for leaf in jax.tree.leaves(v)]) for v in outputs]
+def covering(axes: dict[str, StaticAxis]) -> list[dict[str, Any]]:
+    """As few combinations as hold every value of every axis."""
+    count = max((len(axis.values) for axis in axes.values()), default=1)
+    return [{k: v.values[i % len(v.values)] for k, v in axes.items()} for i in range(count)]
+
+
+def require_same_shapes(cells: list[dict[str, Any]], outputs: list[Any], rank: int) -> None:
+    """Requires results that can be stacked. Their first ``rank`` axes are the vmapped ones."""
+    shapes = [
+        (jax.tree.structure(v), [jnp.shape(leaf)[rank:] for leaf in jax.tree.leaves(v)])
+        for v in outputs
+    ]
     for cell, found in zip(cells, shapes, strict=True):
         if found != shapes[0]:
             name = next(k for k in cell if cell[k] is not cells[0][k])
@@ -99,7 +90,7 @@ def stacked(values: list[Any], axes: dict[str, Any]) -> Any:
     return _stacked(values, axes=tuple(looped)) if looped else values[0]
 
 
-@compiled
+@core
 def _stacked(values: list[Any], *, axes: tuple[tuple[int, int], ...]) -> Any:
     positions, sizes = zip(*axes, strict=True)
 
@@ -118,10 +109,3 @@ def _label(value: Any) -> Any:
     if isinstance(value, str | bool | int | float):
         return value
     return getattr(value, "__name__", None) or repr(value)
-
-
-def _identity(value: Any) -> object:
-    try:
-        return type(value), hash(value), value
-    except TypeError:  # It may have changed since any earlier sweep.
-        return object()

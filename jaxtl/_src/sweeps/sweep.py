@@ -1,29 +1,32 @@
-"""Runs a function over a grid of settings as one compiled program."""
+"""Runs a function over a grid of settings."""
 
 import copy
+import functools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtl._src.base.tracing import is_eager, is_traced
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
+from jaxtl._src.running.cores import is_direct
+from jaxtl._src.running.reuse import Results
+from jaxtl._src.sweeps import cells, inputs
 from jaxtl._src.sweeps import progress as bars
-from jaxtl._src.sweeps import sweep_inputs
 from jaxtl._src.sweeps.checkpoints import Store, open_stores, read_folder
+from jaxtl._src.sweeps.combinations import Parts, trace_all
+from jaxtl._src.sweeps.layout import Function, Layout, length
+from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.sweeps.static_axes import (
-    Bound,
     StaticAxis,
     combinations,
+    covering,
     require_same_shapes,
     stacked,
 )
-from jaxtl._src.sweeps.sweep_layout import Function, Layout, length
-from jaxtl._src.sweeps.sweep_program import grid_program
-from jaxtl._src.sweeps.sweep_result import SweepResult
 
 
 def sweep(
@@ -36,11 +39,11 @@ def sweep(
     devices: Sequence[Any] | None = None,
     progress: bool | None = None,
 ) -> Callable[..., SweepResult]:
-    """Turns ``fn(*data, **settings)`` into one compiled program over every cell of a grid.
+    """Turns ``fn(*data, **settings)`` into a function that computes every cell of a grid.
 
     Each axis is its own ``vmap``, so work that does not depend on an axis is done once for all of
-    it. New data or grid values of the same shapes reuse the program. As under ``jax.jit``, ``fn``
-    must be pure: values that it closes over are read when it is first compiled.
+    it. Each call computes ``fn`` as it is then, with its helpers and whatever it closes over, and
+    compiles only the stages that no earlier call or combination had.
 
     Args:
         fn: Takes the data by position and one value of each axis by keyword, and returns a pytree.
@@ -48,7 +51,7 @@ def sweep(
         grid: Maps keyword names to arrays, or pytrees of arrays, with a leading axis: numbers, keys
             or fold masks. An axis of text or functions is static; a dict of functions labels them.
         static: Further axes to loop over in Python, such as counts and sample sizes. Each
-            combination of static values compiles once, and must give results of the same shapes.
+            combination of static values must give results of the same shapes.
         checkpoint: A folder in which to keep each finished part, so that the same call resumes a
             run that was killed. The parts are the static combinations and the chunks, or with
             neither, tenths of the first axis. A folder from any other sweep is refused.
@@ -74,31 +77,54 @@ def sweep(
     """
     if not callable(fn):
         raise TypeError(f"fn is {fn!r}; pass a function fn(*data, **settings).")
-    axes = sweep_inputs.read_grid(grid, static)
+    axes = inputs.read_grid(grid, static)
     looped = {name: axis for name, axis in axes.items() if isinstance(axis, StaticAxis)}
     mapped = {name: axis for name, axis in axes.items() if name not in looped}
-    chunks, devices = sweep_inputs.read_chunk(chunk, mapped), sweep_inputs.read_devices(devices)
+    chunks, devices = inputs.read_chunk(chunk, mapped), inputs.read_devices(devices)
     layout = Layout(tuple(mapped), chunks, devices if mapped else None)
-    cells = list(combinations(looped))
-    programs = [grid_program(Bound(fn, cell), layout) for cell in cells]
+    settings = list(combinations(looped))
+    functions = [functools.partial(fn, **cell) for cell in settings]
     progress, folder = bars.check(progress), read_folder(checkpoint, devices)
     in_parts = any(chunks) and (progress is not False or folder is not None)
     in_parts |= not looped and bool(progress or folder)
-    total = math.prod(map(length, axes.values()))
+    total, checked = math.prod(map(length, axes.values())), set[Hashable]()
+
+    def check_ends(data: tuple[Any, ...]) -> None:
+        for cell in covering(looped):
+            with cells.naming_static_axes(bound := functools.partial(fn, **cell), data, mapped):
+                cells.check_ends(bound, data, mapped)
+
+    def transformed(data: tuple[Any, ...]) -> list[Any]:
+        if folder:
+            raise TypeError("checkpoint needs the host; call the sweep outside jit, vmap and grad.")
+        check_ends(data)
+        values = []
+        for function in functions:
+            with cells.naming_static_axes(function, data, mapped):
+                values.append(layout.map(function, data, mapped))
+        require_same_shapes(settings, values, len(mapped))
+        return values
+
+    def direct(data: tuple[Any, ...]) -> list[Any]:
+        parts = Parts.of(mapped, layout, in_parts)
+        traced = trace_all(functions, layout, data, mapped, parts)
+        require_same_shapes(settings, [one.shapes for one in traced], len(mapped))
+        if (computation := tuple(one.fingerprint.text for one in traced)) not in checked:
+            check_ends(data)
+            checked.add(computation)
+        stores: Sequence[Store | None] = [None] * len(traced)
+        if folder:
+            identities = [cells.fingerprint(function, data, mapped) for function in functions]
+            stores = open_stores(folder, data, (axes, list(axes), chunks), identities)
+        values, shared = [], Results() if looped else None
+        with bars.bar(total, "cell", progress if in_parts or looped else False) as bar:
+            for function, one, store in zip(functions, traced, stores, strict=True):
+                values.append(one.run(store, shared, bar.update))
+                cells.explain_nan(function, data, mapped, values[-1])
+        return values
 
     def run(*data: Any) -> SweepResult:
-        data = sweep_inputs.read_data(data)
-        require_same_shapes(cells, [program.check(data, mapped) for program in programs])
-        stores: Sequence[Store | None] = [None] * len(programs)
-        if folder:
-            identities = [program.identity(data, mapped) for program in programs]
-            stores = open_stores(folder, data, (axes, list(axes), chunks), identities)
-        shown = progress if is_eager(data, mapped) and (in_parts or looped) else False
-        with bars.bar(total, "cell", shown) as bar:
-            pairs = zip(programs, stores, strict=True)
-            values = [
-                program.run(data, mapped, in_parts, store, bar.update) for program, store in pairs
-            ]
+        values = (direct if is_direct() else transformed)(inputs.read_data(data))
         own = jax.device_put(jax.tree.map(copy.copy, list(axes.values())))
         result = SweepResult._from_grid(stacked(values, axes), dict(zip(axes, own, strict=True)))
         if not is_traced(result) and not (converged := np.asarray(result._converged())).all():

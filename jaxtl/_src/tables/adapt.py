@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,7 +13,6 @@ from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.ratios.trust import Trust
-from jaxtl._src.running.cores import in_this_mode
 from jaxtl._src.sweeps import progress as bars
 from jaxtl._src.tables import assessing, evidence, stacking
 from jaxtl._src.tables.adapted import AdaptedFit
@@ -59,7 +58,7 @@ def adapt(
             asks if they take just two values.
         estimators: scikit-learn estimators to join the candidates. Copies are fitted on the encoded
             table.
-        source_domains: A site for each source row. One whose labels mislead gets less say.
+        source_domains: A site for each source row. One whose labels mislead gets less weight.
         source_weights: Survey weights, as in :func:`fit_ratio`.
         target_weights: Likewise.
         groups: An id for each source row, such as a patient. A group is held out whole.
@@ -108,19 +107,19 @@ def fit_inputs(
     with bars.bar(steps, "step", progress) as bar, ThreadPoolExecutor(1) as helper:
         # The two halves compile side by side.
         about = inputs.weights, inputs.groups, key
-        shift = helper.submit(in_this_mode(evidence.weigh), tables.compared, *about, inputs.alone)
+        shift = helper.submit(_in_this_mode(evidence.weigh), tables.compared, *about, inputs.alone)
         test = (
             None
             if inputs.alone
-            else helper.submit(in_this_mode(evidence.compare), tables.whole, *about, seed)
+            else helper.submit(_in_this_mode(evidence.compare), tables.whole, *about, seed)
         )
         if inputs.sites is not None:
             ids = np.pad(inputs.sites, (0, num_labels), constant_values=-1)
-            say = stacking.say_of_sources(rows, ids, weights, labels if revise else None)
-            weights = weights * say[ids]
+            factors = stacking.source_factors(rows, ids, weights, labels if revise else None)
+            weights = weights * factors[ids]
             notes += [
-                f"The labels of source {name!r} mislead, so it gets {s:.0%} of its say."
-                for name, s in zip(inputs.site_names, say, strict=True)
+                f"The labels of source {name!r} mislead, so it gets {s:.0%} of its weight."
+                for name, s in zip(inputs.site_names, factors, strict=True)
                 if s < 0.9
             ]
         plain = stacking.plain_candidates(
@@ -167,7 +166,7 @@ def fit_inputs(
         reliable=jax.device_put(np.bool_(trusted or by_labels)),
         info=inputs.encoder.info._and(np.bool_(converged)),
         _encoder=inputs.encoder,
-        _fences=tables.fences,
+        _code_bounds=tables.code_bounds,
         _outcome=inputs.outcome,
         _models=tuple(stack.models),
         _factors=stack.factors,
@@ -224,3 +223,14 @@ def _doubt(trust: Trust) -> str:
         else trust.cause()
     )
     return f"Not reliable. It falls back toward a plain linear model: {cause} (y_target)."
+
+
+def _in_this_mode(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """``fn`` for another thread, which would not see this one's float type or default device."""
+    x64, device = jax.dtypes.canonicalize_dtype(float) == np.float64, jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def call(*args: Any) -> Any:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return fn(*args)
+
+    return call

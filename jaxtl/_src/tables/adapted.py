@@ -12,12 +12,12 @@ from jaxtl._src.evaluation.conformal import conformal_threshold
 from jaxtl._src.evaluation.risk import RiskEstimate
 from jaxtl._src.evaluation.shift import ShiftTest
 from jaxtl._src.inputs import checks
-from jaxtl._src.inputs.outliers import tamed
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.kernel_model import probabilities
 from jaxtl._src.ratios.tuned import TunedRatio
 from jaxtl._src.tables import summary
 from jaxtl._src.tables.candidates import Wrapped
+from jaxtl._src.tables.codes import without_codes
 from jaxtl._src.tables.outcomes import Outcome
 from jaxtl._src.tables.table_encoder import TableEncoder
 
@@ -37,7 +37,7 @@ class AdaptedFit(Result, tag="jaxtl/adapted-fit"):
     reliable: jax.Array = flag_field()
     info: Info
     _encoder: TableEncoder
-    _fences: np.ndarray
+    _code_bounds: np.ndarray
     _outcome: Outcome
     _models: tuple[Any, ...]
     _factors: np.ndarray
@@ -109,7 +109,7 @@ class AdaptedFit(Result, tag="jaxtl/adapted-fit"):
         return summary.as_html(summary.report(self))
 
     def _features(self, x: Any) -> np.ndarray:
-        return tamed(self._encoder._encode(self._encoder._read("x", x)), self._fences)
+        return without_codes(self._encoder._encode(self._encoder._read("x", x)), self._code_bounds)
 
     def _outputs(self, features: np.ndarray) -> np.ndarray:
         x = (

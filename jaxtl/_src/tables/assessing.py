@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import Sample, effective_size, evenly_spaced
 from jaxtl._src.evaluation.risk import RiskEstimate, doubly_robust
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.domains import read_sample
@@ -78,9 +78,9 @@ def calibration_set(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A bounded number of scores, with weights on the scale of the ratio."""
     used = np.flatnonzero(weights)
-    used = used[np.linspace(0, len(used) - 1, min(len(used), _KEPT_SCORES)).astype(int)]
+    used = used[evenly_spaced(len(used), _KEPT_SCORES)]
     # Uneven survey weights are worth fewer rows, so a new row counts for more beside them.
-    scale = weights[used].sum() / (weights[used] @ weights[used])
+    scale = effective_size(weights[used]) / weights[used].sum()
     return scores[used], scale * weights[used] * ratio[used]
 
 

@@ -16,7 +16,7 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.results import Result
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.padding import Padding, row_by_row
-from jaxtl._src.running.cores import intensive
+from jaxtl._src.running.cores import core
 
 _DEPTH = 6
 _RATE = 0.2
@@ -149,7 +149,7 @@ def _scores(ranks: np.ndarray, trees: tuple[np.ndarray, ...]) -> np.ndarray:
     return np.asarray(row_by_row(_walk, (ranks,), trees))
 
 
-@intensive
+@core
 def _walk(ranks: jax.Array, trees: tuple[jax.Array, ...]) -> jax.Array:
     """What a stage adds to the scores, shape ``(n, folds, k)``."""
 
@@ -165,7 +165,7 @@ def _walk(ranks: jax.Array, trees: tuple[jax.Array, ...]) -> jax.Array:
     return rows.map_blocks(block, _BLOCK_ROWS, ranks)
 
 
-@intensive
+@core
 def _grow(
     ranks: jax.Array,
     y: jax.Array,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxtl._src.base.rows import effective_size
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.groups import copy_groups
 from jaxtl._src.inputs.padding import Padding, padded_sample
@@ -130,12 +131,9 @@ def weight_argument(estimator: Any) -> str | None:
 
 def power_for(ratio: np.ndarray, weights: np.ndarray, share: float) -> float:
     """The highest power of the ratio that keeps a share of the rows' effective number."""
-
-    def size(w: np.ndarray) -> float:
-        return float(w.sum() ** 2 / (w @ w))
-
+    least = share * effective_size(weights)
     powers = 1, 0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1
-    return next((p for p in powers if size(weights * ratio**p) >= share * size(weights)), 0)
+    return next((p for p in powers if effective_size(weights * ratio**p) >= least), 0)
 
 
 def stack(rows: Rows, candidates: Sequence[Candidate], weights: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.diagnostics import share_near
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.ratios.tuned import TunedRatio
-from jaxtl._src.running.cores import compiled, staged
+from jaxtl._src.running.cores import composite, core
 
 _TESTED_ROWS = 10_240  # Of each table.
 
@@ -40,7 +40,7 @@ def weigh(
     tables: tuple[Any, Any], weights: Any, groups: Any, key: jax.Array, same: bool
 ) -> Evidence:
     """:func:`fit_ratio`, with the evidence on it. If the tables are the ``same``, it is one."""
-    domains = read_domains(*tables, None, weights, groups, tame=False)
+    domains = read_domains(*tables, None, weights, groups)
     tuned.check_width(domains)
     source, target, copies = distinct(domains.source, domains.target)
     grouped = domains.source._replace(groups=copies)
@@ -53,7 +53,7 @@ def weigh(
             (grouped, target),
         )
     fit, trust = _weigh(grouped, (source, target), key)
-    fit = fit._fitted_on(domains)
+    fit = domains.padding.trim(fit._placed(domains.table))
     return Evidence(
         fit._replace(weights=None), np.asarray(fit.weights, float), trust, (grouped, target)
     )
@@ -89,10 +89,10 @@ def no_shift(width: int) -> ShiftTest:
     )
 
 
-_trust = compiled(Trust.create)
+_trust = core(Trust.create)
 
 
-@staged
+@composite
 def _weigh(
     source: Sample, merged: tuple[Sample, Sample], key: jax.Array
 ) -> tuple[TunedRatio, Trust]:

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtl._src.base.rows import Sample
-from jaxtl._src.inputs.outliers import find_fences, is_wild, tamed
+from jaxtl._src.base.rows import evenly_spaced
+from jaxtl._src.tables.codes import find_codes, is_code, without_codes
 from jaxtl._src.tables.columns import Column, level_key
 from jaxtl._src.tables.table_encoder import ColumnCode, TableEncoder
 
@@ -25,7 +25,7 @@ class Prepared(NamedTuple):
         compared: Both again for the ratio, without what gives a domain away for no good reason.
         whole: Both as they came, for the shift test.
         shown: The features that the ratio sees.
-        fences: Beyond which a cell is wild, and counts as its column's median.
+        code_bounds: Beyond which a cell is taken for a gap; see :func:`find_codes`.
         ignored: The features that the model must not use. They are zero in ``source``.
         extrapolates: Whether it must use a column that separates the domains.
         notes: What was found, in plain words.
@@ -36,7 +36,7 @@ class Prepared(NamedTuple):
     compared: tuple[np.ndarray, np.ndarray]
     whole: tuple[np.ndarray, np.ndarray]
     shown: np.ndarray
-    fences: np.ndarray
+    code_bounds: np.ndarray
     ignored: np.ndarray
     extrapolates: bool
     notes: list[str]
@@ -72,24 +72,24 @@ def prepare(
         ignored += [drop] * len(code.names)
         hidden += [apart] * (len(code.names) - code.has_gaps) + [True] * code.has_gaps
     whole: Any = encoder._encode(source), encoder._encode(target)
-    fences, shown = find_fences(*map(Sample, whole)), ~np.array(hidden)
-    for i in np.flatnonzero(np.isfinite(fences[1])):
-        count = sum(int(is_wild(v[:, i], fences[:, i]).sum()) for v in whole)
+    code_bounds, shown = find_codes(*whole, y), ~np.array(hidden)
+    for i in np.flatnonzero(np.isfinite(code_bounds[1])):
+        count = sum(int(is_code(v[:, i], code_bounds[:, i]).sum()) for v in whole)
         notes.append(
             f"{encoder.names[i]!r} has {count} values far from all its others, taken as missing."
         )
 
     def again(changed: list[Column], columns: list[Column], encoded: np.ndarray) -> np.ndarray:
         same = all(a.values is b.values for a, b in zip(changed, columns, strict=True))
-        return tamed(encoded if same else encoder._encode(changed), fences)
+        return encoded if same else encoder._encode(changed)
 
-    x, z = again(blanked, source, whole[0]), tamed(whole[1], fences)
-    x, other = (
-        x * ~np.array(ignored) if any(ignored) else x,
-        again(target_blanked, target, whole[1]),
-    )
+    x, other = again(blanked, source, whole[0]), again(target_blanked, target, whole[1])
+    x, other, z = (without_codes(v, code_bounds) for v in (x, other, whole[1]))
+    x = x * ~np.array(ignored) if any(ignored) else x
     compared = (x, other) if shown.all() else (x * shown, other * shown)
-    return Prepared(x, z, compared, whole, shown, fences, np.array(ignored), extrapolates, notes)
+    return Prepared(
+        x, z, compared, whole, shown, code_bounds, np.array(ignored), extrapolates, notes
+    )
 
 
 def _blanked(column: Column, rate: float, rng: np.random.Generator) -> Column:
@@ -101,7 +101,7 @@ def _blanked(column: Column, rate: float, rng: np.random.Generator) -> Column:
 
 
 def _present(column: Column) -> np.ndarray:
-    values = column.values[:: max(1, len(column.values) // _JUDGED_ROWS)]
+    values = column.values[evenly_spaced(len(column.values), _JUDGED_ROWS)]
     return values[~np.isnan(values)]
 
 

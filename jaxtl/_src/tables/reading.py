@@ -97,11 +97,13 @@ def read_inputs(
 
     source = [column._replace(values=kept(column.values)) for column in source]
     left_out, known = n - int(labelled.sum()), int(np.sum(~np.isnan(y_target[:, 0])))
-    counts = (
-        f"{int(labelled.sum()):,} labelled source rows"
-        + f" ({left_out:,} with no label were left out)" * bool(left_out)
-    )
-    counts += f", {m:,} target rows" * (len(tables) > 1) + f" ({known:,} labelled)" * bool(known)
+    counts = f"{int(labelled.sum()):,} labelled source rows"
+    if left_out:
+        counts += f" ({left_out:,} with no label were left out)"
+    if len(tables) > 1:
+        counts += f", {m:,} target rows"
+    if known:
+        counts += f" ({known:,} labelled)"
     extra = [name for name in names[-1] if name not in names[0]] if names[0] else []
     return Inputs(
         encoder=encoder,
@@ -114,5 +116,5 @@ def read_inputs(
         site_names=site_names.tolist(),
         alone=len(tables) == 1,
         counts=f"{counts}, {len(source):,} columns.",
-        notes=[f"Only the target has columns {extra}, which are not used."] * bool(extra),
+        notes=[f"Only the target has columns {extra}, which are not used."] if extra else [],
     )

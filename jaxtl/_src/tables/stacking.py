@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxtl._src.base.rows import effective_size
 from jaxtl._src.models.kernel_model import NUM_FOLDS
 from jaxtl._src.tables.candidates import (
     COLUMNS,
@@ -23,7 +24,7 @@ from jaxtl._src.tables.candidates import (
 _TO_TRAIN, _TO_VALIDATE, _IF_UNRELIABLE = 0.1, 0.2, 0.5
 _TARGET_SHARE = 0.3  # Of the weight, when target labels are pooled with the source's.
 _ROWS_FOR_TREES = 1500  # On fewer, they add under 1% to the kernels, and must be compiled.
-_EXCUSED = 1.3  # A source keeps its full say up to this many times the best one's loss.
+_EXCUSED = 1.3  # A source keeps its full weight up to this many times the best one's loss.
 
 
 class Stack(NamedTuple):
@@ -66,7 +67,7 @@ def from_source(
 ) -> Stack:
     """Stacks plain and weighted models by their ratio-weighted held-out loss."""
     tilted = weights * ratio ** power_for(ratio, weights, _TO_TRAIN)
-    shifted = ", weighted" * bool(np.ptp(ratio) > 1e-3)
+    shifted = ", weighted" if np.ptp(ratio) > 1e-3 else ""
     plans: list[Any] = [(rows.fit, "kernel on directions" + shifted, DIRECTIONS)]
     if shifted:
         plans += [(rows.fit, "linear" + shifted, LINEAR)]
@@ -118,15 +119,13 @@ def with_target_labels(
         candidates.append(rows.fit(name, w, learner))
         tick()
     losses = [rows.loss(c.held_out, target_weights) for c in candidates]
-    shares = by_likelihood(
-        np.array(losses), target_weights.sum() ** 2 / (target_weights @ target_weights)
-    )
+    shares = by_likelihood(np.array(losses), effective_size(target_weights))
     found = _stack(candidates, losses, shares)
     factors = np.append(shares[1:], (shares[0] + shares[1]) * source.factors)
     return found._replace(models=found.models[1:] + source.models, factors=factors)
 
 
-def say_of_sources(
+def source_factors(
     rows: Rows, sites: np.ndarray, weights: np.ndarray, target_weights: np.ndarray | None
 ) -> np.ndarray:
     """For each source, a factor up to 1 that is less if its model misleads.
@@ -147,9 +146,9 @@ def say_of_sources(
         levels = np.average(guesses - rows.y, axis=1, weights=target_weights)[:, None]
         losses = np.array([rows.loss(guess, target_weights) for guess in guesses - levels])
         usual = losses.min()
-    say = np.ones(len(usable))
-    say[usable] = np.minimum(_EXCUSED * max(usual, 1e-9) / np.maximum(losses, 1e-9), 1) ** 4
-    return say
+    factors = np.ones(len(usable))
+    factors[usable] = np.minimum(_EXCUSED * max(usual, 1e-9) / np.maximum(losses, 1e-9), 1) ** 4
+    return factors
 
 
 def _fit_each(

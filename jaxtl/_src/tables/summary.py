@@ -84,6 +84,6 @@ def _shift(fit: Any) -> list[str]:
             words = f"{name!r} is {size} {'higher' if gap > 0 else 'lower'}"
         clearest.setdefault(owners[i].name, words)
     if found := list(clearest.values()):
-        more = f"; and {len(found) - _NAMED} more columns" * (len(found) > _NAMED)
+        more = f"; and {len(found) - _NAMED} more columns" if len(found) > _NAMED else ""
         lines.append(f"In the target, {'; '.join(found[:_NAMED])}{more}.")
     return lines

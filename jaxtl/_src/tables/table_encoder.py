@@ -47,11 +47,11 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
             f"{self.name}: {cycle}, {wave}" for cycle in self.cycles for wave in ("sine", "cosine")
         ]
         own = [f"{self.name} = {level}" for level in self.levels] or [self.name, *waves]
-        return (
-            own
-            + [f"{self.name} is rare"] * bool(self.rare)
-            + [f"{self.name} is missing"] * self.has_gaps
-        )
+        if self.rare:
+            own.append(f"{self.name} is rare")
+        if self.has_gaps:
+            own.append(f"{self.name} is missing")
+        return own
 
     def features(self, column: Column) -> list[np.ndarray]:
         """One array for each name."""

@@ -14,7 +14,7 @@ from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.inputs import boundary, checks, trees
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running.cores import intensive, precise
+from jaxtl._src.running.cores import core, precise
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import whitening
@@ -124,7 +124,7 @@ class _Problem(Result):
         return newton.Direction(value, gradient, -self.preconditioner(flat)[0](gradient))
 
 
-@intensive
+@core
 def _minimize(problem: _Problem, tol: jax.Array, *, max_steps: int) -> Minimum:
     start, unravel = ravel_pytree(problem.start)
     flat, info = newton.minimize(

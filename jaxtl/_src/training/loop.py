@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +11,15 @@ import numpy as np
 import optax
 
 from jaxtl._src.base.results import Info, Result
-from jaxtl._src.base.tracing import all_finite, any_in_batch, is_eager, is_traced, select
+from jaxtl._src.base.tracing import all_finite, is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 from jaxtl._src.inputs import checks
-from jaxtl._src.running.programs import program
+from jaxtl._src.running.branches import rarely, select
+from jaxtl._src.running.cores import is_direct, stage
 from jaxtl._src.sweeps import progress as bars
 from jaxtl._src.training import parameters
 from jaxtl._src.training.objective import Captured, Objective, capture
 from jaxtl._src.training.optimizers import check_state, steps_taken, with_extra_args
-
-T = TypeVar("T")
 
 
 class Training(Result, tag="jaxtl/training"):
@@ -62,7 +60,7 @@ def train(
 
     Args:
         objective: Returns a scalar, and gets a new key at each step. What it closes over is read
-            at every call. The same objective and optimiser objects reuse the compiled loop.
+            at every call. A loop that computes the same as an earlier one is not compiled again.
         params: Any pytree. Its floating-point leaves are trained; the others pass through.
         optimizer: Any optax optimiser, such as ``optax.adam(1e-3)`` or ``optax.lbfgs()``.
         num_steps: The number of updates.
@@ -94,13 +92,12 @@ def train(
     trained = parameters.trained_part(params, trainable)
     complete = parameters.completion(params)
     loss, constants = capture(objective, lambda p, k: objective(complete(p), k), trained, key)
-    loop, start = _loop(loss, optimizer, num_steps), _Start(trained, opt_state, constants, key)
+    loop, start = _Loop(loss, optimizer, num_steps), _Start(trained, opt_state, constants, key)
     progress = bars.check(progress)
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # For optax.
-        if not is_eager(start):
-            result = loop.recover(start, loop.run(start))
-        elif not (result := loop.run_with_bar(start, progress)).info.converged:
-            result = loop.run_carefully(start)
+        result = _in_parts(start, loop, progress) if is_direct() else None
+        if result is None:
+            result = _train(start, loop=loop)
     if not is_traced(result) and not result.info.converged:
         warn(
             f"train met a loss or parameter that is not finite, and returns the parameters after "
@@ -126,67 +123,62 @@ class _Point(NamedTuple):
     step: jax.Array
 
 
-class _Loop:
-    """The compiled programs for one objective, optimiser and number of steps.
+@stage
+def _train(start: _Start, *, loop: _Loop) -> Training:
+    """Keeping the last finite point at every step can double a step's cost.
 
-    Keeping the last finite point at every step can double a step's cost. So ``run`` keeps none, and
-    if it fails, ``recover`` takes the same steps again with care.
+    So the steps keep none, and if they fail, they are taken again with care.
     """
+    result = loop.run(start)
+    return rarely(
+        ~result.info.converged, lambda: jax.lax.stop_gradient(loop.run_carefully(start)), result
+    )
 
-    def __init__(self, loss: Captured, optimizer: optax.GradientTransformation, num_steps: int):
-        self._loss, self._num_steps = loss, num_steps
-        self._optimizer = with_extra_args(optimizer)
-        self.run, self.recover = self._compiled(self._run), self._compiled(self._recover)
-        self.run_carefully = self._compiled(self._run_carefully)
-        self._prepared = self._compiled(self._prepare)
-        self._part = functools.partial(_loop, loss, optimizer)
 
-    def _compiled(self, method: Callable[..., T]) -> Callable[..., T]:
-        traced = jax.jit(method)
+@stage
+def _prepare(start: _Start, *, loop: _Loop) -> _Start:
+    return loop.prepare(start)
 
-        def call(*args: Any) -> T:
-            return (program(method, method, args) if is_eager() else traced)(*args)
 
-        return call
+def _in_parts(start: _Start, loop: _Loop, progress: bool | None) -> Training | None:
+    """:func:`_train` in parts, between which a bar moves; ``None`` for a short or failed run."""
+    size = sum(leaf.size for leaf in jax.tree.leaves((start.params, start.constants)))
+    lengths = bars.split_steps(loop.num_steps, size, progress)
+    if len(lengths) == 1 and not progress:
+        return None
+    start, losses = _prepare(start, loop=loop), []
+    with bars.bar(loop.num_steps, "step", progress) as bar:
+        for length in lengths:
+            part = _train(start, loop=loop._replace(num_steps=length))
+            if not part.info.converged:
+                return None
+            losses.append(np.asarray(part.losses))
+            taken = np.asarray(start.taken) + np.int32(length)
+            start = start._replace(params=part.params, opt_state=part.opt_state, taken=taken)
+            bar.set_postfix(loss=float(losses[-1].mean()), refresh=False)
+            bar.update(length)
+    info = part.info._replace(num_steps=jnp.int32(loop.num_steps))
+    return part._replace(losses=jnp.asarray(np.concatenate(losses)), info=info)
 
-    def run_with_bar(self, start: _Start, progress: bool | None) -> Training:
-        """``run`` in parts, between which a bar moves. It stops after a part that fails."""
-        size = sum(leaf.size for leaf in jax.tree.leaves((start.params, start.constants)))
-        lengths = bars.split_steps(self._num_steps, size, progress)
-        if len(lengths) == 1 and not progress:
-            return self.run(start)
-        start, losses = self._prepared(start), []
-        with bars.bar(self._num_steps, "step", progress) as bar:
-            for length in lengths:
-                part = self._part(length).run(start)
-                if not part.info.converged:
-                    return part
-                losses.append(np.asarray(part.losses))
-                taken = np.asarray(start.taken) + np.int32(length)
-                start = start._replace(params=part.params, opt_state=part.opt_state, taken=taken)
-                bar.set_postfix(loss=float(losses[-1].mean()), refresh=False)
-                bar.update(length)
-        info = part.info._replace(num_steps=jnp.int32(self._num_steps))
-        return part._replace(losses=jnp.asarray(np.concatenate(losses)), info=info)
 
-    def _run(self, start: _Start) -> Training:
+class _Loop(NamedTuple):
+    """What is static in a run."""
+
+    loss: Captured
+    optimizer: Any
+    num_steps: int
+
+    def run(self, start: _Start) -> Training:
         first, loss_at = self._begin(start)
         last, losses = jax.lax.scan(
-            lambda point, _: self._step(loss_at, point), first, length=self._num_steps
+            lambda point, _: self._step(loss_at, point), first, length=self.num_steps
         )
         final = loss_at(last.step)(last.params)
         ok = all_finite(losses, final, last.params)
         info = Info(converged=ok, num_steps=last.step, residual=jnp.abs(final - losses[-1]))
         return Training(params=last.params, opt_state=last.opt_state, losses=losses, info=info)
 
-    def _recover(self, start: _Start, result: Training) -> Training:
-        ok = result.info.converged
-        careful = jax.lax.cond(
-            any_in_batch(~ok), lambda: self._run_carefully(start), lambda: result
-        )
-        return select(ok, result, jax.lax.stop_gradient(careful))
-
-    def _run_carefully(self, start: _Start) -> Training:
+    def run_carefully(self, start: _Start) -> Training:
         first, loss_at = self._begin(start)
 
         def step(carry: tuple[_Point, _Point, jax.Array], _: None) -> Any:
@@ -196,35 +188,39 @@ class _Loop:
             return (moved, select(ok, point, last), ok), jnp.where(running, value, jnp.nan)
 
         (_, last, _), losses = jax.lax.scan(
-            step, (first, first, jnp.array(True)), length=self._num_steps
+            step, (first, first, jnp.array(True)), length=self.num_steps
         )
         unknown = jnp.array(jnp.nan, losses.dtype)
         info = Info(converged=jnp.array(False), num_steps=last.step, residual=unknown)
         return Training(params=last.params, opt_state=last.opt_state, losses=losses, info=info)
 
-    def _prepare(self, start: _Start) -> _Start:
+    def prepare(self, start: _Start) -> _Start:
         """Fills in the optimiser's state and the steps taken."""
-        state, taken = self._optimizer.init(start.params), start.taken
+        state, taken = with_extra_args(self.optimizer).init(start.params), start.taken
         if start.opt_state is not None:
             check_state(start.opt_state, state)
             state = start.opt_state
-            taken = steps_taken(self._optimizer, start.params, state) if taken is None else taken
+            taken = (
+                steps_taken(with_extra_args(self.optimizer), start.params, state)
+                if taken is None
+                else taken
+            )
         return start._replace(opt_state=state, taken=jnp.int32(0) if taken is None else taken)
 
     def _begin(self, start: _Start) -> tuple[_Point, Callable[[jax.Array], Any]]:
         """The first point, and a function from a step's index to that step's loss function."""
-        start = self._prepare(start)
+        start = self.prepare(start)
 
         def loss_at(index: jax.Array) -> Callable[[Any], jax.Array]:
             key = jax.random.fold_in(start.key, start.taken + index)
-            return lambda params: self._loss(start.constants, key, params)
+            return lambda params: self.loss(start.constants, key, params)
 
         return _Point(start.params, start.opt_state, jnp.int32(0)), loss_at
 
     def _step(self, loss_at: Callable[[jax.Array], Any], point: _Point) -> tuple[_Point, jax.Array]:
         loss = loss_at(point.step)
         value, grad = self._value_and_grad(loss, point)
-        updates, state = self._optimizer.update(
+        updates, state = with_extra_args(self.optimizer).update(
             grad, point.opt_state, point.params, value=value, grad=grad, value_fn=loss
         )
         # With float64 enabled, a line search widens what it stores.
@@ -241,13 +237,10 @@ class _Loop:
             return value, jax.tree.map(jnp.conj, grad)  # Descent on a complex leaf needs it.
 
         search = point.opt_state[-1] if type(point.opt_state) is tuple and point.opt_state else None
-        if self._loss.uses_key or not isinstance(search, optax.ScaleByZoomLinesearchState):
+        if self.loss.uses_key or not isinstance(search, optax.ScaleByZoomLinesearchState):
             return compute()
         known = (
             search.value.astype(jax.eval_shape(loss, point.params).dtype),
             jax.tree.map(jnp.conj, search.grad),
         )
         return jax.lax.cond(point.step == 0, compute, lambda: known)
-
-
-_loop = functools.lru_cache(maxsize=16)(_Loop)

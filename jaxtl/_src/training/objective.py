@@ -6,10 +6,9 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr
 
-from jaxtl._src.running.fingerprints import fingerprint
+from jaxtl._src.running import fingerprints
 
 Objective = Callable[[Any, jax.Array], jax.Array]
 
@@ -19,12 +18,10 @@ class Captured:
     """An objective's operations, apart from the arrays that it closes over.
 
     ``jit`` knows a function by identity alone, so it would go on using the old value of a variable
-    that has changed. Two of these are equal only if their operations are too.
+    that has changed. Two of these are equal if their operations, and those of their gradients, are.
     """
 
-    identity: int
-    operations: tuple[Hashable, ...]
-    owner: Objective = dataclasses.field(compare=False)  # Keeps the identity from being reused.
+    computation: Hashable
     jaxpr: Jaxpr = dataclasses.field(compare=False)
 
     def __call__(self, constants: list[jax.Array], key: jax.Array, params: Any) -> jax.Array:
@@ -53,38 +50,6 @@ def capture(
             raise TypeError(f"objective returned {found}; return the loss alone, as one float.")
         return value
 
-    traced = jax.make_jaxpr(loss)(key, params)
-    operations = _operations(traced.jaxpr)
-    if _has_own_rule(
-        traced.jaxpr
-    ):  # What a derivative rule closes over shows only in the gradient.
-        backward = jax.make_jaxpr(jax.grad(loss, 1, allow_int=True))(key, params)
-        read = {id(constant) for constant in traced.consts}
-        others = [constant for constant in backward.consts if id(constant) not in read]
-        operations += (*_operations(backward.jaxpr), *map(fingerprint, others))
-    return Captured(id(objective), operations, objective, traced.jaxpr), list(traced.consts)
-
-
-def _has_own_rule(jaxpr: Jaxpr) -> bool:
-    return any(
-        eqn.primitive.name in ("custom_vjp_call", "custom_jvp_call")
-        or (eqn.primitive.name != "jit" and any(map(_has_own_rule, jaxprs_in_params(eqn.params))))
-        for eqn in jaxpr.eqns
-    )
-
-
-def _operations(jaxpr: Jaxpr) -> tuple[Hashable, ...]:
-    """What ``str(jaxpr)`` would tell apart, in a fraction of its time."""
-    variables = [*jaxpr.constvars, *jaxpr.invars, *(v for eqn in jaxpr.eqns for v in eqn.outvars)]
-    numbers = {variable: i for i, variable in enumerate(variables)}
-
-    def operand(v: Any) -> Hashable:
-        return v.aval, np.asarray(v.val).tobytes() if isinstance(v, Literal) else numbers[v]
-
-    def settings(eqn: JaxprEqn) -> Hashable:
-        if eqn.primitive.name == "jit":  # It has one jaxpr object for as long as it is unchanged.
-            return eqn.params["jaxpr"]
-        return str(eqn) if list(jaxprs_in_params(eqn.params)) else repr(eqn.params)
-
-    steps = [(eqn.primitive, settings(eqn), *map(operand, eqn.invars)) for eqn in jaxpr.eqns]
-    return *steps, *map(operand, [*jaxpr.constvars, *jaxpr.invars, *jaxpr.outvars])
+    closed, _ = fingerprints.trace(loss, key, params)
+    computation = fingerprints.of_jaxpr(closed), fingerprints.of_derivative(closed)
+    return Captured(computation, closed.jaxpr), list(closed.consts)

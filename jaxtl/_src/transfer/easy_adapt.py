@@ -17,7 +17,7 @@ from jaxtl._src.multitask import fits, fitting, ties
 from jaxtl._src.multitask.inputs import read
 from jaxtl._src.multitask.models import TaskModels
 from jaxtl._src.multitask.tasks import stack, task_ids
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 
 def fit_easy_adapt(
@@ -136,7 +136,7 @@ def easy_adapt_features(
     )
 
 
-@compiled
+@core
 def _easy_adapt(shared: jax.Array, x: jax.Array, task: jax.Array, *, num_tasks: int) -> jax.Array:
     blocks = jax.nn.one_hot(task, num_tasks)[:, :, None] * x[:, None]
     return nan_unless(task[:, None] >= 0, jnp.hstack([shared, blocks.reshape(len(x), -1)]))

@@ -12,7 +12,7 @@ from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import vouched
+from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.inputs.log_probs import read_log_probs
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Weighted, read_weighted
@@ -21,7 +21,7 @@ from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
 from jaxtl._src.objectives.losses import one_hot
-from jaxtl._src.running.cores import compiled, staged
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.transfer import posterior_problem
 from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Split, Tunable, Validation, powers
@@ -123,8 +123,8 @@ def fit_posterior_ratio(
     else:
         given = checks.optional_setting("ridge", ridge)
         model = boundary.run(_as_given, *args, given, **static)
-        weakest = 0.5 / n if given is None else given
-        model = vouched(model, table, data.mask, weakest, intercept=fit_intercept)
+        weakest = ridge_or_default(given, n)
+        model = check_conditioning(model, table, data.mask, weakest, intercept=fit_intercept)
     return boundary.finish("fit_posterior_ratio", model, table, SEPARABLE_FIX)
 
 
@@ -146,7 +146,7 @@ def _by_class(columns: jax.Array) -> jax.Array:
     return columns.T[1:] - columns.T[0] if columns.shape[1] == 2 else columns.T
 
 
-@compiled
+@core
 def _as_given(
     data: Weighted,
     log_probs: jax.Array,
@@ -158,8 +158,8 @@ def _as_given(
     fit_intercept: bool,
     max_steps: int,
 ) -> PosteriorRatio:
-    shares = rows.row_shares(data.x, data.mask)
-    weights, ridge = data.weights * shares, ridge_or_default(ridge, shares)
+    weights = data.weights * rows.row_shares(data.x, data.mask)
+    ridge = ridge_or_default(ridge, rows.row_count(data.x, data.mask))
     return _solve(data, log_probs, l1, source_coef, tol, weights, ridge, fit_intercept, max_steps)
 
 
@@ -195,7 +195,7 @@ def _solve(
     return PosteriorRatio._from_params(params, mean, penalized, info)
 
 
-@staged
+@composite
 def _tuned(*args: Any, fit_intercept: bool, max_steps: int) -> PosteriorRatio:
     *terms, validation = args
     ridges, unit, splits, whole = _plan(terms[0], validation)
@@ -210,7 +210,7 @@ def _tuned(*args: Any, fit_intercept: bool, max_steps: int) -> PosteriorRatio:
     return attempt(settings, whole)[0]._replace(settings=settings, cv=cv)
 
 
-@compiled
+@core
 def _plan(data: Weighted, validation: Validation) -> tuple[jax.Array, jax.Array, Split, Split]:
     weights = data.weights * rows.row_shares(data.x, data.mask)
     usual = data.x.shape[1] * (weights @ weights) / weights.sum()
@@ -222,7 +222,7 @@ def _plan(data: Weighted, validation: Validation) -> tuple[jax.Array, jax.Array,
     )
 
 
-@compiled
+@core
 def _attempt(
     terms: Any,
     ridge: jax.Array,

@@ -13,7 +13,7 @@ from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import num_groups, read_groups
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.running.cores import compiled
+from jaxtl._src.running.cores import core
 
 _CHUNKS_A_FOLD = 4  # Of uneven folds, whose last chunks then waste a quarter.
 
@@ -128,7 +128,7 @@ class Folds(Result):
         return order.reshape(count, size), owners
 
 
-@compiled
+@core
 def _masks(
     key: jax.Array,
     mask: jax.Array | None,

@@ -12,8 +12,8 @@ from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.groups import num_groups, read_groups
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.running.cores import compiled, scan
-from jaxtl._src.sweeps.sweep_result import SweepResult
+from jaxtl._src.running.cores import core
+from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.validation.folds import Folds
 
 NUM_FOLDS = 5
@@ -68,15 +68,17 @@ class Validation(NamedTuple):
 def search(
     trial: Trial, splits: Split, start: Any, settings: Settings, name: str, values: jax.Array
 ) -> tuple[Settings, SweepResult]:
-    """In a ``staged`` function, replaces one setting by the best of ``values``.
+    """Replaces one setting by the best of ``values``.
 
     They go from the strongest penalty to the weakest, since each fit starts from the last.
     """
 
     def path(_: None, split: Split) -> tuple[None, jax.Array]:
-        return None, scan(lambda s, v: trial(settings | {name: v}, split, s), start, values)[1]
+        return None, jax.lax.scan(
+            lambda s, v: trial(settings | {name: v}, split, s), start, values
+        )[1]
 
-    best, cv = _best(scan(path, None, splits)[1], values, name=name)
+    best, cv = _best(jax.lax.scan(path, None, splits)[1], values, name=name)
     return settings | {name: best}, cv
 
 
@@ -90,7 +92,7 @@ def is_unset(value: Any) -> bool:
     return value is None or (not is_traced(value) and not np.any(value))
 
 
-@compiled
+@core
 def _best(losses: jax.Array, values: jax.Array, *, name: str) -> tuple[jax.Array, SweepResult]:
     total = losses.sum(axis=0)
     # A tie goes to the stronger penalty.

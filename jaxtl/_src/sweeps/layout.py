@@ -43,7 +43,9 @@ class Layout(NamedTuple):
         )
         size = length(grid[first])
         padded = take(grid[first], padded_indices(size, len(self.devices)).ravel())
-        value = jax.lax.with_sharding_constraint(shared(data, grid | {first: padded}), everywhere)
+        value = jax.lax.with_sharding_constraint(
+            jax.jit(shared)(data, grid | {first: padded}), everywhere
+        )
         return take(value, slice(size))
 
     def scatter(self, tree: Any) -> Any:
@@ -54,7 +56,7 @@ class Layout(NamedTuple):
 
         def copy(leaf: Any) -> jax.Array:
             local = [jax.device_put(leaf, device) for device in self.local_devices()]
-            return jax.make_array_from_single_device_arrays(leaf.shape, everywhere, local)
+            return jax.make_array_from_single_device_arrays(np.shape(leaf), everywhere, local)
 
         return jax.tree.map(copy, tree)
 

@@ -20,9 +20,9 @@ from jaxtl._src.base.results import (
 )
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
-from jaxtl._src.sweeps import sweep_table
+from jaxtl._src.sweeps import table
 from jaxtl._src.sweeps.static_axes import StaticAxis
-from jaxtl._src.sweeps.sweep_statistics import lowest, lowest_along, spread
+from jaxtl._src.sweeps.statistics import lowest, lowest_along, spread
 
 
 class SweepResult(Result, tag="jaxtl/sweep"):
@@ -144,11 +144,11 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         leaf of ``value`` is named by its path; a bare array is ``"value"``, also in a pair ``(loss,
         info)``.
         """
-        return sweep_table.records(self._unbatched()._labels(), self.value, np.ndindex(self._shape))
+        return table.records(self._unbatched()._labels(), self.value, np.ndindex(self._shape))
 
     def to_xarray(self) -> Any:
         """An ``xarray.Dataset``, or for a bare array a ``DataArray``, labelled as records are."""
-        return sweep_table.as_xarray(self._unbatched()._labels(), self.value)
+        return table.as_xarray(self._unbatched()._labels(), self.value)
 
     def _unbatched(self) -> Self:
         if self._batch_rank:
@@ -180,7 +180,7 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         """What a notebook shows. ``None`` makes it use the repr."""
         if self._batch_rank or is_traced(self):
             return None
-        return sweep_table.as_html(self._labels(), self.value)
+        return table.as_html(self._labels(), self.value)
 
     def __repr__(self) -> str:
         sizes = zip(self._names, self._shape[self._batch_rank :], strict=True)

@@ -6,10 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-
-from jaxtl._src.running import versions
-from jaxtl._src.sweeps.sweep_layout import Layout
+from jaxtl._src.sweeps.layout import Layout
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _ADVISED_SHARE = 0.5  # Of the memory. The process holds more than the program's own arrays.
@@ -20,21 +17,6 @@ class Need(NamedTuple):
 
     kept: float
     working: float
-
-
-def measure(lowered: jax.stages.Lowered, copies: int) -> Need:
-    """Compiles a program and reads what it will allocate, if ``copies`` of its output are held."""
-    try:
-        program = lowered.compile()
-    except jax.errors.JaxRuntimeError as error:  # An accelerator's compiler may refuse it first.
-        if "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        return Need(0, math.inf)
-    sizes: Any = program.memory_analysis()
-    if sizes is None:  # The backend does not say, so there is no ground to refuse.
-        return Need(0, 0)
-    kept = sizes.argument_size_in_bytes + copies * sizes.output_size_in_bytes
-    return Need(kept, sizes.temp_size_in_bytes + versions.library_bytes(program.as_text() or ""))
 
 
 def capacity(devices: list[Any]) -> float:

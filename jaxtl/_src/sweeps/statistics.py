@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.results import Info, Result, is_result, over_batch
-from jaxtl._src.inputs.boundary import spoiled
+from jaxtl._src.inputs.boundary import invalid_unless
 from jaxtl._src.inputs.row_function import RowFunction
-from jaxtl._src.running.cores import compiled
-from jaxtl._src.sweeps.sweep_layout import take
+from jaxtl._src.running.cores import core
+from jaxtl._src.sweeps.layout import take
 
 
 def spread(value: Any, axes: tuple[int, ...], divisor: float) -> Any:
@@ -38,17 +38,17 @@ def spread(value: Any, axes: tuple[int, ...], divisor: float) -> Any:
     return jax.tree.map(reduce, value, is_leaf=is_result)
 
 
-@compiled
+@core
 def lowest(ranking: jax.Array, usable: jax.Array, tree: Any) -> Any:
-    """The pytree at the first lowest usable cell of its leading axes; spoiled if there is none."""
+    """The pytree at the first lowest usable cell of its leading axes; NaN if there is none."""
     least = jnp.min(jax.lax.stop_gradient(ranking), where=usable, initial=jnp.inf)
     cell = jnp.unravel_index(jnp.argmax(usable & (ranking == least)), ranking.shape)
     axes, value = tree
     chosen = tuple(take(axis, i) for axis, i in zip(axes, cell, strict=False)), take(value, cell)
-    return spoiled(usable.any(), chosen)
+    return invalid_unless(usable.any(), chosen)
 
 
-@compiled
+@core
 def lowest_along(
     ranking: jax.Array, usable: jax.Array, value: Any, *, axes: tuple[int, ...]
 ) -> Any:

@@ -1,0 +1,153 @@
+"""Reads and rearranges jaxprs. Nothing here compiles or runs one."""
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+
+T = TypeVar("T")
+
+# The runner knows a call by the name that its ``jit`` was given.
+CORE, RARELY = "jaxtl.", "jaxtl_rarely"
+
+
+def per_jaxpr(fn: Callable[[Jaxpr], T]) -> Callable[[Any], T]:
+    """Remembers ``fn`` of a jaxpr, open or closed, for as long as the jaxpr lives."""
+    known = weakref.WeakKeyDictionary[Jaxpr, T]()
+
+    @functools.wraps(fn)
+    def call(jaxpr: Any) -> T:
+        jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+        if jaxpr not in known:
+            known[jaxpr] = fn(jaxpr)
+        return known[jaxpr]
+
+    return call
+
+
+def name_of(eqn: JaxprEqn) -> str:
+    """The name of a ``jit`` call, or else nothing."""
+    return eqn.params["name"] if eqn.primitive.name == "jit" else ""
+
+
+def is_core(eqn: JaxprEqn) -> bool:
+    """Whether it is the call of a core."""
+    return name_of(eqn).startswith(CORE)
+
+
+def wraps_core(eqn: JaxprEqn) -> bool:
+    """Whether it is a ``jit``, a ``scan`` or a ``cond`` with a core's call inside."""
+    if is_core(eqn) or eqn.primitive.name not in ("jit", "scan", "cond"):
+        return False
+    return any(map(_calls_core, jaxprs_in_params(eqn.params)))
+
+
+@per_jaxpr
+def _calls_core(jaxpr: Jaxpr) -> bool:
+    return any(is_core(eqn) or wraps_core(eqn) for eqn in jaxpr.eqns)
+
+
+def variables(operands: Sequence[Any]) -> list[Var]:
+    """Those that are not literals."""
+    return [v for v in operands if not isinstance(v, Literal)]
+
+
+class Flat(NamedTuple):
+    """Equations in order, with the values of the constants that they read."""
+
+    constants: dict[Var, Any]
+    inputs: list[Var]
+    eqns: list[JaxprEqn]
+    outputs: list[Any]
+
+
+# Given an equation and that of the call around it: a closed jaxpr to put in its place, or None.
+Expansion = Callable[[JaxprEqn, JaxprEqn | None], Any]
+
+
+def flatten(closed: Any, expansion: Expansion) -> Flat:
+    """Inlines what ``expansion`` gives, as a function of the equation's last operands."""
+    constants: dict[Var, Any] = {}
+    eqns: list[JaxprEqn] = []
+
+    def inline(closed: Any, operands: Sequence[Any], caller: JaxprEqn | None) -> list[Any]:
+        jaxpr = closed.jaxpr
+        names = dict(zip(jaxpr.invars[::-1], operands[::-1], strict=False))
+        for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
+            names[variable] = Var(variable.aval)
+            constants[names[variable]] = value
+
+        def renamed(operands: Sequence[Any]) -> list[Any]:
+            return [v if isinstance(v, Literal) else names[v] for v in operands]
+
+        for old in jaxpr.eqns:
+            new = old.replace(
+                invars=renamed(old.invars), outvars=[Var(v.aval) for v in old.outvars]
+            )
+            if (body := expansion(new, caller)) is None:
+                eqns.append(new)
+            outputs = new.outvars if body is None else inline(body, new.invars, new)
+            names.update(zip(old.outvars, outputs, strict=True))
+        return renamed(jaxpr.outvars)
+
+    inputs = [Var(v.aval) for v in closed.jaxpr.invars]
+    return Flat(constants, inputs, eqns, inline(closed, inputs, None))
+
+
+def live(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> list[JaxprEqn]:
+    """The equations that the outputs depend on, and those with an effect."""
+    needed, kept = set(variables(outputs)), []
+    for eqn in reversed(eqns):
+        if eqn.effects or needed.intersection(eqn.outvars):
+            needed.update(variables(eqn.invars))
+            kept.append(eqn)
+    return kept[::-1]
+
+
+def assemble(like: Jaxpr, inputs: list[Var], eqns: list[JaxprEqn], outputs: list[Any]) -> Jaxpr:
+    """A jaxpr of some of another's equations."""
+    effects = frozenset[Any]().union(*(eqn.effects for eqn in eqns))
+    return like.replace(constvars=[], invars=inputs, eqns=eqns, outvars=outputs, effects=effects)
+
+
+def _wraps_rare(eqn: JaxprEqn) -> bool:
+    return name_of(eqn) == RARELY or (bool(name_of(eqn)) and has_rare_branch(eqn.params["jaxpr"]))
+
+
+@per_jaxpr
+def has_rare_branch(jaxpr: Jaxpr) -> bool:
+    """Whether it calls ``rarely``, outside any loop or other branch."""
+    return any(map(_wraps_rare, jaxpr.eqns))
+
+
+def without_rare_branches(closed: Any) -> tuple[Jaxpr, list[Any]]:
+    """A jaxpr that takes each usual branch, and its constants, which are its first inputs.
+
+    After the outputs come the indices of those ``cond``s. The outputs hold if all are zero.
+    """
+    indices = []
+
+    def expansion(eqn: JaxprEqn, caller: JaxprEqn | None) -> Any:
+        if eqn.primitive.name == "cond" and caller is not None and name_of(caller) == RARELY:
+            indices.append(eqn.invars[0])
+            return eqn.params["branches"][0]
+        return eqn.params["jaxpr"] if _wraps_rare(eqn) else None
+
+    constants, inputs, eqns, outputs = flatten(closed, expansion)
+    outputs = [*outputs, *indices]
+    jaxpr = assemble(closed.jaxpr, [*constants, *inputs], live(eqns, outputs), outputs)
+    return jaxpr, list(constants.values())
+
+
+def shape_of(aval: Any, place: Any = None) -> jax.ShapeDtypeStruct:
+    """What stands for a value in tracing and lowering, on its own mesh or at a given place."""
+    sharding = place if aval.sharding.mesh.empty else aval.sharding
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type, sharding=sharding)
+
+
+def size_in_bytes(variable: Any) -> int:
+    """Of a variable's value."""
+    return variable.aval.size * variable.aval.dtype.itemsize

@@ -1,0 +1,134 @@
+"""Runs a sweep's static combinations, a part at a time, through the runner."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxtl._src.running import fingerprints, programs
+from jaxtl._src.running.cores import core
+from jaxtl._src.running.plans import Plan
+from jaxtl._src.running.reuse import Results
+from jaxtl._src.sweeps import cells, memory
+from jaxtl._src.sweeps.checkpoints import Store
+from jaxtl._src.sweeps.layout import Function, Layout, length, padded_indices, take
+
+
+class Parts(NamedTuple):
+    """The vmapped axes, cut along one of them into grids of one shape.
+
+    Attributes:
+        grids: The parts. The last is padded.
+        counts: The number of real cells in each.
+        position: Of the axis that is cut.
+        size: Its length.
+    """
+
+    grids: list[dict[str, Any]]
+    counts: list[int]
+    position: int = 0
+    size: int = 0
+
+    @classmethod
+    def of(cls, grid: dict[str, Any], layout: Layout, cut: bool) -> Self:
+        """Unless they are to be ``cut``, the axes are one part."""
+        sizes = [length(axis) for axis in grid.values()]
+        if not (cut and grid):
+            return cls(layout.scatter([grid]), [math.prod(sizes)])
+        position, width = layout.parts(sizes)
+        name, size = layout.names[position], sizes[position]
+        grids = [grid | {name: take(grid[name], i)} for i in padded_indices(size, width)]
+        counts = [min(width, size - i) * math.prod(sizes) // size for i in range(0, size, width)]
+        return cls(layout.scatter(grids), counts, position, size)
+
+
+class Combination:
+    """One function, traced over a part of the grid as it is now."""
+
+    def __init__(self, fn: Function, layout: Layout, data: tuple[Any, ...], parts: Parts):
+        self._fn, self._layout, self._data, self._parts = fn, layout, data, parts
+        closed, self.shapes = fingerprints.trace(
+            functools.partial(layout.map, fn), data, parts.grids[0]
+        )
+        self.fingerprint, self._plan = fingerprints.of_jaxpr(closed), Plan(closed)
+        constants = self._plan.constants
+        constants.update(zip(constants, layout.scatter([*constants.values()]), strict=True))
+        self._like = jax.tree.leaves((data, parts.grids[0]))
+
+    def compile(self) -> set[programs.Program]:
+        """Starts to compile its stages."""
+        return self._plan.compile(self._like)
+
+    def run(self, store: Store | None, shared: Results | None, count: Callable[[int], Any]) -> Any:
+        """The value over the whole grid. ``count`` is told of each number of finished cells."""
+        values, checked = [], False
+        for i, grid in enumerate(self._parts.grids):
+            value = store.read(i, self.shapes) if store else None
+            if value is None:
+                if not checked:
+                    self._require_room(rare=False)
+                    checked = True
+                value = self._run_part(grid, i, shared)
+                if store:
+                    store.write(i, value)
+            values.append(value)
+            count(self._parts.counts[i])
+        if len(values) == 1:
+            return values[0]
+        return _join(values, position=self._parts.position, size=self._parts.size)
+
+    def _run_part(self, grid: dict[str, Any], index: int, shared: Results | None) -> Any:
+        args = jax.tree.leaves((self._data, grid))
+        if shared is None:
+            outputs = self._plan.run(args, self._before_rare_branch)
+        else:
+            outputs = shared.run(self._plan, args, index, self._before_rare_branch)
+        value = jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
+        return self._layout.gather(jax.block_until_ready(value))
+
+    def _before_rare_branch(self, working_bytes: float) -> None:
+        """The full check compiles every rare branch, so it is made only for a large one."""
+        if working_bytes > memory.capacity(self._layout.local_devices()) / 8:
+            self._require_room(rare=True)
+
+    def _require_room(self, rare: bool) -> None:
+        kept = _bytes(self._like) + (2 * len(self._parts.grids) - 1) * _bytes(self.shapes)
+
+        def need_of(layout: Layout) -> memory.Need:
+            same = layout == self._layout
+            trial = self if same else Combination(self._fn, layout, self._data, self._parts)
+            return memory.Need(kept, trial._plan.working_bytes(self._like, rare))
+
+        sizes = [length(self._parts.grids[0][name]) for name in self._layout.names]
+        memory.require_room(self._layout, sizes, need_of)
+
+
+def trace_all(
+    functions: Sequence[Function],
+    layout: Layout,
+    data: tuple[Any, ...],
+    grid: dict[str, Any],
+    parts: Parts,
+) -> list[Combination]:
+    """Traces each while those before it compile, for as long as all their programs can be kept."""
+    placed, traced, started = layout.scatter(data), [], set[programs.Program]()
+    for fn in functions:
+        with cells.naming_static_axes(fn, data, grid):
+            traced.append(Combination(fn, layout, placed, parts))
+        if sum(program.size for program in started) < 0.8 * programs.MOST_OPERATIONS:
+            started.update(traced[-1].compile())
+    return traced
+
+
+def _bytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+@core
+def _join(values: list[Any], *, position: int, size: int) -> Any:
+    """Joins the parts of one axis, less their padding."""
+    real = (slice(None),) * position + (slice(size),)
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, position)[real], *values)
