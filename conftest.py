@@ -6,7 +6,7 @@ import os
 # Most of a run is compilation, which the workers and later runs can share.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.dirname(__file__) + "/.pytest_cache/jax")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
-# The tests' own programs are tiny, so optimising them is wasted. Direct calls ask for their own.
+# The tests' programs are tiny, so optimising them is wasted. See the fixture as_users_compile.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 # Each worker has one core, and the peers' spinning threads would starve the other's.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxtl
+from jaxtl._src.running import programs
 
 # jaxtl must work for users who forbid implicit promotion.
 jax.config.update("jax_numpy_dtype_promotion", "strict")
@@ -28,3 +29,13 @@ gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, which live lon
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jnp, jaxtl=jaxtl)
+
+
+@pytest.fixture
+def as_users_compile(monkeypatch):
+    """Compiles with XLA's usual optimisations, and uses no program that was made without them."""
+    monkeypatch.setattr(programs, "_programs", type(programs._programs)())
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxtl
 
@@ -181,6 +182,24 @@ CALLS = {
 }
 # fmt: on
 NO_ROWS = {"l2_penalty", "task_graph_penalty", "minimize", "sweep"}
+
+# The methods that the library was founded on. The default run transforms them.
+CORE = {
+    *("weighted_nll", "flattened_weights", "relative_weights", "fit_iwls", "fit_logistic_ratio"),
+    *("fit_kmm", "fit_label_propagation", "fit_multitask_graph", "fit_multitask_shared"),
+    "fit_easy_adapt",
+}
+# Between them, these read every kind of input in every way that the boundary does.
+REPRESENTATIVE = {
+    *("weighted_nll", "rbf_kernel", "fit_iwls", "fit_logistic_ratio", "fit_covariate_shift"),
+    *("knn_graph", "fit_label_propagation", "fit_multitask_shared", "fit_posterior_ratio"),
+    "fit_coral",
+}
+
+
+def boundary_mark(name):
+    """For a check of the shared boundary that compiles the function for a new shape."""
+    return pytest.mark.slow if name in REPRESENTATIVE else pytest.mark.study
 
 
 def data(seed=0, d=4, n=N, m=M):

@@ -48,6 +48,10 @@ def assert_gradients(ours, reference, args, rtol, step=1e-5):
     """Compares ``jax.grad(ours)`` with central differences of ``reference``, in every argument."""
     args = [np.asarray(arg, float) for arg in args]
     gradients = jax.jit(jax.grad(ours, argnums=range(len(args))))(*args)
+    compare_gradients(gradients, reference, args, rtol, step)
+
+
+def compare_gradients(gradients, reference, args, rtol, step):
     rng = np.random.default_rng(0)
     for i, (arg, gradient) in enumerate(zip(args, gradients, strict=True)):
         direction = rng.normal(size=arg.shape) * np.abs(arg)

@@ -14,9 +14,7 @@ import jaxtl
 from benchmarks.work import relative_error
 from tests import catalog
 from tests.catalog import CALLS, M, N
-from tests.helpers import assert_gradients, domains
-
-pytestmark = pytest.mark.slow
+from tests.helpers import compare_gradients, domains
 
 NO_REAL_INPUT = {"encode_labels", "kfold_masks", "save", "load"}
 # These promise other things of bad values or of gradients, and their own tests transform them.
@@ -26,7 +24,15 @@ TESTED_APART = ON_THE_HOST | {"train", "sample_batch", "reverse_gradient"}
 ARGS = *domains(N, M, 4, shift=0.7), np.random.default_rng(0).lognormal(size=N), np.float64(0.4)
 FOLLOWS = {"y": "x", "params": "x", "log_probs": "x", "graph": "w", "similarity": "w", "ratio": "w"}
 LABELED = np.arange(N) % 4 == 0
-every_case = pytest.mark.parametrize("name", CALLS)
+every_case = pytest.mark.parametrize(
+    "name", [pytest.param(v, marks=() if v in catalog.CORE else pytest.mark.slow) for v in CALLS]
+)
+
+
+@pytest.fixture
+def _core_as_users_compile(request, name):
+    if name in catalog.CORE:
+        request.getfixturevalue("as_users_compile")
 
 
 def ids(x):
@@ -77,6 +83,7 @@ def test_every_public_function_has_a_case():
 
 
 @every_case
+@pytest.mark.usefixtures("_core_as_users_compile")
 def test_jit_and_nested_vmap_match_eager_calls_and_bad_values_show(name):
     x, z, w, s = ARGS
     xs, settings = np.stack([x, 1.2 * x[::-1]]), np.array([s, 0.9, 0.7])
@@ -96,17 +103,24 @@ def test_jit_and_nested_vmap_match_eager_calls_and_bad_values_show(name):
 
 
 @every_case
-def test_gradients_match_differences_in_float64(name):
+@pytest.mark.usefixtures("_core_as_users_compile")
+def test_gradients_match_differences_and_lower_for_accelerators_at_full_precision(name):
     used = used_arguments(name)
 
     def scalar(*chosen):
         args = dict(enumerate(ARGS)) | dict(zip(used, chosen, strict=True))
         return jnp.sum(jnp.log1p(numbers(name)(*args.values()) ** 2))
 
-    with jax.enable_x64():
-        assert_gradients(scalar, scalar, [ARGS[i] for i in used], rtol=2e-3, step=1e-6)
+    step, args = jax.jit(jax.value_and_grad(scalar, range(len(used)))), [ARGS[i] for i in used]
+    with jax.enable_x64():  # One trace serves the gradients, the differences and the lowering.
+        compare_gradients(step(*args)[1], lambda *v: step(*v)[0], args, rtol=2e-3, step=1e-6)
+        program = jax.export.export(step, platforms=["cuda", "tpu"])(*args).mlir_module()
+    assert "callback" not in program
+    products = re.findall("stablehlo.dot_general.*", program)
+    assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
 
 
+@pytest.mark.slow
 def test_bad_traced_labels_and_masks():
     x, z, w, _ = ARGS
     fit = jax.jit(lambda y, mask, w: jaxtl.fit_logistic(x, y, num_classes=3, mask=mask, weights=w))
@@ -128,6 +142,7 @@ def test_bad_traced_labels_and_masks():
         lambda x, *a, **k: jaxtl.fit_gaussian_mixture(x, *a, **k).predict(x),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_traced_label_or_none_at_all_gives_no_class(classify):
     x = ARGS[0]
     run = jax.jit(lambda y, labeled: classify(x, y, labeled, num_classes=3))
@@ -136,6 +151,7 @@ def test_a_bad_traced_label_or_none_at_all_gives_no_class(classify):
     assert (run(ids(x), LABELED & False) == -1).all()
 
 
+@pytest.mark.slow
 def test_a_bad_traced_task_gives_nan():
     x = ARGS[0]
 
@@ -153,15 +169,6 @@ def test_a_bad_traced_task_gives_nan():
         converged, *values = run(ids(x) + shift, ids(x))
         assert not converged and all(np.isnan(value).any() for value in values)
         np.testing.assert_array_equal(np.isnan(run(ids(x), ids(x) + shift)[1]), ids(x) == 1 + shift)
-
-
-@every_case
-def test_lowers_for_accelerators_at_full_precision(name):
-    step = jax.jit(jax.value_and_grad(lambda *args: numbers(name)(*args).sum(), range(4)))
-    program = jax.export.export(step, platforms=["cuda", "tpu"])(*ARGS).mlir_module()
-    assert "callback" not in program
-    products = re.findall("stablehlo.dot_general.*", program)
-    assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
 
 
 def test_training_lowers_for_accelerators():

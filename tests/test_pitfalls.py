@@ -6,6 +6,7 @@ data. The values themselves are tested against independent solutions elsewhere.
 
 import re
 import tempfile
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,7 @@ ITERATIVE = {
 CHECKS = []
 
 
-def check(*needs, only=CALLS, but=(), quick=False):
+def check(*needs, only=CALLS, but=(), quick=False, new_shape=False):
     """Registers a check of the functions that take any of ``needs``. Quick ones only raise."""
 
     def register(fn):
@@ -58,6 +59,7 @@ def check(*needs, only=CALLS, but=(), quick=False):
             takes = not needs or set(needs) & set(catalog.arguments(name))
             if takes and name in only and name not in but:
                 marks = () if quick else pytest.mark.slow
+                marks = catalog.boundary_mark(name) if new_shape else marks
                 CHECKS.append(pytest.param(name, fn, id=f"{name}-{fn.__name__}", marks=marks))
         return fn
 
@@ -126,7 +128,7 @@ def any_kind_of_vector(name):
             assert_same(run(name, whole, **{key: convert(whole[key])}), expected)
 
 
-@check("x")
+@check("x", new_shape=True)
 def one_feature(name):
     data = catalog.data(d=1)
     assert_same(run(name, tables(np.ravel, data)), run(name, data))
@@ -172,7 +174,7 @@ def nan_or_inf(name):
         refuses(f"has nan at row {row}, column 1 .'b'", name, x=missing)
 
 
-@check("mask")
+@check("mask", new_shape=True)
 def a_masked_row_is_a_deleted_one(name):
     mask = np.random.default_rng(1).permutation(N + 9) < N
     padded = {key: np.full((N + 9, *CLEAN[key].shape[1:]), np.nan) for key in PER_ROW}
@@ -200,7 +202,7 @@ def constant_collinear_and_repeated(name):
     assert np.isfinite(run(name, tables(degenerate))).all()
 
 
-@check("x")
+@check("x", new_shape=True)
 def more_features_than_rows(name):
     assert np.isfinite(run(name, tables(lambda x: x / 30, catalog.data(d=N + M + 8)))).all()
 
@@ -219,7 +221,9 @@ def an_outlier_that_needs_float64_says_so(name):
 def fifteen_copies_and_an_outlier(name):
     x = CLEAN["x"].copy()
     x[:15], x[-1] = x[0], 1e4
-    found = run(name, x=x)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "x_source has values far from all the others")
+        found = run(name, x=x)
     assert np.isfinite(found).all()
     if name == "knn_graph":
         assert not found.diagonal().any() and found.any(axis=1).all()
@@ -299,7 +303,7 @@ def new_data_of_the_same_shape_is_not_traced_again(name):
     assert not compiled
 
 
-@check()
+@check(new_shape=True)
 def saving_keeps_the_result_and_a_batch_of_them(name):
     result = catalog.call(name, tables(frame))
     with tempfile.TemporaryDirectory() as folder:
@@ -310,7 +314,7 @@ def saving_keeps_the_result_and_a_batch_of_them(name):
             np.testing.assert_array_equal(*(catalog.output(r, CLEAN["z"]) for r in (loaded, saved)))
 
 
-@check(only=ITERATIVE)
+@check(only=ITERATIVE, new_shape=True)
 def stops_where_it_is_told_to(name):
     with pytest.warns(jaxtl.ConvergenceWarning):
         fit = catalog.call(name, CLEAN, **ITERATIVE[name], max_steps=1)

@@ -59,7 +59,7 @@ def test_too_many_pairs():
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_office_caltech():
     scores = [
         accuracy.ridge_accuracy(jaxtl.fit_transport, *pair) for pair in accuracy.reduced_pairs()

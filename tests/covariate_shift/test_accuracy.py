@@ -6,7 +6,7 @@ from benchmarks import cases
 from benchmarks.representations.accuracy import ALIGNMENTS, office_caltech_accuracy
 from tests.helpers import needs_data
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.study
 NUM_ROWS = {cases.airfoil: (None, 188), cases.digits: (800, 800)}
 
 

@@ -45,7 +45,7 @@ def test_a_bad_coverage(coverage):
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_the_published_airfoil_coverage():
     found = np.mean([airfoil_coverage(seed) for seed in range(400)], axis=0)
     np.testing.assert_allclose(found, [0.902, 0.822, 0.910], atol=0.01)

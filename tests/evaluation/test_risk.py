@@ -10,7 +10,7 @@ from tests.helpers import domains, needs_data
 S, T = domains(250, 250, shift=0.5)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_coverage_width_and_error_on_gaussians():
     found = accuracy.risk_summary(map(accuracy.gaussian_risk, range(200)))
     assert found["coverage"] >= 0.85 and found["width"] < 1 and found["error"] <= 0.4

@@ -211,7 +211,7 @@ def test_memory_is_linear_in_the_tasks():
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_school():
     shared, pooled = several_tasks.school_variance()
     assert shared >= 38.0 and pooled == pytest.approx(34.2, abs=0.1)

@@ -23,7 +23,7 @@ def test_identical_samples_give_unit_weights(fit):
     np.testing.assert_allclose(fit(x, x).weights, 1, atol=0.05 if fit in SMOOTHED else 1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_beats_uniform_weights_in_mixed_units(fit):
     draws = [cases.shifted("mean", 1000, 5, seed, np.logspace(-3, 4, 5), 100) for seed in range(5)]
     assert cases.ratio_error(lambda *data: fit(*data).weights, draws) <= 0.85

@@ -56,7 +56,7 @@ def test_zero_probabilities_and_bad_input():
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_real_tables():
     assert accuracy.usps_shares(range(10))[0] <= 0.06
     with pytest.warns(jaxtl.OverlapWarning):

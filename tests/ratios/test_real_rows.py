@@ -13,6 +13,8 @@ from benchmarks.work import relative_error
 from tests.helpers import needs_data
 
 pytestmark = pytest.mark.slow
+UNMATCHED = "x_source has values far from all the others"
+may_name_a_row = pytest.mark.filterwarnings(f"ignore:{UNMATCHED}")
 
 ESTIMATORS = {
     "default": jaxtl.fit_ratio,
@@ -50,7 +52,8 @@ def effective_share(weights):
 
 
 @pytest.mark.parametrize("name", list(ESTIMATORS)[:-1])
-def test_one_wild_cell(name):
+@may_name_a_row
+def test_one_far_cell(name):
     clean = median_error(name, lambda s, t: (s, t))
     limit = min(0.45, 1.25 * clean) if name == "default" else 1.25 * clean
     for value in (999, -9999, 1e6):
@@ -69,7 +72,8 @@ def test_a_long_tail():
     np.testing.assert_allclose(fit.ratio(stretch(s)), fit.weights, rtol=1e-4)
 
 
-def test_a_wild_cell_leaves_the_main_call_and_the_diagnostics():
+@may_name_a_row
+def test_a_far_cell_leaves_the_main_call_and_the_diagnostics():
     s, t, _ = draw()
     y = s[:, 0] ** 2 + s[:, 1]
 
@@ -84,14 +88,14 @@ def test_a_wild_cell_leaves_the_main_call_and_the_diagnostics():
         np.testing.assert_allclose(fit.ratio(pair[0]), fit.source_ratio, rtol=1e-4)
 
 
-def test_a_wild_cell_sets_no_bandwidth_when_traced_either():
+def test_a_far_cell_sets_no_bandwidth_when_traced_either():
     s, t, _ = draw()
     for fn in (lambda s: jaxtl.kde_log_density(t, s), lambda s: jaxtl.squared_mmd(s, t)):
         for run in (fn, jax.jit(fn)):
             assert relative_error(run(spoiled(s, 1e6)), fn(s)) < 0.05
 
 
-def test_rare_counts_scaled_in_each_domain_are_not_wild_but_a_code_among_flags_is():
+def test_rare_counts_scaled_in_each_domain_are_not_far_but_a_code_among_flags_is():
     rng = np.random.default_rng(0)
     counts = rng.uniform(1, 3, size=(2, 256, 30)) * (rng.random((2, 256, 30)) < 0.03)
     x = np.vstack([(v - v.mean(axis=0)) / v.std(axis=0) for v in counts])
@@ -104,10 +108,77 @@ def test_rare_counts_scaled_in_each_domain_are_not_wild_but_a_code_among_flags_i
     np.testing.assert_allclose(coded, clean, rtol=0.05)
 
 
-def test_many_wild_cells_are_reported():
+@pytest.mark.parametrize("name", ["default", "logistic", "main call"])
+def test_rows_with_nothing_like_them_in_the_target_get_no_weight_and_are_named(name):
     s, t, _ = draw()
-    with pytest.warns(UserWarning, match="Column 'b' of x_source has 15 values far from"):
-        jaxtl.fit_ratio(pd.DataFrame(spoiled(s, -9999, slice(15), 1), columns=list("abc")), t)
+    coded = spoiled(s, -9999, slice(15), 1)
+    with pytest.warns(jaxtl.OverlapWarning, match=r"at row 0 \(column 1\), row 1 .* and 10 more"):
+        weights = ESTIMATORS[name](coded, t).weights
+    assert not weights[:15].any()
+    if name != "main call":
+        assert relative_error(weights[15:], ESTIMATORS[name](s[15:], t).weights * 300 / 285) < 0.02
+        with pytest.warns(jaxtl.OverlapWarning, match="column 'b'"):
+            ESTIMATORS[name](pd.DataFrame(coded, columns=list("abc")), t)
+
+
+def with_subgroup(x, count):
+    return x + 30 * np.outer(np.arange(len(x)) < count, [1, 0, 0])
+
+
+@pytest.mark.parametrize("name", ["default", "logistic"])
+@pytest.mark.parametrize("shift", [0, 0.8])
+def test_a_far_subgroup_gets_its_due(name, shift):
+    s, t, ratio = draw(shift=shift, n=1000)
+    s, t = with_subgroup(s, 10), with_subgroup(t, 150)
+    for fit in (ESTIMATORS[name](s, t), jax.jit(ESTIMATORS[name])(s, t)):
+        np.testing.assert_allclose(fit.weights[:10], 15, rtol=0.1)
+        assert relative_error(fit.weights[10:], ratio[10:] * 0.85 / 0.99) < 0.2
+        np.testing.assert_allclose(fit.ratio(s), fit.weights, rtol=1e-3)
+
+
+def test_a_code_in_both_domains_leaves_the_other_rows_alone():
+    s, t, _ = draw()
+    fit = jaxtl.fit_ratio(spoiled(s, 9999, slice(6)), spoiled(t, 9999, slice(6)))
+    np.testing.assert_allclose(fit.weights[:6], 1, rtol=1e-5)
+    assert relative_error(fit.weights[6:], jaxtl.fit_ratio(s[6:], t[6:]).weights) < 0.02
+
+
+def test_the_overlap_sees_far_target_rows():
+    s, t, _ = draw(shift=0, n=1000)
+    clean, apart = (
+        jaxtl.shift_diagnostics(s, v, np.ones(1000)).overlap for v in (t, with_subgroup(t, 150))
+    )
+    assert apart == pytest.approx(0.85 * clean, abs=0.01)
+    with pytest.warns(jaxtl.OverlapWarning):
+        fit = jaxtl.fit_covariate_shift(s, s[:, 1], with_subgroup(t[:20], 20))
+    assert not fit.reliable and fit.diagnostics.overlap == 0
+
+
+@pytest.mark.parametrize("mean", [22, 45])
+def test_balancing_meets_the_mean_of_the_real_column(mean):
+    staff = np.append(np.random.default_rng(0).poisson(20, 495), [900, 1200, 1800, 2400, 3000])
+    weights = jaxtl.fit_entropy_balancing(staff, means=[mean]).weights
+    assert np.average(staff, weights=weights) == pytest.approx(mean, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [("rulsif", ["bandwidth", "ridge"]), ("kliep", ["bandwidth"]), ("kde", ["bandwidth"])],
+)
+def test_a_reported_default_gives_the_same_fit(name, fields):
+    s, t, _ = draw()
+    s, t = spoiled(s, 999), spoiled(t, -9999, column=2)
+    fit = ESTIMATORS[name](s, t)
+    again = ESTIMATORS[name](s, t, **{field: getattr(fit, field) for field in fields})
+    assert relative_error(again.weights, fit.weights) < 2e-3
+    assert relative_error(fit.ratio(s), fit.weights) < 1e-3
+
+
+@pytest.mark.parametrize("fit", [jaxtl.fit_coral, jaxtl.fit_linear_transport, jaxtl.fit_transport])
+def test_one_far_cell_shapes_no_alignment(fit):
+    s, t, _ = draw()
+    found = fit(spoiled(s, 9999), t).transform_source(s)
+    assert relative_error(found, fit(np.delete(s, 17, 0), t).transform_source(s)) < 1e-3
 
 
 def test_a_column_that_varies_only_by_rounding_is_constant():

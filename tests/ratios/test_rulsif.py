@@ -72,7 +72,7 @@ def test_reports_the_settings_that_it_chose(given):
     assert all(getattr(fit, name) == np.float32(value) for name, value in given.items())
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_the_divergence_is_near_the_true_one():
     fit = jaxtl.fit_rulsif(*domains(5000, 3000, d=1, shift=0.5))
     assert fit.divergence == pytest.approx(np.expm1(0.5**2) / 2, rel=0.25)

@@ -18,7 +18,7 @@ from tests.helpers import domains, with_junk_rows
 
 @pytest.mark.parametrize("num_features", [1, 5, 20])
 @pytest.mark.parametrize("shift", [{"shift": 0.8}, {"shift": 0.0, "scale": 0.7}], ids=str)
-@pytest.mark.slow
+@pytest.mark.study
 def test_beats_uniform_weights_on_gaussians(num_features, shift):
     assert (
         cases.relative_ratio_error(num_features, **shift)

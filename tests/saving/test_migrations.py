@@ -1,5 +1,6 @@
 """Files that earlier versions wrote, which are never rewritten, against what was seen in them."""
 
+import collections
 import json
 import re
 from pathlib import Path
@@ -27,8 +28,8 @@ def contents(path):
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_a_kept_file_opens_whole_and_gives_what_it_gave(file, tmp_path):
-    manifest, arrays = contents(file)
-    assert file.parent.name == f"version-{manifest['version']}"
+    old, arrays = contents(file)
+    assert file.parent.name == f"version-{old['version']}"
     saved = jaxtl.load(file)
     found = specimens.observe(saved["results"])
     for name, expected in saved["seen"].items():
@@ -39,9 +40,12 @@ def test_a_kept_file_opens_whole_and_gives_what_it_gave(file, tmp_path):
 
     jaxtl.save(tmp_path / "again.npz", saved)
     manifest, again = contents(tmp_path / "again.npz")
-    assert sorted(a.tobytes() for a in again.values()) == sorted(
-        a.tobytes() for a in arrays.values()
-    )
+    kept, written = (collections.Counter(a.tobytes() for a in v.values()) for v in (arrays, again))
+    # Since format 4, a ratio replaces no cell, and a classifier's has strata for far ones.
+    fences = re.findall(r'"fences": {"kind": "array", "name": "(\d+)"', json.dumps(old))
+    assert set(kept - written) <= {arrays[name].tobytes() for name in fences}
+    added = [a for a in again.values() if a.tobytes() in written - kept]
+    assert all(np.isin(a, [np.inf, -1, 0]).all() and old["version"] < 4 for a in added)
     assert manifest["version"] == VERSION and not re.search(r'["./]_', json.dumps(manifest))
 
 

@@ -43,7 +43,7 @@ def test_bad_priors():
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_usps():
     plain, matched = with_prior()[:2]
     assert matched >= plain + 2

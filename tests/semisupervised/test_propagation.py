@@ -144,7 +144,7 @@ def test_digits_accuracy():
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_usps_accuracy_at_one_label_a_class():
     x, y = few_labels.usps()
     assert few_labels.accuracy(few_labels.methods(x, y)["Poisson"], y, per_class=1) >= 0.82

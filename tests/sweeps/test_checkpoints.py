@@ -79,3 +79,32 @@ def test_a_folder_that_will_not_do(tmp_path):
             jaxtl.sweep(lambda *, a: a, {"a": [1.0]}, checkpoint=path)
     with pytest.raises(ValueError, match=r"holds 'notes\.txt'"):
         run(tmp_path)
+
+
+def test_an_edited_helper_is_another_function(tmp_path):
+    helpers = {"f": jax.numpy.sin}
+    sweep = jaxtl.sweep(lambda *, a: helpers["f"](a), {"a": [1.0, 2.0]}, checkpoint=tmp_path)
+    sweep()
+    helpers["f"] = jax.numpy.cos
+    with pytest.raises(ValueError, match="different function"):
+        sweep()
+
+
+def test_a_callback_is_refused_but_printing_is_not(tmp_path, capsys):
+    def called_back(*, a):
+        return jax.pure_callback(
+            np.sin, jax.ShapeDtypeStruct((), a.dtype), a, vmap_method="expand_dims"
+        )
+
+    with pytest.raises(ValueError, match="cannot vouch for fn, whose pure_callback"):
+        jaxtl.sweep(called_back, {"a": [1.0]}, checkpoint=tmp_path)()
+    jaxtl.sweep(lambda *, a: jax.debug.print("at {}", a) or a, {"a": [1.0]}, checkpoint=tmp_path)()
+    jax.effects_barrier()
+    assert "at 1" in capsys.readouterr().out
+
+
+def test_a_folder_from_before_functions_were_read_at_each_call_is_refused(tmp_path):
+    (old := tmp_path / ("0123456789ab-" * 3 + "0-0.npz")).write_bytes(b"kept")
+    with pytest.raises(ValueError, match="earlier jaxtl, which could store a function's old"):
+        run(tmp_path)
+    assert old.read_bytes() == b"kept"

@@ -205,3 +205,16 @@ def test_boosted_trees_join_on_a_long_table(tmp_path):
     np.testing.assert_array_equal(
         jaxtl.load(tmp_path / "fit.npz").predict(target), fit.predict(target)
     )
+
+
+@pytest.mark.slow
+def test_far_cells_are_real_if_their_labels_follow_them():
+    rng = np.random.default_rng(0)
+    x, target = rng.normal([100, 0], [5, 1], (2, 1000, 2))
+    y = 3 * x[:, 0] + rng.normal(size=1000)
+    x[:10, 0] = target[:10, 0] = 1000
+    coded = jaxtl.adapt(x, y, target)
+    np.testing.assert_allclose(coded.predict(target[:10]), 300, rtol=0.02)
+    assert "20 values far from all its others" in coded.summary()
+    y[:10] = 3000
+    np.testing.assert_allclose(jaxtl.adapt(x, y, target).predict(target[:10]), 3000, rtol=0.02)

@@ -69,7 +69,7 @@ def test_hard_agreement_is_one_pooled_model():
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_office_caltech():
     ours, *baselines = several_tasks.office(num_trials=2, tuned=False)
     assert ours > max(baselines) + 1.8

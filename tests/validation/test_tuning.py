@@ -94,7 +94,7 @@ def test_few_labels_and_a_class_with_one_row():
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 def test_one_row_does_not_hurt_a_new_school():
     none, one = accuracy.new_school()
     assert one >= none - 0.5

@@ -6,6 +6,8 @@ traced value becomes NaN, which the compiled code carries to its output.
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -70,14 +72,12 @@ def require(
     columns: Sequence[str] | None = None,
 ) -> Any:
     """Requires ``ok(array)`` of every entry outside the masked rows, which become zero."""
-    keep = None if mask is None else mask.reshape(-1, *[1] * (array.ndim - 1))
     if is_traced(array, mask):
-        array = jnp.asarray(array, float)
-        array = array if keep is None else jnp.where(keep, array, 0)
-        return nan_unless(ok(array), array)
+        return _marked(array, mask, ok)
     good = ok(array)
-    if keep is not None:
-        good = good | ~np.asarray(keep)
+    if mask is not None:
+        keep = np.asarray(mask).reshape(-1, *[1] * (array.ndim - 1))
+        good = good | ~keep
         array = np.where(keep, array, 0)
     if not np.all(good):
         index = tuple(np.argwhere(~np.asarray(good))[0])
@@ -86,6 +86,25 @@ def require(
         found = f"has {array[index]:g} at {place}" if index else f"is {array:g}"
         raise ValueError(f"{name} {found}; {fix}.")
     return array
+
+
+@functools.partial(jax.jit, static_argnums=2)  # A sweep then traces each check once.
+def _marked(array: jax.Array, mask: jax.Array | None, ok: Callable[[Any], Any]) -> jax.Array:
+    array = jnp.asarray(array, float)
+    if mask is not None:
+        array = jnp.where(mask.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
+    return nan_unless(ok(array), array)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Range:
+    """Finite values from zero, which ``positive`` excludes, to ``high``."""
+
+    high: float = math.inf
+    positive: bool = False
+
+    def __call__(self, v: Any) -> Any:
+        return is_finite(v) & (v > 0 if self.positive else v >= 0) & (v <= self.high)
 
 
 def narrow(array: Any) -> Any:
@@ -158,14 +177,18 @@ def weights(
     """Checks non-negative row weights. Masked rows get zero."""
     array = narrow(vector(name, numeric(name, value), num_rows))
     fix = "pass finite, non-negative values"
-    array = require(name, array, lambda w: is_finite(w) & (w >= 0), fix, mask)
+    array = require(name, array, _Range(), fix, mask)
     if allow_all_zero:
         return array
     if is_traced(array):
-        return nan_unless(some(array != 0), array)
+        return _marked(array, None, _any_positive)
     if not array.any():
         raise ValueError(f"{name} is zero for every row in use; give some row a positive value.")
     return array
+
+
+def _any_positive(weights: jax.Array) -> jax.Array:
+    return some(weights != 0)
 
 
 def optional_weights(
@@ -212,7 +235,7 @@ def in_range(name: str, array: Any, high: float = math.inf, *, positive: bool = 
     return require(
         name,
         narrow(array),
-        lambda v: is_finite(v) & (v > 0 if positive else v >= 0) & (v <= high),
+        _Range(high, positive),
         f"pass a finite value {bounds}",
     )
 

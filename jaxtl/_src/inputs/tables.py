@@ -83,7 +83,8 @@ def read_pair(
     """Checks both domains, and returns the source with the target's rows about the same origin."""
     source = read("x_source", x_source, mask, center=center)
     target = read_like("x_target", x_target, "x_source", source.origin, source.columns)
-    first, target = made_constant_in_both(source.rows, target, source.origin, source.mask)
+    snap = _traced_in_both if is_traced(source.rows, target) else made_constant_in_both
+    first, target = snap(source.rows, target, source.origin, source.mask)
     return source._replace(rows=first, columns=source.columns or column_names(x_target)), target
 
 
@@ -190,6 +191,9 @@ def _centered(array: jax.Array, mask: jax.Array | None, *, small: bool) -> tuple
     return made_constant(
         _subtract("", array, origin, mask, None), origin, mask, array.dtype
     ), origin
+
+
+_traced_in_both = core(made_constant_in_both)
 
 
 def _usual(ordered: Any, count: Any, small: bool) -> Any:

@@ -13,8 +13,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_par
 from jaxtl._src.running import jaxprs
 
 _DERIVATIVE_RULES = "custom_jvp_call", "custom_vjp_call"
-# Their other parameters say how to transform them, which does not change what they compute.
-_WITH_RULES = *_DERIVATIVE_RULES, "custom_vmap_call", "remat2"
+# Beside the jaxpr that they compute, these hold the function it came from, or how to transform it.
+_TRACED = *_DERIVATIVE_RULES, "custom_vmap_call", "remat2", "reduce"
 
 
 class Fingerprint(NamedTuple):
@@ -58,15 +58,16 @@ def of_jaxpr(jaxpr: Jaxpr) -> Fingerprint:
         if isinstance(item, ClosedJaxpr | Jaxpr):
             hidden.extend((inner := of_closed(item)).hidden)
             return inner.text
+        if hasattr(item, "key_shape"):  # A kind of random key, which holds its functions.
+            return item.name
         if isinstance(item, tuple | list):
             return [parameter(part, primitive) for part in item]
         if isinstance(item, np.ndarray | jax.Array):
             return of_array(item)
-        if primitive in _WITH_RULES:
-            return None
         text = repr(sorted(map(repr, item)) if isinstance(item, frozenset) else item)
         if " at 0x" in text or (callable(item) and not isinstance(item, type | jax.sharding.Mesh)):
-            hidden.append((primitive, object()))
+            if primitive not in _TRACED:
+                hidden.append((primitive, object()))
             return None
         return text
 
@@ -85,6 +86,7 @@ def of_closed(closed: Any) -> Fingerprint:
     return Fingerprint(digest(text, *map(of_array, getattr(closed, "consts", ()))), hidden)
 
 
+@jaxprs.collection_paused()
 def trace(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     """The closed jaxpr of ``fn`` as it is now, and the shapes of what it returns."""
     # Through a new function, so that JAX does not answer from an earlier trace.

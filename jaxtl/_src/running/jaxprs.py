@@ -1,8 +1,10 @@
 """Reads and rearranges jaxprs. Nothing here compiles or runs one."""
 
+import contextlib
 import functools
+import gc
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -151,3 +153,15 @@ def shape_of(aval: Any, place: Any = None) -> jax.ShapeDtypeStruct:
 def size_in_bytes(variable: Any) -> int:
     """Of a variable's value."""
     return variable.aval.size * variable.aval.dtype.itemsize
+
+
+@contextlib.contextmanager
+def collection_paused() -> Iterator[None]:
+    """Tracing makes many objects that live long. Searching them for garbage adds a third."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

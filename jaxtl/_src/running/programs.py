@@ -29,6 +29,7 @@ _compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "jaxtl-compile")
 class Program:
     """A jaxpr that is compiled, or is being compiled in another thread."""
 
+    @jaxprs.collection_paused()
     def __init__(self, name: str, jaxpr: Jaxpr, constants: list[Any], like: Sequence[Any]):
         def evaluate(*args: Any) -> list[Any]:
             return jax.core.eval_jaxpr(jaxpr, (), *constants, *args)

@@ -16,7 +16,8 @@ BATCHED_LAPACK_DEADLOCKS = _VERSION < (0, 12)
 
 def cpu_options(brief: bool) -> dict[str, Any]:
     """The compiler's options for a stage. A ``brief`` one is not worth optimising."""
-    options: dict[str, Any] = {}
+    # Stages compile side by side, so splitting each among the cores only adds work.
+    options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1} if brief else {}
     if _VERSION == (0, 10):  # Its older code generator compiles a third sooner.
         options |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
     if BATCHED_LAPACK_DEADLOCKS:  # This schedule runs one operation at a time.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.running import fingerprints, programs
+from jaxtl._src.running import fingerprints, jaxprs, programs
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.plans import Plan
 from jaxtl._src.running.reuse import Results
@@ -106,6 +106,7 @@ class Combination:
         memory.require_room(self._layout, sizes, need_of)
 
 
+@jaxprs.collection_paused()
 def trace_all(
     functions: Sequence[Function],
     layout: Layout,
