@@ -1,45 +1,61 @@
-"""What a sweep's conveniences cost: static axes, checkpoints, and a fit that tunes itself."""
+"""A paper's table beside a NumPy loop; and what static axes, checkpoints and self-tuning cost."""
 
 import functools
-import itertools
-import runpy
+import os
+import sys
 import tempfile
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import jaxtl
+from benchmarks import paper_loop
+from benchmarks.suite import in_fresh_process
 from benchmarks.timing import seconds
 from benchmarks.work import gaussians
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "paper_table.py"))
+EXAMPLE = Path(__file__).parents[1] / "examples" / "paper_table.py"
 
 
 def warm(fn):
     return min(seconds(fn) for _ in range(4))
 
 
+def tuned_table(trial, grid):
+    result = jaxtl.sweep(trial, grid, static="n", progress=False)()
+    return result.mean("fold").select("strength", lambda losses: losses["validation"]).mean("seed")
+
+
+def swept_table(num_seeds):
+    """Seconds for the table in this process, and again after an edit to the trial's last line."""
+    source, times = EXAMPLE.read_text(), []
+    edited = source.replace("data.y_target) ** 2).mean()", "data.y_target) ** 4).mean()")
+    assert edited != source
+    for code in (source, edited):
+        exec(code, example := {"__name__": "example"})
+        grid = example["grid"] | {"seed": jax.random.split(jax.random.key(0), num_seeds)}
+        times.append(seconds(functools.partial(tuned_table, example["trial"], grid)))
+    return times
+
+
+def looped_table(num_seeds):
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1):  # More threads only slow such small problems.
+        return seconds(lambda: paper_loop.table(num_seeds))
+
+
 def paper_table():
-    """The Python loop runs two seeds, and is scaled up. It estimates each ratio once."""
-    trial, grid = EXAMPLE["trial"], EXAMPLE["grid"]
-    run = jaxtl.sweep(trial, grid, static="n", progress=False)
-    print(f"paper table: {seconds(run):.0f} s cold", flush=True)
-
-    def loop(seeds):
-        for fit, n, seed in itertools.product(grid["estimator"].values(), grid["n"], seeds):
-            data = jaxtl.datasets.make_gaussian_shift(
-                seed, num_source=n, num_target=200, num_features=2
-            )
-            x, y = np.asarray(data.x_source), np.asarray(data.y_source)
-            ratio = np.asarray(fit(x, data.x_target).weights)
-            for weights, strength in itertools.product(grid["weights"].values(), grid["strength"]):
-                w = weights(ratio, strength)
-                for fold in (-1, *grid["fold"]):
-                    jaxtl.fit_iwls(x, y, weights=w, mask=np.arange(n) % 5 != fold).predict(x)
-
-    cold, each = (seconds(lambda i=i: loop(grid["seed"][i : i + 1])) for i in range(2))
-    print(f"  in a Python loop: {cold + 99 * each:.0f} s", flush=True)
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    for num_seeds in (100, 1000):
+        (cold, edited), loop = (in_fresh_process(f, num_seeds) for f in (swept_table, looped_table))
+        print(
+            f"paper table, {num_seeds} seeds: the loop takes {loop:.1f} s; cold, {cold:.1f} s or "
+            f"{cold / loop:.2f} of it; after an edit, {edited:.1f} s or {edited / loop:.2f}",
+            flush=True,
+        )
 
 
 def static_axes():
@@ -82,6 +98,6 @@ def tuning():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    static_axes()
-    tuning()
-    paper_table()
+    for part in (paper_table, static_axes, tuning):
+        if part.__name__ in sys.argv or not sys.argv[1:]:
+            part()

@@ -4,6 +4,7 @@
 """
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -12,7 +13,9 @@ import warnings
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 
 import jaxtl
 
@@ -60,6 +63,78 @@ def small_sweep():
     return jaxtl.sweep(fit, grid)(x, np.sin(x[:, :10]))
 
 
+def multitask_sweep():
+    x, y, _ = rows(600, 1, 8)
+    task = np.arange(600) % 6
+
+    def trial(x, y, *, method, loss, metric, lam, fold):
+        model = method(x, y, task, num_tasks=6, lam=lam, mask=fold)
+        return metric(loss(model.predict(x, task) - y), ~fold)
+
+    grid = {
+        "method": [jaxtl.fit_multitask_shared, jaxtl.fit_multitask_sparse],
+        "loss": [jnp.square, jnp.abs],
+        "metric": {
+            "by row": lambda losses, mask: jaxtl.weighted_risk(losses, mask=mask),
+            "by task": lambda losses, mask: jaxtl.multitask_risk(
+                losses, task, num_tasks=6, mask=mask
+            ),
+        },
+        "lam": np.logspace(-3, 0, 8),
+        "fold": np.arange(600) % 5 != np.arange(5)[:, None],
+    }
+    return jaxtl.sweep(trial, grid, progress=False)(x, y)
+
+
+def graph_sweep():
+    x, y, _ = rows(600, 1, 8)
+    ids = np.digitize(y, [0, 2])
+
+    def trial(x, *, k, method, count, key):
+        labeled = jax.random.permutation(key, len(x)) < count
+        fit = method(jaxtl.knn_graph(x, k=k), ids, labeled, num_classes=3)
+        return jnp.mean(fit.labels == ids)
+
+    grid = {
+        "k": [5, 10],
+        "method": [
+            functools.partial(jaxtl.fit_label_propagation, lam=0.1),
+            jaxtl.fit_poisson_learning,
+        ],
+        "count": [15, 30, 60],
+        "key": jax.random.split(jax.random.key(0), 10),
+    }
+    return jaxtl.sweep(trial, grid, static=["k", "count"], progress=False)(x)
+
+
+def training_sweep():
+    x, y, target = rows(500, 500, 8)
+
+    def trial(x, y, target, *, estimator, optimizer, tau, key):
+        weights = jaxtl.flattened_weights(estimator(x, target).weights, tau=tau)
+
+        def objective(params, _):
+            outputs = jnp.tanh(x @ params[0]) @ params[1]
+            return jaxtl.weighted_risk((outputs - y) ** 2, weights=weights)
+
+        start = jax.random.normal(key, (8, 16)) / 3, jnp.zeros(16)
+        return jaxtl.train(objective, start, optimizer=optimizer(0.01), num_steps=100).losses[-1]
+
+    grid = {
+        "estimator": [jaxtl.fit_logistic_ratio, jaxtl.fit_kmm, jaxtl.fit_kde_ratio],
+        "optimizer": [optax.adam, optax.sgd, optax.rmsprop],
+        "tau": [0.0, 0.5, 1.0],
+        "key": jax.random.split(jax.random.key(0), 3),
+    }
+    return jaxtl.sweep(trial, grid, progress=False)(x, y, target)
+
+
+def under_jit(name):
+    x, y, target = rows(500, 500, 8)
+    data = {"fit_iwls": (x, y), "fit_covariate_shift": (x, y, target)}.get(name, (x, target))
+    return jax.jit(getattr(jaxtl, name))(*data)
+
+
 def thirty_sizes(job):
     for sizes in np.random.default_rng(0).integers(300, 3001, (30, 2)).tolist():
         jax.block_until_ready(job(*sizes))
@@ -70,12 +145,20 @@ def hundred_widths():
         main_call(300, 300, d)
 
 
+JITTED = (
+    *("fit_iwls", "fit_covariate_shift", "fit_logistic_ratio", "fit_kmm", "fit_kde_ratio"),
+    *("fit_rulsif", "fit_ratio"),
+)
 JOBS = {
     "main call": main_call,
     "main call, three classes": three_classes,
     "adapt": adapt,
     "five pieces": five_pieces,
     "sweep": small_sweep,
+    "static axes, multi-task": multitask_sweep,
+    "static axes, graph": graph_sweep,
+    "static axes, training": training_sweep,
+    **{f"jit of {name}": functools.partial(under_jit, name) for name in JITTED},
     "main call, 30 sizes": lambda: thirty_sizes(main_call),
     "five pieces, 30 sizes": lambda: thirty_sizes(five_pieces),
     "main call, 100 widths": hundred_widths,

@@ -6,7 +6,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_estimator
-from tests.adaptation.test_adapt import TRUTH, Y_TARGET, T, X, Y, grades
+from tests.tables.test_adapt import TRUTH, Y_TARGET, T, X, Y, grades
 
 import jaxtl
 from benchmarks.tables import peers
