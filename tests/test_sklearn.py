@@ -6,11 +6,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_estimator
-from tests.tables.test_adapt import TRUTH, Y_TARGET, T, X, Y, grades
 
 import jaxtl
 from benchmarks.tables import peers
 from jaxtl.sklearn import AdaptedClassifier, AdaptedRegressor
+from tests.tables.test_adapt import TRUTH, Y_TARGET, T, X, Y, grades
 
 
 @pytest.mark.slow

@@ -7,21 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_SMALL_REDUCTION = 2**15
+SMALL = 2**15  # Entries.
 
 
 def reduce(op: Callable[..., Any], x: jax.Array, start: Any, axis: int | None) -> jax.Array:
     """For an ``op`` whose order does not matter. It has no gradient.
 
     On a CPU, XLA compiles a plain reduction as three or four kernels, to spread it over cores, and
-    a reduction of two arrays as one. So a small one is given a second array.
+    a reduction of two arrays as one. So a small one is given a second array, which changes nothing.
     """
     x, start = jax.lax.stop_gradient(x), np.array(start, x.dtype)
     axes = range(x.ndim) if axis is None else [axis % x.ndim]
-    if x.size > _SMALL_REDUCTION or not jax.sharding.get_abstract_mesh().empty:
+    if x.size > SMALL or not jax.sharding.get_abstract_mesh().empty:
         return jax.lax.reduce(x, start, op, axes)
-    pair = x, jnp.zeros(x.shape, bool)
-    return jax.lax.reduce(pair, (start, np.False_), lambda a, b: (op(a[0], b[0]), a[1]), axes)[0]
+    pair = x, jnp.full_like(x, start)
+    return op(*jax.lax.reduce(pair, (start, start), lambda a, b: (*map(op, a, b),), axes))
 
 
 def least(x: jax.Array, axis: int | None = None) -> jax.Array:
@@ -42,3 +42,8 @@ def some(flags: jax.Array, axis: int | None = None) -> jax.Array:
 def count_true(flags: jax.Array, axis: int | None = None) -> jax.Array:
     """How many flags are set."""
     return reduce(jax.lax.add, flags.astype(jnp.int32), 0, axis)
+
+
+def total(v: jax.Array) -> jax.Array:
+    """The sum of a vector of floats, as a product. It has a gradient."""
+    return v @ jnp.ones_like(v)

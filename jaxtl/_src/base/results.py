@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
+from jaxtl._src.base.tracing import is_traced, nan_unless
 
 OWN_TAGS = "jaxtl/"
 # For each tag, the class that each module last gave it: a notebook may define one many times.
@@ -158,8 +158,7 @@ class Info(Result, tag="jaxtl/info"):
 
     def _and(self, ok: Any) -> Self:
         """The same, but converged only if ``ok``."""
-        both = array_module(self, ok).logical_and(self.converged, ok)
-        return self._replace(converged=jax.device_put(both))
+        return self._replace(converged=self.converged & ok)
 
     def _mean(self, axis: int) -> Self:
         return self._replace(

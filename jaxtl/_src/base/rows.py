@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import shards
+from jaxtl._src.base import reductions, shards
 from jaxtl._src.base.reductions import count_true, largest
 from jaxtl._src.running.cores import core
 
@@ -136,8 +136,7 @@ def evenly_spaced(count: int, size: int) -> np.ndarray:
 
 def effective_size(weights: Any) -> Any:
     """``sum(w)² / sum(w²)``, of JAX or NumPy weights on any scale."""
-    unit = largest(weights) if isinstance(weights, jax.Array) else weights.max()
-    weights = weights / unit
+    weights = weights / (largest(weights) if isinstance(weights, jax.Array) else weights.max())
     return weights.sum() ** 2 / (weights @ weights)
 
 
@@ -155,7 +154,7 @@ def row_count(x: jax.Array, mask: jax.Array | None) -> jax.Array:
     """The number of kept rows, as a float. XLA would be slow to sum a long constant mask."""
     if mask is None:
         return jnp.array(len(x), float)
-    return count_true(mask).astype(float) if mask.dtype == bool else jnp.sum(mask)
+    return count_true(mask).astype(float) if mask.dtype == bool else reductions.total(mask)
 
 
 def row_shares(x: jax.Array, mask: jax.Array | None) -> jax.Array:

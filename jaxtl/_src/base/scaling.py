@@ -42,8 +42,11 @@ def mean_and_deviation(
     # Rounding must not move a constant column's mean, and only such a column has a shift.
     mean = jnp.where(shift == 0, mean, shift + (mean - jax.lax.stop_gradient(mean)))
     squares = ((x - mean) / scale) ** 2
-    # A product would store the squares, and XLA would store equal shares once for every column.
-    variance = squares.mean(axis=0) if mask is None else jnp.sum(shares[:, None] * squares, axis=0)
+    # A product compiles soonest, but stores the squares. XLA would store equal shares many times.
+    if x.size <= reductions.SMALL:
+        variance = shares @ squares
+    else:
+        variance = squares.mean(0) if mask is None else jnp.sum(shares[:, None] * squares, axis=0)
     return mean, scale * sqrt_or_zero(variance)
 
 

@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec
 
 from jaxtl._src.base import reductions
 
-_COMPARED = 2**15
+_FEW_ROWS = 1024
 
 
 def axes() -> tuple[str, ...]:
@@ -68,10 +68,11 @@ def _first_true(mask: jax.Array, own: jax.Array) -> jax.Array:
 def locate(mask: jax.Array, ranks: jax.Array) -> jax.Array:
     """The position of the kept row of each rank; the last row's if there is none."""
     if count(len(mask)) == 1:
-        seen = jnp.cumsum(mask, dtype=jnp.int32)[:-1]
-        if seen.size * ranks.size <= _COMPARED:  # It compiles sooner than a search.
-            return reductions.count_true(seen <= ranks[:, None], 1)
-        return jnp.searchsorted(seen, ranks + 1)
+        if len(mask) <= _FEW_ROWS:  # Two products compile far sooner than a search.
+            seen = jnp.tri(len(mask), dtype=float)[:-1] @ mask.astype(float)
+            passed = (seen[None] <= ranks.astype(float)[:, None]).astype(float)
+            return (passed @ jnp.ones_like(seen)).astype(jnp.int32)
+        return jnp.searchsorted(jnp.cumsum(mask, dtype=jnp.int32)[:-1], ranks + 1)
     seen = jnp.cumsum(by_device(mask), axis=1, dtype=jnp.int32)
     before = total(seen[:, -1:] * jnp.tri(count(), k=-1, dtype=jnp.int32).T)
     passed = jax.vmap(jnp.searchsorted)(seen, ranks[None] + 1 - before[:, None])

@@ -8,7 +8,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import far_cells, rows, scaling
+from jaxtl._src.base import far_cells, reductions, rows, scaling
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import CustomKernel
@@ -61,7 +61,12 @@ def log_density(x: jax.Array, sample: Sample, width: jax.Array) -> jax.Array:
 
     @jax.checkpoint
     def log_sums(block: jax.Array) -> jax.Array:
-        return jax.nn.logsumexp(kernels.log_rbf(block, sample.rows, width) + logs, axis=1)
+        terms = kernels.log_rbf(block, sample.rows, width) + logs
+        top = reductions.largest(terms, 1)
+        # Far from every sample the terms are huge, and each use may round them differently.
+        gaps = terms - top[:, None]
+        total = jnp.exp(gaps - jax.lax.stop_gradient(jnp.maximum(gaps, 0))).sum(axis=1)
+        return top + jnp.log(jnp.where(total == 0, 1, total))
 
     custom = isinstance(width, CustomKernel)  # Its volume is unknown, and cancels in a ratio.
     log_volume = 0 if custom else d * (jnp.log(width).mean() + math.log(2 * math.pi) / 2)

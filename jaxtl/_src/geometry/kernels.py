@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
@@ -211,10 +212,11 @@ def default_bandwidth(samples: tuple[Sample, ...]) -> jax.Array:
 @core
 def _standardized_subsample(samples: tuple[Sample, ...], moments: Any) -> tuple[Sample, jax.Array]:
     _, scale = scaling.pooled_mean_and_scale(samples[0], samples[-1], [moments[0], moments[-1]])
-    if len(samples) > 1:
+    samples = tuple(sample._replace(groups=None) for sample in samples)
+    if len(samples) > 1 and sum(len(sample.rows) for sample in samples) > _MEDIAN_ROWS:
         few = rows.sample_pool(samples[0], samples[1], _MEDIAN_ROWS)
     else:
-        few = samples[0]._replace(groups=None).at_most(_MEDIAN_ROWS)
+        few = functools.reduce(rows.pool, samples).at_most(_MEDIAN_ROWS)
     return few._replace(rows=few.rows / scale), scale
 
 

@@ -56,6 +56,8 @@ def shardable(fn: Callable[P, T], needs: str | None = None) -> Callable[P, T]:
             k: v if is_result(v) else jnp.asarray(v) for k, v in given.items() if k not in static
         }
         sharding, num_rows = row_sharding(split[0]), len(split[0])
+        if callable(static.get("kernel")):  # As a new object, so that it is traced as it is now.
+            static["kernel"] = functools.partial(static["kernel"])
         result = _on_mesh(
             data, fn=fn, static=(*static.items(),), sharding=sharding, num_rows=num_rows
         )

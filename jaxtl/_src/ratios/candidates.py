@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxtl._src.base import reductions, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.reductions import total
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
@@ -59,7 +60,7 @@ KINDS = (  # Saved results hold a kind's position here.
     Kind("linear in ranks", LINEAR, ranked=True, kernel=0, simplicity=1),
     Kind("quadratic in ranks", QUADRATIC, ranked=True, kernel=0, simplicity=3),
 )
-BY_FIELD: Any = Kind(*map(np.array, zip(*KINDS, strict=True)))
+BY_FIELD: Any = Kind._make(map(np.array, zip(*KINDS, strict=True)))
 POLYNOMIAL = BY_FIELD.form != KERNEL
 
 
@@ -126,7 +127,7 @@ def create_basis(
     z = scaling.standardized(both.rows, mean, scale)
     few, real = rows.sample_rows(both.rows, both.counts, _KNOT_ROWS)
     ranks = jnp.asarray([NormalDist().cdf(score) for score in _KNOT_SCORES]) * (
-        real.sum(dtype=float) - 1
+        total(real.astype(float)) - 1
     )
     quantiles = jnp.sort(jnp.where(real[:, None], few, jnp.inf), axis=0)[ranks.round().astype(int)]
     long = both.shares @ z**4 > _LONG_TAIL

@@ -7,7 +7,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import far_cells, rows, scaling
+from jaxtl._src.base import far_cells, reductions, rows, scaling
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import nan_unless
@@ -96,7 +96,7 @@ def _kde_ratio(source: Sample, target: Sample, bandwidth: jax.Array | None) -> D
     bandwidth = _shared_bandwidth(source, target) if bandwidth is None else bandwidth
     ratio = _quotient(source.rows, source, target, bandwidth)
     weights = jnp.where(source.keep, ratio, 0)
-    total = weights @ jnp.ones_like(weights)
+    total = reductions.total(weights)
     ok = jnp.isfinite(total) & (total > 0)
     return DensityQuotient(
         weights=nan_unless(ok, weights),

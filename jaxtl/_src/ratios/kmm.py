@@ -151,7 +151,7 @@ def _match(
     ``c`` is what each row counts for. The large terms of the gradient so cancel once, in ``slope``.
     """
     kernel, c = terms.matrix, rows.row_counts(terms.gap, mask if counts is None else counts)
-    keep, n, most = (c != 0).astype(float), c.sum(), reductions.largest(c)
+    keep, n, most = (c != 0).astype(float), reductions.total(c), reductions.largest(c)
     slope = keep * (n * terms.gap + ridge)  # (K + ridge * I) @ b - kappa, at b = 1.
     if counts is not None:
         kernel += jnp.diag(ridge * (divide_or_zero(1.0, c) - keep / most))

@@ -66,7 +66,8 @@ def _runnable(fn: Callable[P, T], name: str) -> Callable[P, T]:
             return jitted(*args, **kwargs)
         leaves, structure = jax.tree.flatten(args)
         kind = jax.dtypes.canonicalize_dtype(float), jax.sharding.get_abstract_mesh()
-        plan, outputs = _plan(jitted, structure, (*map(jax.typeof, leaves),), kind, **kwargs)
+        settings = tuple(sorted(kwargs.items()))
+        plan, outputs = _plan(jitted, structure, (*map(jax.typeof, leaves),), settings, kind)
         # Ctrl-C interrupts this wait, but not one in a later conversion to NumPy.
         return jax.tree.unflatten(outputs, jax.block_until_ready(plan(*leaves)))
 
@@ -75,8 +76,8 @@ def _runnable(fn: Callable[P, T], name: str) -> Callable[P, T]:
 
 @functools.lru_cache(_KEPT_PLANS)
 def _plan(
-    jitted: Any, structure: Any, avals: tuple[Any, ...], _: Hashable, /, **static: Any
+    jitted: Any, structure: Any, avals: tuple[Any, ...], static: Any, _: Hashable
 ) -> tuple[Plan, Any]:
     args = jax.tree.unflatten(structure, map(jaxprs.shape_of, avals))
-    closed, outputs = fingerprints.trace(functools.partial(jitted, **static), *args)
+    closed, outputs = fingerprints.trace(functools.partial(jitted, **dict(static)), *args)
     return Plan(closed), jax.tree.structure(outputs)

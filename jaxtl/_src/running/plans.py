@@ -152,8 +152,10 @@ class Plan:
         self, eqns: list[JaxprEqn], outputs: list[Var], task: Task | None, divisible: bool
     ) -> Step:
         if divisible and eqns and (task or jaxprs.is_core(eqns[0])):
-            inputs = list(eqns[0].invars)  # One for each operand, even if two are the same.
-            own = [Var(v.aval) for v in inputs]
+            inputs: list[Any] = list(
+                eqns[0].invars
+            )  # One for each operand, even if two are the same.
+            own: list[Any] = [Var(v.aval) for v in inputs]
             eqns = [eqns[0].replace(invars=own)]
         else:
             made = {v for eqn in eqns for v in eqn.outvars}

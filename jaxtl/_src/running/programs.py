@@ -19,7 +19,8 @@ from jaxtl._src.running import jaxprs, versions
 
 MOST_OPERATIONS = 60_000  # About 20,000 mappings.
 _LEAST_OPERATIONS = 20  # What even the smallest program is charged.
-_BRIEF = 3e7  # Numbers computed, below which optimising a stage takes longer than it saves.
+_BRIEF = 3e7  # Numbers, below which optimising a stage takes longer than it saves.
+_READS_ALL = "dot", "reduce", "arg", "scatter", "top_k"  # Their outputs understate their work.
 _USUAL_TURNS = 10  # Of a while loop.
 _programs: collections.OrderedDict[Hashable, "Program"] = collections.OrderedDict()
 _lock = threading.Lock()
@@ -35,8 +36,8 @@ class Program:
             return jax.core.eval_jaxpr(jaxpr, (), *constants, *args)
 
         evaluate.__name__ = name
-        self._on_cpu = platform(like) == "cpu"
-        options = versions.cpu_options(_work(jaxpr) < _BRIEF) if self._on_cpu else None
+        self._on_cpu, self._brief = platform(like) == "cpu", _work(jaxpr) < _BRIEF
+        options = versions.cpu_options(self._brief) if self._on_cpu else None
         self.size = _LEAST_OPERATIONS + _operations(jaxpr)
         self._jitted = jax.jit(evaluate, compiler_options=options)
         self._compiled = _compilers.submit(self._jitted.lower(*like).compile)
@@ -44,7 +45,7 @@ class Program:
 
     def __call__(self, *args: Any) -> list[Any]:
         """Runs it, once it is compiled."""
-        self._compiled.result()
+        self._compiled.exception()  # Waits. If that failed, the call tries again and raises.
         outputs = self._jitted(*args)
         # A CPU allocates for work as it is queued, so queued stages would hold all their arrays.
         return jax.block_until_ready(outputs) if self._on_cpu else outputs
@@ -65,7 +66,8 @@ class Program:
         sizes: Any = compiled.memory_analysis()
         if sizes is None:  # The backend does not say, so there is no ground to refuse.
             return 0
-        return sizes.temp_size_in_bytes + versions.library_bytes(compiled.as_text() or "")
+        unseen = 0 if self._brief else versions.library_bytes(compiled.as_text() or "")
+        return sizes.temp_size_in_bytes + unseen
 
 
 def placement(args: Sequence[Any]) -> Any:
@@ -108,13 +110,15 @@ def _operations(jaxpr: Jaxpr) -> int:
 
 @jaxprs.per_jaxpr
 def _work(jaxpr: Jaxpr) -> float:
-    """Roughly how many numbers it computes."""
+    """Roughly how many numbers it goes through."""
 
     def of(eqn: JaxprEqn) -> float:
-        if inner := [*map(_work, jaxprs_in_params(eqn.params))]:
+        reads_all = eqn.primitive.name.startswith(_READS_ALL)
+        if not reads_all and (inner := [*map(_work, jaxprs_in_params(eqn.params))]):
             if eqn.primitive.name == "while":
                 return _USUAL_TURNS * sum(inner)
             return eqn.params.get("length", 1) * max(inner)
-        return max((getattr(v.aval, "size", 1) for v in eqn.outvars), default=1)
+        arrays = eqn.invars if reads_all else []
+        return max((getattr(v.aval, "size", 1) for v in (*arrays, *eqn.outvars)), default=1)
 
     return sum(map(of, jaxpr.eqns))

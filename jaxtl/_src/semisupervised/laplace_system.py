@@ -120,9 +120,9 @@ def solve(
         _equation,
         (graph, c, anchored, lam),
         f,
-        lambda _, b, fields: _or_nan(*_System(*fields, max_steps).solve(b)),
-        system[:-1],
-        lambda _, b, fields: _or_nan(*_System(*fields, max_steps).solve_transposed(b)),
+        lambda _, b, system: _or_nan(*system.solve(b)),
+        system,
+        lambda _, b, system: _or_nan(*system.solve_transposed(b)),
     )
     info = nan_unless(valid, info._replace(converged=info.converged & valid))
     return nan_unless(valid, jnp.where(reached, f, 0)), info

@@ -16,6 +16,8 @@ from jaxtl._src.sweeps import cells, memory
 from jaxtl._src.sweeps.checkpoints import Store
 from jaxtl._src.sweeps.layout import Function, Layout, length, padded_indices, take
 
+_AHEAD = 0.8 * programs.MOST_OPERATIONS
+
 
 class Parts(NamedTuple):
     """The vmapped axes, cut along one of them into grids of one shape.
@@ -113,13 +115,14 @@ def trace_all(
     data: tuple[Any, ...],
     grid: dict[str, Any],
     parts: Parts,
+    compile_ahead: bool,
 ) -> list[Combination]:
-    """Traces each while those before it compile, for as long as all their programs can be kept."""
+    """Traces each. Those before it may compile meanwhile, while all their programs can be kept."""
     placed, traced, started = layout.scatter(data), [], set[programs.Program]()
     for fn in functions:
         with cells.naming_static_axes(fn, data, grid):
             traced.append(Combination(fn, layout, placed, parts))
-        if sum(program.size for program in started) < 0.8 * programs.MOST_OPERATIONS:
+        if compile_ahead and sum(program.size for program in started) < _AHEAD:
             started.update(traced[-1].compile())
     return traced
 

@@ -107,7 +107,8 @@ def sweep(
 
     def direct(data: tuple[Any, ...]) -> list[Any]:
         parts = Parts.of(mapped, layout, in_parts)
-        traced = trace_all(functions, layout, data, mapped, parts)
+        resuming = folder is not None and any(folder.iterdir())
+        traced = trace_all(functions, layout, data, mapped, parts, compile_ahead=not resuming)
         require_same_shapes(settings, [one.shapes for one in traced], len(mapped))
         if (computation := tuple(one.fingerprint.text for one in traced)) not in checked:
             check_ends(data)

@@ -72,7 +72,7 @@ def prepare(
         ignored += [drop] * len(code.names)
         hidden += [apart] * (len(code.names) - code.has_gaps) + [True] * code.has_gaps
     whole: Any = encoder._encode(source), encoder._encode(target)
-    code_bounds, shown = find_codes(*whole, y), ~np.array(hidden)
+    code_bounds, shown = find_codes(whole[0], whole[1], y), ~np.array(hidden)
     for i in np.flatnonzero(np.isfinite(code_bounds[1])):
         count = sum(int(is_code(v[:, i], code_bounds[:, i]).sum()) for v in whole)
         notes.append(
