@@ -128,11 +128,12 @@ def with_subgroup(x, count):
 @pytest.mark.parametrize("name", ["default", "logistic"])
 @pytest.mark.parametrize("shift", [0, 0.8])
 def test_a_far_subgroup_gets_its_due(name, shift):
-    s, t, ratio = draw(shift=shift, n=1000)
+    s, t, _ = draw(shift=shift, n=1000)
+    others = ESTIMATORS[name](s[10:], t[150:]).weights * 0.85 / 0.99
     s, t = with_subgroup(s, 10), with_subgroup(t, 150)
     for fit in (ESTIMATORS[name](s, t), jax.jit(ESTIMATORS[name])(s, t)):
         np.testing.assert_allclose(fit.weights[:10], 15, rtol=0.1)
-        assert relative_error(fit.weights[10:], ratio[10:] * 0.85 / 0.99) < 0.2
+        assert relative_error(fit.weights[10:], others) < 0.02
         np.testing.assert_allclose(fit.ratio(s), fit.weights, rtol=1e-3)
 
 
@@ -148,7 +149,7 @@ def test_the_overlap_sees_far_target_rows():
     clean, apart = (
         jaxtl.shift_diagnostics(s, v, np.ones(1000)).overlap for v in (t, with_subgroup(t, 150))
     )
-    assert apart == pytest.approx(0.85 * clean, abs=0.01)
+    assert float(apart) == pytest.approx(0.85 * float(clean), abs=0.01)
     with pytest.warns(jaxtl.OverlapWarning):
         fit = jaxtl.fit_covariate_shift(s, s[:, 1], with_subgroup(t[:20], 20))
     assert not fit.reliable and fit.diagnostics.overlap == 0
@@ -303,11 +304,12 @@ def test_an_ordinary_shift_is_reliable():
 
 
 @needs_data
+@may_name_a_row
 @pytest.mark.parametrize("case", [cases.wine, cases.california])
 def test_domains_that_are_all_but_separable(case):
     data = case(0)
-    with pytest.warns(jaxtl.OverlapWarning, match="effective source rows.*label some target"):
+    with pytest.warns(jaxtl.OverlapWarning, match="`reliable` is False: .*label some target"):
         fit = jaxtl.fit_covariate_shift(*data[:3])
-    plain = jaxtl.fit_covariate_shift(*data[:3], ratio=np.ones(len(data.x_source)))
+    plain = jaxtl.fit_covariate_shift(*data[:3], ratio=fit.source_ratio > 0)  # On the same rows.
     assert not fit.reliable
     assert cases.target_error(fit, data) <= cases.target_error(plain, data)

@@ -12,7 +12,7 @@ from jaxtl._src.base import reductions, rows
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.running.cores import composite, core
 
-_SAMPLE_ROWS = 256  # Of each table.
+_SAMPLE_ROWS = 512  # Of all the tables together.
 _BULK = 0.9  # The share of a column's values that are never far.
 _MOST_OF_A_TABLE = 0.25  # The share of any one table that may be far.
 _LONE = 0.002  # The share of the rows that far cells may have, beyond one, and be no subgroup.
@@ -24,7 +24,7 @@ _NARROW_TABLE = 16  # Features. More give more false alarms, and make any one ce
 def reach_of(samples: tuple[Sample, ...]) -> jax.Array:
     """How far from the origin each column's cells may lie. It has no gradient."""
     samples = jax.lax.stop_gradient(samples)
-    few = [rows.sample_rows(v.rows, v.mask, _SAMPLE_ROWS) for v in samples]
+    few = [rows.sample_rows(v.rows, v.mask, _SAMPLE_ROWS // len(samples)) for v in samples]
     sizes = jnp.vstack([jnp.where(real[:, None] & (x != 0), abs(x), jnp.inf) for x, real in few])
     # Positive floats have the order of their bits, which sort several times faster.
     sizes = (

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtl._src.base import far_cells, reductions, rows, shards
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.running.branches import rarely
 from jaxtl._src.running.cores import core
 
 _FARTHEST = 1e8
@@ -35,7 +36,18 @@ def mean_and_deviation(
 
     With a ``reach``, far cells do not count toward them.
     """
-    x = x if reach is None else far_cells.bulk(x, reach)
+    if reach is not None and x.size <= reductions.SMALL:
+        return _moments(far_cells.bulk(x, reach), mask)[:2]
+    mean, deviation, largest = _moments(x, mask)
+    if reach is None:
+        return mean, deviation
+    # Leaving them out copies the rows, so for a long table it waits until one may be there.
+    doubt = jnp.any((largest > reach) | ~jnp.isfinite(deviation))
+    return rarely(doubt, lambda: _moments(far_cells.bulk(x, reach), mask)[:2], (mean, deviation))
+
+
+def _moments(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The means, the deviations, and bounds on the columns' sizes."""
     shift, scale = bounds(x, mask)
     shares = rows.row_shares(x, mask)
     mean = shares @ x
@@ -47,7 +59,7 @@ def mean_and_deviation(
         variance = shares @ squares
     else:
         variance = squares.mean(0) if mask is None else jnp.sum(shares[:, None] * squares, axis=0)
-    return mean, scale * sqrt_or_zero(variance)
+    return mean, scale * sqrt_or_zero(variance), scale
 
 
 def standardized(x: jax.Array, mean: jax.Array | float, scale: jax.Array) -> jax.Array:

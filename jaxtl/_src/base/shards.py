@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec
 
 from jaxtl._src.base import reductions
 
-_FEW_ROWS = 1024
+_FEW_ROWS = 512
 
 
 def axes() -> tuple[str, ...]:

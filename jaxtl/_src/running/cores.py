@@ -41,12 +41,12 @@ def precise(fn: Callable[P, T]) -> Callable[P, T]:
 
 def core(fn: Callable[P, T]) -> Callable[P, T]:
     """Jits ``fn`` at full precision, as one stage. Its keyword-only arguments are static."""
-    return stage(precise(fn))
+    return _runnable(precise(fn), jaxprs.CORE + fn.__name__)
 
 
 def stage(fn: Callable[P, T]) -> Callable[P, T]:
     """:func:`core`, for a user's own operations, which keep the precision that they were given."""
-    return _runnable(fn, jaxprs.CORE + fn.__name__)
+    return _runnable(fn, jaxprs.CORE + jaxprs.USERS + fn.__name__)
 
 
 def composite(fn: Callable[P, T]) -> Callable[P, T]:

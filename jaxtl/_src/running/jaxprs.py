@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 # The runner knows a call by the name that its ``jit`` was given.
 CORE, RARELY = "jaxtl.", "jaxtl_rarely"
+USERS = "users."  # After CORE, for one that is mostly a user's own operations.
 
 
 def per_jaxpr(fn: Callable[[Jaxpr], T]) -> Callable[[Any], T]:
@@ -97,6 +98,25 @@ def flatten(closed: Any, expansion: Expansion) -> Flat:
 
     inputs = [Var(v.aval) for v in closed.jaxpr.invars]
     return Flat(constants, inputs, eqns, inline(closed, inputs, None))
+
+
+def without_repeated_cores(flat: Flat) -> Flat:
+    """Drops each call of a core that an earlier one made on the same variables."""
+    same: dict[Any, Any] = {}
+    calls: dict[Any, JaxprEqn] = {}
+    eqns = []
+
+    def renamed(operands: Sequence[Any]) -> list[Any]:
+        return [v if isinstance(v, Literal) else same.get(v, v) for v in operands]
+
+    for eqn in flat.eqns:
+        first = eqn = eqn.replace(invars=renamed(eqn.invars))
+        if is_core(eqn) and not eqn.effects:
+            first = calls.setdefault((eqn.params["jaxpr"], *map(id, eqn.invars)), eqn)
+        if first is eqn:
+            eqns.append(eqn)
+        same.update(zip(eqn.outvars, first.outvars, strict=True))
+    return flat._replace(eqns=eqns, outputs=renamed(flat.outputs))
 
 
 def live(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> list[JaxprEqn]:

@@ -53,6 +53,7 @@ class Plan:
         divisible = _is_divisible(closed)
         opened = jaxprs.flatten(closed, _outer_jit if divisible else lambda *_: None)
         self.constants, self.inputs = opened.constants, opened.inputs
+        opened = jaxprs.without_repeated_cores(opened)
         self.outputs = [*map(self._variable, opened.outputs)]
         eqns = jaxprs.live(opened.eqns, opened.outputs)
         groups = [*self._cut(eqns, turns)] if divisible else [(eqns, None)]

@@ -19,8 +19,9 @@ from jaxtl._src.running import jaxprs, versions
 
 MOST_OPERATIONS = 60_000  # About 20,000 mappings.
 _LEAST_OPERATIONS = 20  # What even the smallest program is charged.
-_BRIEF = 3e7  # Numbers, below which optimising a stage takes longer than it saves.
+_BRIEF = 1e7  # Numbers, below which optimising a stage takes longer than it saves.
 _READS_ALL = "dot", "reduce", "arg", "scatter", "top_k"  # Their outputs understate their work.
+_SORT_PASSES = 50
 _USUAL_TURNS = 10  # Of a while loop.
 _programs: collections.OrderedDict[Hashable, "Program"] = collections.OrderedDict()
 _lock = threading.Lock()
@@ -37,7 +38,11 @@ class Program:
 
         evaluate.__name__ = name
         self._on_cpu, self._brief = platform(like) == "cpu", _work(jaxpr) < _BRIEF
-        options = versions.cpu_options(self._brief) if self._on_cpu else None
+        options = (
+            versions.cpu_options(self._brief, name.startswith(jaxprs.USERS))
+            if self._on_cpu
+            else None
+        )
         self.size = _LEAST_OPERATIONS + _operations(jaxpr)
         self._jitted = jax.jit(evaluate, compiler_options=options)
         self._compiled = _compilers.submit(self._jitted.lower(*like).compile)
@@ -118,6 +123,8 @@ def _work(jaxpr: Jaxpr) -> float:
             if eqn.primitive.name == "while":
                 return _USUAL_TURNS * sum(inner)
             return eqn.params.get("length", 1) * max(inner)
+        if eqn.primitive.name == "sort":
+            return _SORT_PASSES * eqn.outvars[0].aval.size  # type: ignore[attr-defined]
         arrays = eqn.invars if reads_all else []
         return max((getattr(v.aval, "size", 1) for v in (*arrays, *eqn.outvars)), default=1)
 
