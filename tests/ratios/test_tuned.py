@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -88,3 +90,13 @@ def test_many_rows_choose_kernel_features_and_have_gradients():
     slope, weights = jax.jit(jax.grad(tilt, has_aux=True))(0.0)
     assert np.std(np.asarray(weights) - ratio) < 0.1 * np.std(ratio)
     assert slope == pytest.approx(1, abs=0.05)  # The weighted mean follows the target's.
+
+
+def test_a_float64_trace_leaves_no_wide_constant_for_a_float32_one():
+    traces = []  # JAX remembers a NumPy array's type while a trace holds it.
+    for x64, expected in ((True, np.float64), (False, np.float32)):
+        with jax.enable_x64(x64):
+            x = np.zeros((13, 2), expected)
+            traces.append(jax.make_jaxpr(lambda x: jaxtl.fit_ratio(x, x).weights)(x))
+            assert traces[-1].out_avals[0].dtype == expected
+    assert not re.search(r"\b[if]64\[", str(traces[-1]))

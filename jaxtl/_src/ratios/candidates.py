@@ -85,7 +85,8 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
     def features(self, x: jax.Array, kind: jax.Array, narrow: bool = False) -> jax.Array:
         """One kind of feature, padded so that one solver fits all, or all the ``narrow`` ones."""
         fields = BY_FIELD.form, BY_FIELD.ranked, BY_FIELD.kernel
-        form, ranked, which = (jnp.asarray(field)[kind] for field in fields)
+        # From lists, since JAX may give a NumPy array the width that it had in an earlier trace.
+        form, ranked, which = (jnp.array(field.tolist())[kind] for field in fields)
         kernel = jax.tree.map(itemgetter(which), self.kernels)
         forms = ((lambda z: z), _quadratic, kernel._features)[: 3 - narrow]
         width = 2 * x.shape[1] + 1 if narrow else self.width
