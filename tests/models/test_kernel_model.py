@@ -77,3 +77,16 @@ def test_many_rows_in_blocks():
         for found in (model.held_out, model.predict(x), few.predict(x))
     )
     assert fitted < held_out < min(1.2 * fitted, from_few / 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [3, 10, 40])
+@pytest.mark.parametrize("size", [300, 1000, 1e5])
+def test_a_far_subgroup_is_fitted_with_the_other_rows(count, size):
+    rng = np.random.default_rng(count)
+    x = rng.normal([100, 0], [5, 1], (1000, 2))
+    x[:count, 0] = size
+    y = 3 * x[:, 0] + rng.normal(size=1000)
+    model = jaxtl.fit_kernel_model(x, y)
+    assert model.info.converged
+    np.testing.assert_allclose(model.predict(x[:count]), 3 * size, rtol=0.02)

@@ -128,7 +128,9 @@ def nystrom(centers: Sample, importance: jax.Array) -> Nystrom:
     unit = divide_or_zero(1.0, size)
     kernel = LearnedKernel(metric=unit * metric, centers=unit * u, real=centers.keep)
     matrix = _steadied(kernel.bumps(kernel.centers)[0], len(u))
-    return Nystrom(kernel, nystrom_root(matrix, centers.keep))
+    # Distances by products round in proportion to the squared length, so a far centre needs more.
+    rounding = epsilon() * jnp.sum(kernel.centers**2, axis=1) / (_SMOOTHING * _WIDTH)
+    return Nystrom(kernel, nystrom_root(matrix + jnp.diag(8 * rounding), centers.keep))
 
 
 def _steadied(matrix: jax.Array, num_centers: int) -> jax.Array:
