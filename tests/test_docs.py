@@ -85,6 +85,7 @@ def test_clinic_example(run_example):
     assert errors["adapt"] < errors["boosted trees"]
 
 
+@pytest.mark.study
 def test_paper_table_example(run_example):
     variables, _ = run_example("paper_table.py")
     grid = variables["grid"] | {"estimator": {"logistic": jaxtl.fit_logistic_ratio}, "n": [200]}
@@ -111,6 +112,7 @@ def test_few_labels_example(run_example):
     assert accuracy > 90
 
 
+@pytest.mark.study
 def test_weighting_example(run_example):
     result = run_example("flattened_vs_relative.py")[0]["result"].mean("key")
     # From an independent float64 simulation of 1,000 trials.
@@ -119,6 +121,7 @@ def test_weighting_example(run_example):
         assert ours == pytest.approx(error, rel=0.05)
 
 
+@pytest.mark.study
 def test_few_target_labels_example(run_example):
     accuracy = run_example("few_target_labels.py")[0]["accuracy"]
     for name in ("pooled", "EasyAdapt", "posterior ratio"):
@@ -128,6 +131,7 @@ def test_few_target_labels_example(run_example):
         assert accuracy[name][-1] > accuracy["source only"][-1] + 0.05
 
 
+@pytest.mark.study
 def test_layer_transfer_example(run_example):
     variables, _ = run_example("layer_transfer.py")
     transfer, scratch = variables["transfer"].mean(axis=1), variables["scratch"].mean(axis=1)

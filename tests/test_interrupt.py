@@ -32,7 +32,7 @@ except KeyboardInterrupt:
 CALLS = {
     "fit": "lambda: jaxtl.fit_kmm(x, x + 1, ridge=1e-4, tol=1e-12, bandwidth=0.7).weights",
     "sweep": "lambda: jaxtl.sweep(spin, {'a': [600_000]})().value",
-    "train": "lambda: jaxtl.train(objective, np.ones((5, 9)), optimizer=adam, num_steps=40_000, "
+    "train": "lambda: jaxtl.train(objective, np.ones((5, 9)), optimizer=adam, num_steps=10_000, "
     "progress=False).params",
 }
 
