@@ -210,3 +210,15 @@ assert all(np.isfinite(run().value).all() for _ in range(10))
 @pytest.mark.slow
 def test_a_users_swept_factorisations_do_not_deadlock():
     subprocess.run([sys.executable, "-c", FACTORISATIONS], check=True, timeout=200)
+
+
+def test_jaxs_own_functions_hide_nothing_from_a_fingerprint():
+    def of(side):
+        def fn(x):
+            found = jnp.searchsorted(x, x, side=side), jnp.nonzero(x, size=2), jnp.frexp(x)
+            return found, jnp.ldexp(x, 2), jnp.einsum("i,j->ij", x, x)
+
+        return fingerprints.of_closed(jax.make_jaxpr(jax.vmap(fn))(np.ones((2, 3))))
+
+    assert of("left") == of("left") != of("right")
+    assert not of("left").hidden

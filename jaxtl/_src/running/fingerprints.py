@@ -60,6 +60,9 @@ def of_jaxpr(jaxpr: Jaxpr) -> Fingerprint:
             return inner.text
         if hasattr(item, "key_shape"):  # A kind of random key, which holds its functions.
             return item.name
+        if type(item).__module__.startswith("jax._src.numpy") and hasattr(item, "params"):
+            # JAX 0.12 traces some NumPy functions to objects that their settings define.
+            return type(item).__name__, parameter(sorted(item.params.items()), primitive)
         if isinstance(item, tuple | list):
             return [parameter(part, primitive) for part in item]
         if isinstance(item, np.ndarray | jax.Array):
