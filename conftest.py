@@ -8,13 +8,12 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.dirname(__file__) + "
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 # The tests' programs are tiny, so optimising them is wasted. See the fixture as_users_compile.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-# Each worker has one core, and the peers' spinning threads would starve the other's.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import jax
 import jax.numpy as jnp
 import pytest
+import sklearn.utils  # noqa: F401  It loads OpenMP.
+import threadpoolctl
 
 import jaxtl
 from jaxtl._src.running import programs
@@ -22,6 +21,9 @@ from jaxtl._src.running import programs
 # jaxtl must work for users who forbid implicit promotion.
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# Each worker has one core, and scikit-learn's spinning threads would starve the other's.
+threadpoolctl.threadpool_limits(1, "openmp")
 
 gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, which live long.
 

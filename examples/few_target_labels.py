@@ -31,7 +31,7 @@ def trial(*, size, key):
     halves = jaxtl.pooling_weights(SOURCE, LABELED, source_share=0.5, mask=both)
     pooled = jaxtl.fit_logistic(x[:-TEST], y[:-TEST], num_classes=2, weights=halves, mask=both)
     frozen = jaxtl.fit_logistic(*source, num_classes=2).logits(x_target)
-    ratio = jaxtl.fit_posterior_ratio(*few, frozen[:LABELED], ridge="cv", mask=known)
+    ratio = jaxtl.fit_posterior_ratio(*few, frozen[:LABELED], mask=known)
     guesses = {
         "source only": frozen.argmax(axis=1),
         "target only": jaxtl.fit_logistic(*few, num_classes=2, mask=known).predict(x_target),

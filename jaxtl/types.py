@@ -9,6 +9,7 @@ from jaxtl._src.base.results import Info, Result
 from jaxtl._src.covariate_shift.fit import CovariateShiftFit
 from jaxtl._src.evaluation.risk import RiskEstimate
 from jaxtl._src.evaluation.shift import ShiftTest
+from jaxtl._src.geometry.copies import GraphOfCopies
 from jaxtl._src.geometry.graph import DenseGraph, Graph, SparseGraph
 from jaxtl._src.models.kernel_features import KernelFeatures
 from jaxtl._src.models.kernel_model import KernelClassifier, KernelRegressor
@@ -54,6 +55,7 @@ __all__ = [
     "FeatureAlignment",
     "GaussianMixture",
     "Graph",
+    "GraphOfCopies",
     "Info",
     "KernelClassifier",
     "KernelFeatures",

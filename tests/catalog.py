@@ -162,7 +162,7 @@ CALLS = {
         lambda s: {"lam": s, "x_unlabeled": np.eye(4), "agreement": s}, lam=0.1),
     "fit_posterior_ratio": entry(lambda x, ids, log_probs, w, mask, **k: jaxtl.fit_posterior_ratio(
         x, ids, log_probs, weights=w, mask=mask, **k),
-        lambda s: {"l1": s / 9, "source_coef": s * np.eye(4, 3)}),
+        lambda s: {"l1": s / 9, "source_coef": s * np.eye(4, 3)}, ridge=0.01),
     "fit_coral": entry(lambda x, z, **k: jaxtl.fit_coral(x, z, **k), ridge),
     "fit_transport": entry(
         lambda x, z, **k: jaxtl.fit_transport(x, z, **k), lambda s: {"epsilon": s / 4}),

@@ -129,9 +129,11 @@ def test_a_gradient_is_right_or_nan(gap):
         found = list(map(np.asarray, gradients(w)))
         with jax.enable_x64():
             exact = list(map(np.asarray, gradients(w)))
-    assert gap < 1e-3 or np.isfinite(found[0]).all()
-    for ours, expected in zip(found, exact, strict=True):
-        assert not np.linalg.norm(ours - expected) > 0.01 * np.linalg.norm(expected)
+    # Least squares may give up below 1e-3. A Hessian squares the condition number.
+    for ours, expected, resolved in zip(found, exact, (1e-3, 1e-2), strict=True):
+        assert np.isfinite(expected).all()
+        if gap >= resolved or not np.isnan(ours).all():
+            assert np.linalg.norm(ours - expected) <= 0.01 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("share", [0.2, 0.6])

@@ -80,6 +80,18 @@ def assert_same(found, expected, tol=1e-5):
     assert relative_error(found.reshape(expected.shape), expected) <= tol
 
 
+def assert_as_in_float64(name, data):
+    """float32 gives float64's result, or says that it could not."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = run(name, data)
+    with jax.enable_x64(), warnings.catch_warnings(action="ignore", category=jaxtl.OverlapWarning):
+        expected = run(name, data)
+    gave_up = [str(w.message) for w in caught if w.category is jaxtl.ConvergenceWarning]
+    assert all("float64" in message for message in gave_up)
+    assert_same(found, expected, np.inf if gave_up else 0.02)
+    return bool(gave_up)
+
+
 def refuses(message, name, data=CLEAN, **changes):
     with pytest.raises((TypeError, ValueError), match=message):
         run(name, data, **changes)
@@ -199,34 +211,19 @@ def constant_collinear_and_repeated(name):
         x = np.tile(x[: len(x) // 2], (2, 1))
         return np.column_stack([x[:, 0] / 30, np.full(len(x), 0.1), x[:, 1] > 128, x[:, 1] <= 128])
 
-    assert np.isfinite(run(name, tables(degenerate))).all()
+    assert not assert_as_in_float64(name, tables(degenerate))
 
 
 @check("x", new_shape=True)
 def more_features_than_rows(name):
-    assert np.isfinite(run(name, tables(lambda x: x / 30, catalog.data(d=N + M + 8)))).all()
+    assert not assert_as_in_float64(name, tables(lambda x: x / 30, catalog.data(d=N + M + 8)))
 
 
-@check("x", only={"fit_multitask_low_rank"})
-def an_outlier_that_needs_float64_says_so(name):
-    x = CLEAN["x"].copy()
-    x[:15], x[-1] = x[0], 1e4
-    with pytest.warns(jaxtl.ConvergenceWarning, match="enable float64"):
-        found = run(name, x=x)
-    with jax.enable_x64():
-        assert_same(found, run(name, x=x), 0.02)
-
-
-@check("x", but={"fit_multitask_low_rank"})
+@check("x")
 def fifteen_copies_and_an_outlier(name):
     x = CLEAN["x"].copy()
     x[:15], x[-1] = x[0], 1e4
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "x_source has values far from all the others")
-        found = run(name, x=x)
-    assert np.isfinite(found).all()
-    if name == "knn_graph":
-        assert not found.diagonal().any() and found.any(axis=1).all()
+    assert_as_in_float64(name, CLEAN | {"x": x})
 
 
 @check("graph")
@@ -257,8 +254,8 @@ def labels_that_are_not_ids(name):
 def a_class_or_task_with_one_row_or_none(name):
     first = np.arange(N) == np.flatnonzero(CLEAN["labeled"])[0]
     for key in taken(name, "ids", "task"):
-        assert np.isfinite(run(name, **{key: np.where(first, 2, CLEAN[key] % 2)})).all()
-        assert np.isfinite(run(name, **{key: CLEAN[key] % 2})).all()
+        for ids in (np.where(first, 2, CLEAN[key] % 2), CLEAN[key] % 2):
+            assert not assert_as_in_float64(name, CLEAN | {key: ids})
 
 
 @check(only=ESTIMATORS | {"fit_covariate_shift"})

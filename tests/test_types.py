@@ -39,10 +39,10 @@ def test_protocols_tell_the_kinds_apart():
 
 
 def test_signatures_are_short():
-    lengths = {
-        name: len(str(inspect.signature(getattr(jaxtl, name)))) for name in catalog.FUNCTIONS
-    }
-    assert {name: n for name, n in lengths.items() if n >= 600} == {}
+    """An alias that is spelt out would bury the arguments in ``help``."""
+    for name in catalog.FUNCTIONS:
+        arguments = inspect.signature(getattr(jaxtl, name)).parameters.values()
+        assert max(map(len, map(str, arguments))) < 100, name
 
 
 def test_a_fit_with_a_limit_on_its_steps_has_a_tolerance():

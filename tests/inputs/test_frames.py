@@ -77,3 +77,40 @@ def test_unusual_leaves():
     risk = jax.jit(lambda task: jaxtl.multitask_risk([1.0], task, num_tasks=2))
     assert np.isnan(risk(jnp.array([0.5], jnp.bfloat16)))
     assert jaxtl.l2_penalty({"w": np.array([3 + 4j]), "key": jax.random.key(1)}) == 25
+
+
+def test_a_record_batch_and_a_swept_model_know_their_columns():
+    batch = pa.record_batch({"a": X[:, 0], "b": X[:, 1]})
+    swept = jaxtl.sweep(
+        lambda x, *, ridge: jaxtl.fit_iwls(x[1:], Y[1:], ridge=ridge), {"ridge": [0]}
+    )
+    for model in (jaxtl.fit_iwls(batch, Y), swept(batch).value):
+        np.testing.assert_array_equal(model.predict(batch), model.predict(X))
+        with pytest.raises(ValueError, match=r"has columns \['b', 'a'\]"):
+            model.predict(batch.select(["b", "a"]))
+
+
+def test_awkward_columns_read_as_plain_ones():
+    plain = np.r_[np.full(100, np.nan), 2.0**60 + 2.0**20 * np.arange(4)]
+    values = [None] * 100 + [int(v) for v in plain[100:]]
+    known, y = ~np.isnan(plain), np.arange(104.0)
+    for column in (
+        pa.table({"x0": values}),
+        pd.DataFrame({"x0": pd.Series(values, dtype=object)}),
+        np.array([pd.NA] * 100 + values[100:]),
+        [np.ma.array([v or 0], mask=v is None) for v in values],
+    ):
+        assert jaxtl.fit_iwls(column, y, mask=known).coef == pytest.approx(2.0**-20)
+        with pytest.raises(ValueError, match="x has nan at row 0"):
+            jaxtl.fit_iwls(column, y)
+        if not isinstance(column, list):
+            encoded = (jaxtl.fit_table_encoder(v).transform(v) for v in (column, plain))
+            np.testing.assert_array_equal(*encoded)
+
+
+def test_dates_among_objects_are_refused_and_a_long_cell_is_not_quoted():
+    with pytest.raises(ValueError, match=r"text or times.*fit_table_encoder"):
+        jaxtl.fit_iwls(np.array([np.datetime64("2020-01-01")] * 20, object), Y)
+    with pytest.raises(ValueError, match="different text") as refusal:
+        jaxtl.fit_table_encoder([["long " * 10_000 + str(i)] for i in range(100)])
+    assert len(str(refusal.value)) < 300

@@ -14,6 +14,7 @@ import jaxtl
 MEMORY_CAP, SECONDS_CAP = 4 * 2**30, 120
 TALL, WIDE, Y = np.arange(1e6), np.ones((5, 10**5)), np.arange(5) % 2
 BOTH = np.broadcast_to(np.float32(1), (6000, 6000))
+SITES = np.arange(999)
 C = {"num_classes": 2}
 
 
@@ -39,6 +40,12 @@ PAST = [
     (lambda: chain(10**5).to_dense(), "entries.*the Graph itself"),
     (lambda: jaxtl.fit_multitask_graph(Y, Y, Y, chain(10**5), lam=1), "tasks.*multitask_shared"),
     (lambda: jaxtl.sweep(max, {"a": TALL, "b": TALL}), "grid has .* cells.*at random"),
+    (lambda: jaxtl.sweep(max, {"a": TALL}, static="a"), "1,000,000 static combinations.*10,000"),
+    (lambda: jaxtl.adapt(WIDE, Y + 0.5 * Y.cumsum(), WIDE), "x_source has 100,000 columns.*5,000"),
+    (lambda: jaxtl.adapt(SITES, SITES % 7, Y, source_domains=SITES), "999 sites.*100"),
+    (lambda: jaxtl.fit_transport(TALL, TALL), "x_source, with x_target, has .* pairs"),
+    (lambda: jaxtl.estimate_risk(BOTH, TALL[:6000], BOTH[:9]), "6,000 features"),
+    (lambda: jaxtl.shift_test(BOTH, BOTH[:9]), "6,000 features"),
     (lambda: jaxtl.fit_ratio(BOTH, BOTH[:9]), "6,000 features.*fit_kmm"),
     (lambda: jaxtl.fit_covariate_shift(BOTH, TALL[:6000], BOTH[:9]), "6,000 features"),
     *(
@@ -47,6 +54,8 @@ PAST = [
             lambda: jaxtl.fit_iwls(WIDE, Y),
             lambda: jaxtl.fit_logistic(WIDE, Y, **C),
             lambda: jaxtl.fit_coral(WIDE, WIDE),
+            lambda: jaxtl.fit_linear_transport(WIDE, WIDE),
+            lambda: jaxtl.fit_entropy_balancing(WIDE, WIDE),
             lambda: jaxtl.fit_laplacian_ridge(WIDE, Y, Y < 2, chain(5), lam=1),
             lambda: jaxtl.fit_self_training(WIDE, Y, Y < 2, **C),
             lambda: jaxtl.fit_gaussian_mixture(WIDE, Y, Y < 2, **C),

@@ -150,7 +150,7 @@ def test_more_features_than_rows_and_no_ridge_gives_the_least_norm():
 
 @both
 def test_a_penalty_lost_in_rounding_is_reported(kind):
-    with pytest.warns(jaxtl.ConvergenceWarning, match="standardise"):
+    with pytest.warns(jaxtl.ConvergenceWarning, match="standardize=True"):
         assert not fit(kind, 1e4 * X, Y, TASK, lam=1e-6).info.converged
 
 

@@ -56,6 +56,7 @@ MAKERS = {
     "shift-classifier": lambda x: jaxtl.fit_covariate_shift(
         x, IDS, Z, ratio=1.0 + TASK, alphas=[0.0, 1.0], ridges=[0.1, 1.0], **C),
     "sparse-graph": lambda x: jaxtl.knn_graph(x, k=3),
+    "graph-of-copies": lambda x: jaxtl.knn_graph(x.round(), k=3),
     "dense-graph": lambda x: jaxtl.gaussian_graph(x, bandwidth=1.0),
     "node-scores": lambda x: jaxtl.fit_label_propagation(jaxtl.knn_graph(x), Y, LABELED, lam=0.1),
     "node-labels": lambda x: jaxtl.fit_poisson_learning(jaxtl.knn_graph(x), IDS, LABELED, **C),

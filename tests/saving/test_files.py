@@ -93,7 +93,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
     with pytest.raises(FileNotFoundError, match="folder does not exist"):
         jaxtl.save(path / "below", 1)
     monkeypatch.setattr(os, "fsync", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=f"No space.*{path.name}"):
         jaxtl.save(path, 1)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
 

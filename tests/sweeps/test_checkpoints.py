@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -32,7 +33,7 @@ run = script["run"]
 @pytest.fixture
 def written(monkeypatch):
     parts, write = [], Store.write
-    monkeypatch.setattr(Store, "write", lambda *args: parts.append(args[1]) or write(*args))
+    monkeypatch.setattr(Store, "write", lambda *args: parts.append(args[1][0] // 2) or write(*args))
     return parts
 
 
@@ -108,3 +109,11 @@ def test_a_folder_from_before_functions_were_read_at_each_call_is_refused(tmp_pa
     with pytest.raises(ValueError, match="earlier jaxtl, which could store a function's old"):
         run(tmp_path)
     assert old.read_bytes() == b"kept"
+
+
+def test_threads_share_a_folder(tmp_path):
+    def double(_):
+        return jaxtl.sweep(lambda a: 2 * a, {"a": np.arange(40)}, checkpoint=tmp_path)().value
+
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(double, range(8))), [2 * np.arange(40)] * 8)

@@ -1,5 +1,9 @@
 """Sweeps over several devices. JAX fixes its devices at start, so each test runs this file anew."""
 
+import functools
+import os
+import tempfile
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,9 +62,21 @@ def check_transformations():
     assert working_memory(jax.devices()) < working_memory(None) / 3
 
 
+def check_resuming_on_other_devices():
+    grid = {"key": jax.random.split(jax.random.key(0), 13), "scale": [1.0, 2.0]}
+    for first, second in ((None, jax.devices()), (jax.devices()[:3], jax.devices()[:2])):
+        with tempfile.TemporaryDirectory() as folder:
+            run = functools.partial(jaxtl.sweep, draw, grid, checkpoint=folder)
+            before, files = run(devices=first)(np.ones(3)), set(os.listdir(folder))
+            after = run(devices=second)(np.ones(3))
+            np.testing.assert_array_equal(after.value["draw"], before.value["draw"])
+            assert set(os.listdir(folder)) == files
+
+
 if __name__ == "__main__":
     if start_four_devices():
         check_transformations()
+        check_resuming_on_other_devices()
     check_fits()
     check_layouts()
     print(jax.device_count(), "devices agree")

@@ -107,3 +107,40 @@ def test_class_ids_are_not_averaged():
 
     with pytest.raises(TypeError, match="class ids, which have no mean"):
         jaxtl.sweep(fit, {"ridge": [0.1, 1.0]})().mean("ridge")
+
+
+def test_tables_are_searched_by_the_values_that_were_given():
+    grid = {"a": [None, 0.5, 2], "b": np.logspace(-3, 0, 7)}
+    result = jaxtl.sweep(lambda *, a, b: b * (a or 9), grid, static="a")()
+    pairs = [(a, b) for a in grid["a"] for b in grid["b"]]
+    assert [(row["a"], row["b"]) for row in result.to_records()] == pairs
+    for a, b in pairs:
+        assert result.to_xarray().sel(a=a, b=b).item() == pytest.approx(b * (a or 9))
+
+
+def test_an_empty_fold_has_no_risk():
+    def risks(*, fold):
+        losses, task = np.ones(3), np.zeros(3, int)
+        tasks = jaxtl.multitask_risk(losses, task, num_tasks=2, mask=fold)
+        return jnp.stack([jaxtl.weighted_risk(losses, mask=fold), tasks])
+
+    found = jaxtl.sweep(risks, {"fold": np.array([[1, 1, 0], [0, 0, 0]], bool)})().value
+    np.testing.assert_array_equal(found, [[1, 1], [np.nan, np.nan]])
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, jax.jit, lambda f: lambda r: jax.lax.map(f, jnp.stack([r, r])).mean()]
+)
+def test_a_fit_that_did_not_converge_is_not_chosen_though_it_is_not_returned(wrap):
+    x = np.linspace(-1, 1, 20)
+
+    def slope(ridge):
+        return jaxtl.fit_logistic(x, x > 0, num_classes=2, ridge=ridge, max_steps=5).coef.sum()
+
+    grid = {"ridge": [1e-9, 0.3, 1.0], "copy": [0, 1]}
+    with pytest.warns(jaxtl.ConvergenceWarning, match="2 of the sweep's 6 cells"):
+        result = jaxtl.sweep(lambda *, ridge, copy: wrap(slope)(ridge), grid)()
+    assert result.value.argmax() == 0
+    for part in (result, result.mean("copy"), result.isel(copy=1)):
+        assert part.best(maximize=True)[0]["ridge"] == np.float32(0.3)
+    np.testing.assert_array_equal(result.select("ridge", maximize=True).value, result.value[1])

@@ -84,7 +84,9 @@ def test_classes_in_their_own_terms_with_unlabelled_rows():
 def test_a_few_target_labels_find_a_change_in_y_given_x():
     changed = 3 + T["age <b>"].to_numpy() / 10 - 5
     fit = jaxtl.adapt(X, Y, T, y_target=np.where(np.arange(250) < 30, Y_TARGET + changed, np.nan))
-    assert error(fit, truth=TRUTH + changed) < 0.3 and fit.risk.high < 1
+    assert error(fit, truth=TRUTH + changed) < 0.3
+    unaware = np.mean(changed**2)
+    assert fit.risk.low < error(fit, truth=Y_TARGET + changed) < fit.risk.high < unaware / 10
 
 
 @pytest.mark.parametrize("num_labels", [0, 30])

@@ -1,11 +1,15 @@
 """The fits that choose their own penalty."""
 
+import jax
 import numpy as np
 import pytest
 
 import jaxtl
 from benchmarks.several_tasks import accuracy
 from benchmarks.work import relative_error
+from jaxtl._src.models.logistic_objective import class_losses
+from jaxtl._src.running.cores import core
+from jaxtl._src.validation import tuning
 from tests.helpers import classification, needs_data, tasks
 
 X, Y, TASK, _ = tasks()
@@ -19,7 +23,7 @@ FITS = {
     "sparse": lambda x, **k: jaxtl.fit_multitask_sparse(x, Y, TASK, num_tasks=6, **k),
     "easy": lambda x, **k: jaxtl.fit_easy_adapt(x[3:], Y[3:], x[:3], Y[:3], **k),
     "laplacian": lambda x, **k: jaxtl.fit_laplacian_ridge(x, Y, LABELED, jaxtl.knn_graph(X), **k),
-    "posterior": lambda x, **k: jaxtl.fit_posterior_ratio(x, IDS, LOG_PROBS, ridge="cv", **k),
+    "posterior": lambda x, **k: jaxtl.fit_posterior_ratio(x, IDS, LOG_PROBS, **k),
 }
 
 
@@ -34,7 +38,8 @@ def test_units_do_not_matter(name):
     plain, other = FITS[name](X), FITS[name]((X + 1e3) * units)
     assert relative_error(np.asarray(other.coef) * by_feature, plain.coef) < 2e-3
     ((axis, best),) = plain.cv.best()[0].items()
-    assert plain.settings[axis] == best and np.isfinite(plain.cv.value).all()
+    assert np.isfinite(plain.cv.value).all()
+    assert plain.settings[axis] == best or (name == "posterior" and plain.settings[axis] > best)
 
 
 def test_the_shared_fit_and_its_curve_against_a_loop():
@@ -55,9 +60,49 @@ def test_the_shared_fit_and_its_curve_against_a_loop():
     assert FITS["shared"](X, lam=1.0).settings is None
 
 
-def test_laplacian_ridge_is_the_fit_at_its_settings():
-    fit, z = FITS["laplacian"](X), X / spread(X)
-    assert relative_error(fit.predict(X), FITS["laplacian"](z, **fit.settings).predict(z)) < 1e-3
+@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("given", [{}, {"standardize": False}])
+def test_settings_passed_back_give_the_same_model(name, given):
+    x = X * [0.1, 1, 1, 3, 10]
+    fit = FITS[name](x, **given)
+    again = FITS[name](x, **fit.settings)
+    assert again.settings is None and given.items() <= jax.device_get(fit.settings).items()
+    np.testing.assert_allclose(again.coef, fit.coef, atol=1e-3 * np.abs(fit.coef).max())
+    np.testing.assert_allclose(again.intercept, fit.intercept, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_settings_pass_back_under_jit_and_to_the_main_call():
+    fit = FITS["graph"](X)
+    again = jax.jit(lambda settings: FITS["graph"](X, **settings))(fit.settings)
+    assert relative_error(again.coef, fit.coef) < 1e-3
+    for grid in ({}, {"alphas": [0.2, 0.9]}):
+        fit = jaxtl.fit_covariate_shift(X, Y, X + 0.3, **grid)
+        again = jaxtl.fit_covariate_shift(X, Y, X + 0.3, **fit.settings)
+        assert relative_error(again.predict(X), fit.predict(X)) < 1e-5
+
+
+def test_a_setting_that_is_given_is_obeyed():
+    fit = jaxtl.fit_multitask_graph(X, Y, TASK, 1 - np.eye(6), ridge=0.0, equal_tasks=True)
+    assert fit.settings["ridge"] == 0 and fit.settings["equal_tasks"]
+    plain = jaxtl.fit_multitask_graph(
+        X / spread(X), Y, TASK, 1 - np.eye(6), lam=fit.settings["lam"]
+    )
+    assert relative_error(fit.predict(X, TASK), plain.predict(X / spread(X), TASK)) < 1e-3
+
+
+def test_a_classifier_is_not_judged_by_the_scale_of_its_logits():
+    x, y, _ = classification(2)
+    split = tuning.Split(np.zeros(300, "f"), np.full(300, 1 / 300, "f"))
+    logits = jaxtl.fit_logistic(x, y, num_classes=2).logits(x).T
+
+    def score(logits):
+        def losses(logits):
+            return class_losses(logits, y.astype("f"))
+
+        return core(lambda v: tuning.tempered_losses(losses, v, split, {}))(logits).min().item()
+
+    assert score(logits / 70) == pytest.approx(score(logits), rel=2e-3)
 
 
 def test_copies_in_one_group_do_not_validate_each_other():
@@ -79,8 +124,8 @@ def test_a_source_that_is_right_is_kept_and_a_wrong_one_corrected():
         return jaxtl.weighted_nll(fit.logits(x, source), y, likelihood="categorical").item()
 
     kept = jaxtl.weighted_nll(logits, y, likelihood="categorical").item()
-    assert loss(logits, ridge="cv") < 1.05 * kept < loss(logits)
-    assert loss(0 * logits, ridge="cv") < 0.8 * np.log(3)
+    assert loss(logits) < 1.05 * kept < loss(logits, ridge=1 / 120)
+    assert loss(0 * logits) < 0.8 * np.log(3)
 
 
 def test_few_labels_and_a_class_with_one_row():
@@ -89,8 +134,8 @@ def test_few_labels_and_a_class_with_one_row():
     assert fit.info.converged and np.isfinite(fit.cv.value).all()
     with pytest.raises(ValueError, match="only one labelled row to validate on; pass lam"):
         jaxtl.fit_easy_adapt(X, Y, X[:1], Y[:1])
-    with pytest.raises(ValueError, match="ridge is 'auto'"):
-        jaxtl.fit_posterior_ratio(X, IDS, LOG_PROBS, ridge="auto")
+    with pytest.raises(ValueError, match="leave it out to have it chosen"):
+        jaxtl.fit_posterior_ratio(X, IDS, LOG_PROBS, ridge="cv")
 
 
 @needs_data

@@ -9,7 +9,7 @@ from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.inputs import boundary, checks, limits
+from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.spectral import square_roots
@@ -38,8 +38,9 @@ def fit_coral(
         >>> round(fit.transform_source([2.0]).item(), 3)
         16.0
     """
-    sides, samples = maps.read_onto_target(x_source, x_target, robust=ridge is None)
-    limits.features("x_source", len(sides[0].origin))
+    sides, samples = maps.read_onto_target(
+        x_source, x_target, maps.limit_covariances, robust=ridge is None
+    )
     result = boundary.run(
         _coral, *samples, sides[1].origin, checks.optional_setting("ridge", ridge)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -88,18 +89,30 @@ def samples(source: tables.Table, target: tables.Table, fine: bool = False) -> l
 
 
 def read_onto_target(
-    x_source: ArrayLike, x_target: ArrayLike, *, robust: bool, fine: bool = False
+    x_source: ArrayLike,
+    x_target: ArrayLike,
+    limit: Callable[..., None],
+    *,
+    robust: bool,
+    fine: bool = False,
 ) -> tuple[tuple[tables.Table, tables.Table], tuple[Sample, Sample]]:
     """For a map into the target's own space: both tables, and their padded samples.
 
-    If ``robust``, a row with a lone far cell does not shape the map.
+    If ``robust``, a row with a lone far cell does not shape the map. ``limit`` is given both
+    shapes, before any work.
     """
     sides, fix = tables.read_apart(x_source, x_target), "subtract an offset first"
+    limit(*(side.rows.shape for side in sides))
     tables.warn_if_narrowing_loses("x_target", checks.numeric("x_target", x_target), fix)
     source, target = (
         far_cells.without_lone_rows(v) if robust else v for v in samples(*sides, fine)
     )
     return sides, (source, target)
+
+
+def limit_covariances(source: tuple[int, ...], _: tuple[int, ...]) -> None:
+    """For a map that holds both domains' covariance matrices."""
+    limits.features("x_source", source[1])
 
 
 def onto_target(source: tables.Table, target: tables.Table) -> tuple[tables.Table, tables.Table]:

@@ -15,13 +15,11 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import sinkhorn
-from jaxtl._src.solvers.spectral import square_roots
+from jaxtl._src.solvers.spectral import transport_matrix
 
-_EPSILON = 0.03
+_EPSILON = 0.1
 _MOST_PAIRS = 4 * 10**9  # Every step compares them all.
-_MISMATCH = (
-    0.01  # In the moved source's correlations, beyond which rounding has invalid_unless the map.
-)
+_MISMATCH = 0.01  # In the moved source's correlations. Beyond it, rounding has spoiled the map.
 
 
 class TransportMap(RowFunction, tag="jaxtl/transport-map"):
@@ -63,7 +61,7 @@ def fit_transport(
         x_source: Shape ``(n_source, d)``.
         x_target: Shape ``(n_target, d)``.
         epsilon: The weight of the entropy. A smaller one keeps more of the target's spread, and
-            takes more steps. ``None`` is 0.03, with the gap between the means left out of the mean
+            takes more steps. ``None`` is 0.1, with the gap between the means left out of the mean
             cost, since it changes no plan.
         tol: The share of the mass that may reach the wrong rows. ``None`` suits the float type.
         max_steps: The most Sinkhorn steps to take.
@@ -76,10 +74,7 @@ def fit_transport(
         >>> fit.transform_source([0.0, 2.0]).round(1).tolist()
         [[10.0], [30.0]]
     """
-    sides, samples = maps.read_onto_target(x_source, x_target, robust=True, fine=True)
-    pairs = len(sides[0].rows) * len(sides[1].rows)
-    fix = "fit on a subsample, which then moves every row, or use fit_linear_transport"
-    limits.at_most("fit_transport", pairs, "pairs of rows to compare", _MOST_PAIRS, fix)
+    sides, samples = maps.read_onto_target(x_source, x_target, _limit_pairs, robust=True, fine=True)
     result = boundary.run(
         _entropic,
         *samples,
@@ -114,12 +109,19 @@ def fit_linear_transport(
         >>> round(fit.transform_source([2.0]).item(), 3)
         16.0
     """
-    sides, samples = maps.read_onto_target(x_source, x_target, robust=ridge is None)
-    limits.features("x_source", len(sides[0].origin))
+    sides, samples = maps.read_onto_target(
+        x_source, x_target, maps.limit_covariances, robust=ridge is None
+    )
     ridge = checks.optional_setting("ridge", ridge)
     result = boundary.run(_linear, *samples, sides[1].origin, ridge)
     fix = f"raise ridge, {maps.FIX}"
     return boundary.finish("fit_linear_transport", result, maps.onto_target(*sides), fix)
+
+
+def _limit_pairs(source: tuple[int, ...], target: tuple[int, ...]) -> None:
+    fix = "fit on a subsample, which then moves every row, or use fit_linear_transport"
+    name = "x_source, with x_target,"
+    limits.at_most(name, source[0] * target[0], "pairs of rows to compare", _MOST_PAIRS, fix)
 
 
 def _common_unit(*samples: Sample) -> jax.Array:
@@ -172,8 +174,7 @@ def _linear(
         return plain + jnp.eye(d) * (share * plain if ridge is None else ridge / unit / unit)
 
     first, second = covariance(source), covariance(target)
-    root, inverse = square_roots(first)
-    matrix = inverse @ square_roots(root @ second @ root)[0] @ inverse
+    matrix = transport_matrix(first, second)
     moved = FeatureMap.create(source_mean, matrix)._replace(level=origin + target_mean)
     fit = FeatureAlignment._from_maps(moved, FeatureMap.identity(d))
     # No map gives spread to a column that the source holds constant.

@@ -31,6 +31,8 @@ def write_archive(target: Path, arrays: Mapping[str, Any]) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
+    except OSError as error:  # It would name the draft, or on a full disk nothing.
+        raise type(error)(error.errno, error.strerror or str(error), str(target)) from None
     finally:
         draft.unlink(missing_ok=True)
 

@@ -116,3 +116,12 @@ def by_part(
     spread = jax.ops.segment_max(jnp.where(used, jnp.abs(y - mean[parts]), 0), parts, count)
     size = jnp.maximum(spread, epsilon() * jnp.abs(mean))
     return mean, jnp.where(size > 0, size, 1)
+
+
+def means_and_pooled_scale(moments: Any) -> tuple[jax.Array, ...]:
+    """The scale is within the domains: that of the stacked rows grows with the gap."""
+    (source_mean, source_spread), (target_mean, target_spread) = moments
+    scale = jnp.hypot(source_spread, target_spread) / 2**0.5
+    # A feature that is constant in each domain, but not across them, gets a large finite gap.
+    scale = jnp.where(scale == 0, 1e-6 * jnp.abs(source_mean - target_mean), scale)
+    return source_mean, target_mean, jnp.where(scale == 0, 1, scale)

@@ -22,7 +22,8 @@ from jaxtl._src.inputs.targets import Targets, Weighted, mask_huge_unweighted, r
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose, share_near
+from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose
+from jaxtl._src.ratios.support import Support, measure_support
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.ratios.tuned import TunedRatio
 from jaxtl._src.running.cores import composite, core
@@ -43,6 +44,7 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
         info: The model's, but converged only if the ratio estimate was too.
         reliable: False if validation rests on a handful of rows, or the domains barely overlap.
             The settings are then the least correction that validation cannot tell from the best.
+            It is False too if ``diagnostics.unsupported`` is over 5%.
             ``None`` in a fit that was saved before format 3.
     """
 
@@ -95,6 +97,9 @@ def fit_covariate_shift(
     taus: ArrayLike | None = None,
     alphas: ArrayLike | None = None,
     ridges: ArrayLike | None = None,
+    tau: ArrayLike | None = None,
+    alpha: ArrayLike | None = None,
+    ridge: ArrayLike | None = None,
     num_classes: int | None = None,
     num_folds: int = 5,
     mask: ArrayLike | None = None,
@@ -123,6 +128,9 @@ def fit_covariate_shift(
             the RuLSIF paper and densratio use ``1 - alpha``.
         ridges: Candidates for the penalty. It acts on features standardised over the source rows,
             against a mean loss whose weights have mean 1.
+        tau: One value in place of ``taus``, so that ``settings`` can be passed back.
+        alpha: Likewise for ``alphas``.
+        ridge: Likewise for ``ridges``.
         num_classes: Given, this is classification, scored by log loss. Absent, it is regression,
             scored by squared error summed over outputs.
         num_folds: The folds are those of ``kfold_masks(key, n_source, num_folds=num_folds)``.
@@ -152,6 +160,8 @@ def fit_covariate_shift(
     table, padding, n = domains.table, domains.padding, domains.num_source
     y = read_targets("y_source", y_source, n, table.mask, num_classes)
     learner = learners.for_targets(y)
+    taus, alphas = _candidates("tau", tau, taus, 1), _candidates("alpha", alpha, alphas, 1)
+    ridges = _candidates("ridge", ridge, ridges, np.inf)
     if taus is not None and alphas is not None:
         raise ValueError("taus and alphas are two ways to temper the ratio; pass only one.")
     axis, strengths = ("tau", taus) if alphas is None else ("alpha", alphas)
@@ -183,9 +193,15 @@ def fit_covariate_shift(
     )
     estimate = fit._estimate and fit._estimate._fitted_on(domains)
     fit = padding.trim(fit)._replace(_estimate=estimate)
-    trust.warn("fit_covariate_shift corrects no more than validation can support")
+    trust.warn("fit_covariate_shift could not validate its settings for the whole target")
     fix = "pass larger ridges, raise max_steps, or enable float64"
     return boundary.finish("fit_covariate_shift", fit, table, fix)
+
+
+def _candidates(name: str, one: ArrayLike | None, many: ArrayLike | None, high: float) -> Any:
+    if one is not None and many is not None:
+        raise ValueError(f"{name} fixes what {name}s would choose from; pass only one.")
+    return many if one is None else checks.setting(name, one, high)
 
 
 def _trainable(domains: Domains, y: Targets, ratio: jax.Array | None) -> tuple[Sample, Targets]:
@@ -222,13 +238,13 @@ def _fit(
     reach = far_cells.reach_of(domains)
     source = _without_unmatched(source, ratio, reach)
     (moments,) = scaling.moments(source, reach=reach)
-    x, candidates, folds, counts = _prepare(
-        source, moments, ratio, grid[0], key, axis=axis, num_folds=num_folds
+    x, (scaled, unit), candidates, folds, counts = _prepare(
+        source, y, moments, ratio, grid[0], key, axis=axis, num_folds=num_folds
     )
-    losses = learner.score(x.rows, y, candidates, ratio, grid[1], folds, counts)
-    overlap = share_near(*domains)
+    losses = learner.score(x.rows, scaled, candidates, ratio, grid[1], folds, counts)
+    support = measure_support(*domains)
     trust, cv, settings, weights = _select(
-        source, (ratio, explained), overlap, grid, losses, axis=axis
+        source, (ratio, explained), support, grid, losses, unit, axis=axis
     )
     model = learner.refit(x, y, weights, source.counts, settings["ridge"], tol, max_steps=max_steps)
     fit = CovariateShiftFit(
@@ -237,7 +253,7 @@ def _fit(
         source_ratio=ratio,
         weights=weights,
         cv=cv,
-        diagnostics=diagnose(*domains, weights, overlap),
+        diagnostics=diagnose(*domains, weights, support),
         reliable=trust.reliable,
         info=model.info._and(estimate.info.converged) if estimate else model.info,
         _estimate=estimate,
@@ -259,6 +275,7 @@ def _tempered(source: Sample, ratio: jax.Array, strength: jax.Array, axis: str) 
 @core
 def _prepare(
     source: Sample,
+    y: Targets,
     moments: tuple[jax.Array, jax.Array],
     ratio: jax.Array,
     strengths: jax.Array,
@@ -266,9 +283,10 @@ def _prepare(
     *,
     axis: str,
     num_folds: int,
-) -> tuple[learners.Standardized, jax.Array, Folds, jax.Array]:
+) -> tuple[learners.Standardized, tuple[Targets, jax.Array], jax.Array, Folds, jax.Array]:
     return (
         learners.Standardized.create(source, *moments),
+        y.rescaled(),
         jax.vmap(lambda strength: _tempered(source, ratio, strength, axis))(strengths),
         Folds.create(key, len(ratio), source.mask, num_folds, source.groups),
         rows.row_counts(ratio, source.counts),
@@ -279,17 +297,19 @@ def _prepare(
 def _select(
     source: Sample,
     estimate: tuple[jax.Array, jax.Array],
-    overlap: jax.Array,
+    support: Support,
     grid: tuple[jax.Array, jax.Array],
     losses: jax.Array,
+    unit: jax.Array,
     *,
     axis: str,
 ) -> tuple[Trust, SweepResult, dict[str, jax.Array], jax.Array]:
-    trust, (strengths, ridges) = Trust.create(source, *estimate, overlap), grid
+    trust, (strengths, ridges) = Trust.create(source, *estimate, support), grid
     cv = SweepResult._from_grid(losses, {axis: strengths, "ridge": ridges})
     # A mean of k squared errors has a relative standard error of about sqrt(2 / k).
-    margin = jnp.where(trust.reliable, 0, jnp.sqrt(2 / trust.effective_size))
+    margin = jnp.where(trust.validates, 0, jnp.sqrt(2 / trust.effective_size))
     tied = jnp.any(losses <= (1 + margin) * jnp.nanmin(losses), axis=1)
     least = jnp.min(jax.lax.stop_gradient(strengths), where=tied, initial=1)
     settings, _ = cv.best(lambda value: jnp.where(strengths[:, None] == least, value, jnp.nan))
+    cv = cv._replace(value=losses * unit * unit)
     return trust, cv, settings, _tempered(source, estimate[0], settings[axis], axis)

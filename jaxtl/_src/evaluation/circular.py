@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -56,7 +57,7 @@ def circular_risk(
         0.0
     """
     if not callable(fit_predict):
-        raise TypeError(f"fit_predict is {fit_predict!r}; pass a function of four arrays.")
+        raise TypeError(f"fit_predict is {shown(fit_predict)}; pass a function of four arrays.")
     source, target = (table.given for table in tables.read_apart(x_source, x_target))
     n, checked = len(source), read_targets("y_source", y_source, len(source), None, num_classes)
     y: Any = checked.values.astype("int32") if num_classes else checks.numeric("y_source", y_source)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from jaxtl._src.base import far_cells, rows
+from jaxtl._src.base import far_cells, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.results import Info, Result, flag_field, given_field
 from jaxtl._src.base.rows import Sample
@@ -20,12 +20,13 @@ from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.candidates import BLOCK_ROWS, Basis
-from jaxtl._src.ratios.diagnostics import share_near
 from jaxtl._src.ratios.far_rows import stratify
+from jaxtl._src.ratios.support import MOST_UNSUPPORTED, Support, measure_support
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.running.cores import composite, core
-from jaxtl._src.solvers.linear import ridge_path
-from jaxtl._src.validation.folds import Folds, check_num_folds
+from jaxtl._src.solvers.fixed_point import Pair
+from jaxtl._src.solvers.linear import ridge_path, row_space
+from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds
 
 _FOLDS = 5
 _RIDGES = np.logspace(-4, 2, 7)
@@ -40,11 +41,15 @@ class RiskEstimate(Result, tag="jaxtl/risk"):
     Attributes:
         value: The estimate.
         low: The interval's lower end.
-        high: Its upper end.
+        high: Its upper end. Where over 5% of the target is unsupported, or the domains barely
+            overlap, nothing bounds the loss there, so it is infinite unless the losses are 0 or 1.
         level: Its nominal coverage.
         source_value: The plain mean loss on the source.
         effective_sample_size: How many independent source rows the estimate rests on.
-        reliable: False if those are too few for the interval, or the domains barely overlap.
+        unsupported: The share of the target that no source row is like, as in
+            :func:`shift_diagnostics`. ``None`` in a result that was saved before format 4.
+        reliable: False if those rows are too few for the interval, over 5% of the target is
+            unsupported, or the domains barely overlap.
         info: That of the ratio.
     """
 
@@ -54,6 +59,7 @@ class RiskEstimate(Result, tag="jaxtl/risk"):
     level: jax.Array = given_field()
     source_value: jax.Array
     effective_sample_size: jax.Array
+    unsupported: jax.Array
     reliable: jax.Array = flag_field()
     info: Info
 
@@ -93,8 +99,8 @@ def estimate_risk(
         key: Draws the folds and kernel centres. ``None`` is a fixed seed.
 
     Returns:
-        ``value``, ``low``, ``high``, ``source_value``, ``effective_sample_size``, ``reliable`` and
-        ``info``.
+        ``value``, ``low``, ``high``, ``source_value``, ``effective_sample_size``,
+        ``unsupported``, ``reliable`` and ``info``.
 
     Example:
         >>> data = jaxtl.datasets.make_gaussian_shift(shift=1.0)
@@ -140,7 +146,7 @@ def _estimate(
         ratio, info = fit.weights, fit.info
     reach = far_cells.reach_of(merged)
     basis, _, _ = tuned.basis_for(stratify(*merged, reach), key)
-    evidence = ratio, explained, share_near(*merged)
+    evidence = ratio, explained, measure_support(*merged)
     guesses = _regress(basis, reach, source, merged[1].rows, losses, ratio, key)
     estimate, trust = doubly_robust(source, merged[1], losses, guesses, evidence, level)
     return estimate._replace(info=info or estimate.info), trust
@@ -166,7 +172,10 @@ def _regress(
     def features(x: jax.Array) -> jax.Array:  # A far cell's pull is bounded.
         return rows.with_ones(basis.rich_features(x.clip(-reach, reach)))
 
-    design = features(source.rows)
+    design, span = features(source.rows), None
+    if design.shape[1] > len(design):  # The fit lies in the rows' span.
+        span = row_space(design)
+        design = design @ span
     data, size = jnp.column_stack([design, y]), design.shape[1]
     held_out = jax.lax.map(
         lambda train: rows.gram(data, jnp.where(train, 0, weights)), folds.masks()
@@ -178,9 +187,11 @@ def _regress(
 
     coefs = jax.lax.map(fit, held_out.sum(axis=0) - held_out)
     errors = jnp.pad(coefs, ((0, 0), (0, 0), (0, 1)), constant_values=-1)
-    best = coefs[:, jnp.einsum("fri,fij,frj->r", errors, held_out, errors).argmin()]
+    chosen = best_elsewhere(jnp.einsum("fri,fij,frj->fr", errors, held_out, errors))
+    best = coefs[np.arange(_FOLDS), chosen]
     at_source = jnp.take_along_axis(design @ best.T, folds.ids[:, None].clip(0), axis=1)[:, 0]
-    at_target = rows.map_blocks(lambda x: features(x) @ best.mean(axis=0), BLOCK_ROWS, target)
+    coef = best.mean(axis=0) if span is None else span @ best.mean(axis=0)
+    at_target = rows.map_blocks(lambda x: features(x) @ coef, BLOCK_ROWS, target)
     low, high = (f(y, where=source.keep, initial=0) for f in (jnp.min, jnp.max))
     return level + unit * at_source.clip(low, high), level + unit * at_target.clip(low, high)
 
@@ -191,7 +202,7 @@ def doubly_robust(
     target: Sample,
     losses: jax.Array,
     guesses: tuple[jax.Array, jax.Array],
-    evidence: tuple[jax.Array, jax.Array, jax.Array],
+    evidence: tuple[jax.Array, jax.Array, Support],
     level: jax.Array,
 ) -> tuple[RiskEstimate, Trust]:
     """The estimate, given a guess at the loss in each domain, and what :class:`Trust` weighs."""
@@ -219,17 +230,41 @@ def doubly_robust(
     below = jnp.where(upward, below, jnp.hypot(below, lost * tail[0]))
     above = jnp.where(upward, jnp.hypot(above, lost * tail[1]), above)
     bounds = jnp.where(losses.min() >= 0, 0, -jnp.inf), jnp.where(binary, 1, jnp.inf)
+    # The correction can overshoot to a loss of zero. The weighted mean then stands in, with one
+    # average row added to its effective ones.
+    usual = source.shares @ losses
+    shrunk = usual + (weights @ losses - usual) / (1 + 1 / trust.effective_size)
+    value = jnp.where(value <= bounds[0], shrunk, value)
+    low, high = _widened((value - below, value + above), bounds, source, losses, trust)
     estimate = RiskEstimate(
         value=value.clip(*bounds),
-        low=(value - below).clip(*bounds),
-        high=(value + above).clip(*bounds),
+        low=low,
+        high=high,
         level=level,
-        source_value=source.shares @ losses,
+        source_value=usual,
         effective_sample_size=trust.effective_size,
+        unsupported=trust.support.unsupported,
         reliable=trust.reliable,
         info=Info._of_formula(jnp.isfinite(value)),
     )
     return estimate, trust
+
+
+def _widened(interval: Pair, bounds: Pair, source: Sample, losses: jax.Array, trust: Trust) -> Pair:
+    """Allows for the share of the target whose losses nothing shows.
+
+    A small share is a tail, whose losses are put three deviations out. A large one may have any.
+    """
+    unknown = jnp.where(trust.apart, 1, trust.support.unsupported)
+    mean, deviation = (v[0] for v in scaling.mean_and_deviation(losses[:, None], source.counts))
+
+    def end(known: jax.Array, bound: jax.Array, sign: int) -> jax.Array:
+        extreme = jnp.where(jnp.isinf(bound), sign * mean + 3 * deviation, sign * bound)
+        moved = known + sign * unknown * jnp.maximum(extreme - sign * known, 0)
+        unbounded = jnp.isinf(bound) & (unknown > MOST_UNSUPPORTED)
+        return jnp.where(unbounded, bound, moved.clip(*bounds))
+
+    return end(interval[0], bounds[0], -1), end(interval[1], bounds[1], 1)
 
 
 def _margins(parts: jax.Array, level: jax.Array, floor: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -17,7 +17,6 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct, num_groups
 from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.diagnostics import means_and_pooled_scale
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.validation.folds import Folds
 
@@ -148,5 +147,5 @@ def _auc(fit: tuned.TunedRatio, source: Sample, target: Sample) -> jax.Array:
 
 @core
 def _summarize(aucs: jax.Array, moments: Any) -> tuple[jax.Array, jax.Array]:
-    source_mean, target_mean, scale = means_and_pooled_scale(moments)
+    source_mean, target_mean, scale = scaling.means_and_pooled_scale(moments)
     return aucs.mean(), (target_mean - source_mean) / scale

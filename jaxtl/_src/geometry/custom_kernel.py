@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
@@ -52,7 +53,9 @@ def check_kernel(kernel: Any, bandwidth: Any) -> None:
     if bandwidth is not None:
         raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
     if not callable(kernel):
-        raise TypeError(f"kernel is {kernel!r}; pass a function kernel(a, b), or None for the RBF.")
+        raise TypeError(
+            f"kernel is {shown(kernel)}; pass a function kernel(a, b), or None for the RBF."
+        )
 
 
 def checked(kernel: Kernel, a: jax.Array, b: jax.Array) -> jax.Array:

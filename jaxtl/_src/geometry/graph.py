@@ -103,10 +103,11 @@ class Graph(Result):
     def _padded(self, fine: bool = False) -> tuple[Self, Padding]:
         """The graph with lone nodes added up to its size class, and that padding."""
         padding = Padding.of(self.num_nodes, fine=fine or isinstance(self, DenseGraph))
-        if not padding.active:
-            return self, padding
+        return self._padded_to(padding) if padding.active else self, padding
+
+    def _padded_to(self, padding: Padding) -> Self:
         sizes = {"num_nodes": padding.size, "_loops": padding(self._loops)}
-        return self._replace(**sizes, **self._padded_edges(padding)), padding
+        return self._replace(**sizes, **self._padded_edges(padding))
 
     def _trimmed(self, padding: Padding) -> Self:
         """Undoes the padding of the nodes."""
@@ -141,16 +142,25 @@ class Graph(Result):
         """``L @ f``, summed from differences: ``degrees * f - A @ f`` would lose the weak edges."""
         return self._over_edges(lambda w, own, other: w * (own - other), f)
 
-    def _components(self) -> jax.Array:
-        """For each node, the lowest node that positive edges connect it to."""
-        graph = jax.lax.stop_gradient(self)
+    def _variation(self, f: jax.Array) -> jax.Array:
+        """``Σ_ij A_ij |f_i - f_j|²``."""
+        return self._over_edges(lambda w, own, other: w * (own - other) ** 2, f).sum()
+
+    def _least_nearby(self, ids: jax.Array) -> jax.Array:
+        """The least id among each node and those that a positive edge joins it to."""
 
         def across(w: jax.Array, own: jax.Array, other: jax.Array) -> jax.Array:
             return jnp.where(w > 0, other, own)
 
+        return jnp.minimum(ids, self._over_edges(across, ids[:, None], least=True)[:, 0])
+
+    def _components(self) -> jax.Array:
+        """For each node, the lowest node that positive edges connect it to."""
+        graph = jax.lax.stop_gradient(self)
+
         def merge(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             roots = state[0]
-            lowest = jnp.minimum(roots, graph._over_edges(across, roots[:, None], least=True)[:, 0])
+            lowest = graph._least_nearby(roots)
             # Moving whole trees, then skipping along them, takes about log(n) rounds on a chain.
             merged = lowest.at[roots].min(lowest)
             return merged[merged[merged]], jnp.any(lowest != roots)

@@ -16,6 +16,7 @@ from jaxtl._src.base.reductions import some
 from jaxtl._src.base.results import Result, is_result
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
+from jaxtl._src.running import flags
 from jaxtl._src.running.cores import core
 
 P = ParamSpec("P")
@@ -36,7 +37,9 @@ def finish(name: str, result: R, table: Any, fix: str) -> R:
     A result that takes new rows is placed at the ``table`` that it was fitted on.
     """
     info = result.info
-    if not is_traced(info) and not info.converged:
+    if is_traced(info):
+        flags.mark(info.converged)
+    elif not info.converged:
         warn(
             f"{name} did not converge (residual {info.residual:.2g} after {info.num_steps} "
             f"steps); {fix}.",

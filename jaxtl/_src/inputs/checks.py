@@ -19,6 +19,7 @@ import numpy as np
 import numpy.typing as npt
 
 from jaxtl._src.base.floats import default_tolerance
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.reductions import some
 from jaxtl._src.base.results import over_batch
 from jaxtl._src.base.tracing import is_traced, nan_unless
@@ -27,6 +28,7 @@ from jaxtl._src.inputs import frames, sharded
 ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
 
 _MAX_DENSIFIED_ENTRIES = 250_000_000
+_NOT_NUMBERS = str, bytes, np.datetime64, np.timedelta64  # Though NumPy would convert them.
 _KEYS = "threefry2x32"
 _TO_NUMBERS = "encode it as numbers, as with jaxtl.fit_table_encoder"
 _ENCODE = "convert labels with jaxtl.encode_labels"
@@ -49,15 +51,19 @@ def numeric(name: str, value: Any, fix: str = _TO_NUMBERS) -> Any:
     if (from_frame := frames.to_numbers(name, value, fix)) is not None:
         return from_frame
     try:
+        if isinstance(value, list | tuple) and any(map(np.ma.is_masked, value)):
+            value = np.ma.array(value)
         if np.ma.is_masked(value):
             value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
         array = np.asarray(value)
-        if array.dtype.kind == "O" and any(isinstance(v, str | bytes) for v in array.flat):
-            raise ValueError("it holds text")
+        if array.dtype.kind == "O" and any(isinstance(v, _NOT_NUMBERS) for v in array.flat):
+            raise ValueError("it holds text or times")
         if array.dtype.kind in "OV":
+            if array.dtype.kind == "O":  # pandas' NA is neither equal to itself nor a float.
+                array = np.where(np.vectorize(frames.is_missing, [bool])(array), np.nan, array)
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} is not numeric ({error}); {fix}.") from None
+        raise ValueError(f"{name} is not numeric ({error!s:.120}); {fix}.") from None
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{name} has dtype {array.dtype}, not real numbers; {fix}.")
     return array
@@ -292,7 +298,7 @@ def count(name: str, value: Any, minimum: int = 1) -> int:
     static(name, value)
     number = np.asarray(value).item() if getattr(value, "shape", None) == () else value
     if isinstance(number, bool) or not isinstance(number, numbers.Integral):
-        raise TypeError(f"{name} is {value!r}; pass an integer.")
+        raise TypeError(f"{name} is {shown(value)}; pass an integer.")
     if int(number) < minimum:
         raise ValueError(f"{name} is {number}; pass at least {minimum}.")
     return int(number)
@@ -302,14 +308,14 @@ def flag(name: str, value: Any) -> bool:
     """Checks a static boolean."""
     static(name, value)
     if np.asarray(value).dtype != bool or np.ndim(value):
-        raise TypeError(f"{name} is {value!r}; pass True or False.")
+        raise TypeError(f"{name} is {shown(value)}; pass True or False.")
     return bool(value)
 
 
 def choice(name: str, value: Any, options: tuple[str, ...]) -> str:
     """Checks a setting that is one of a few words."""
     if not isinstance(value, str) or value not in options:
-        raise ValueError(f"{name} is {value!r}; pass one of {options}.")
+        raise ValueError(f"{name} is {shown(value)}; pass one of {options}.")
     return value
 
 
@@ -324,7 +330,7 @@ def key(value: Any) -> jax.Array:
             )
         if jnp.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
             return batchable(value)
-    raise TypeError(f"key is {value!r}; pass one key, such as jax.random.key(0).")
+    raise TypeError(f"key is {shown(value)}; pass one key, such as jax.random.key(0).")
 
 
 def batchable(keys: Any) -> jax.Array:

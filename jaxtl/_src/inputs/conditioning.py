@@ -34,18 +34,30 @@ class Spectrum(NamedTuple):
     Attributes:
         relative: As a share of the first's; 1 where it is only the input's own rounding.
         squared: The mean square, for a coefficient vector of length one in the data's units.
+        standard: The same on columns of unit deviation.
     """
 
     relative: Any
     squared: Any
+    standard: Any
 
-    def hides(self, ridge: Any, resolution: float) -> Any:
+    def hides(self, ridge: Any, resolution: float, standardize: Any = None) -> Any:
         """Whether a solver of that resolution would miss a direction that the ridge leaves free."""
-        return ((self.relative < resolution) & (self.squared > _NEGLIGIBLE * ridge)).any()
+        xp, squared = array_module(self, ridge, standardize), self.squared
+        if standardize is not None:
+            squared = xp.where(standardize > 0, self.standard, squared)
+        return ((self.relative < resolution) & (squared > _NEGLIGIBLE * xp.asarray(ridge))).any()
 
 
 def check_conditioning(
-    result: R, table: Table, mask: Any, ridge: Any, *, intercept: bool, by_qr: bool = False
+    result: R,
+    table: Table,
+    mask: Any,
+    ridge: Any,
+    *,
+    intercept: bool,
+    by_qr: bool = False,
+    standardize: Any = None,
 ) -> R:
     """Clears a fit's ``converged`` if rounding hid a direction that ``ridge`` leaves free."""
     # Traced rows are already rounded, and a QR factorisation sees all that is left in them.
@@ -55,7 +67,7 @@ def check_conditioning(
     if found is None:
         return result
     # A Hessian squares the condition number, and a QR factorisation does not.
-    hidden = found.hides(ridge, 64 * epsilon() if by_qr else epsilon() ** 0.5)
+    hidden = found.hides(ridge, 64 * epsilon() if by_qr else epsilon() ** 0.5, standardize)
     return gradient_nan_unless(~hidden, result)._replace(info=result.info._and(~hidden))
 
 
@@ -102,7 +114,8 @@ def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
     with np.errstate(all="ignore"):
         lengths = xp.sum((directions * (unit / scale)) ** 2, axis=1)
         squared = (values * unit) ** 2 / real.sum() / lengths
-        return Spectrum(xp.where(solid, values / values[0], 1), squared)
+        standard = values**2 / (directions**2 @ xp.sum((few / scale) ** 2, axis=0))
+        return Spectrum(xp.where(solid, values / values[0], 1), squared, standard)
 
 
 _host_svd = functools.partial(np.linalg.svd, full_matrices=False)

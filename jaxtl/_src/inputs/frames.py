@@ -17,6 +17,7 @@ _REAL = numbers.Real, decimal.Decimal, np.bool_
 
 def as_frame(name: str, value: Any) -> nw.DataFrame[Any] | None:
     """A table, or a column as a table of one; ``None`` for anything else."""
+    value = _whole(value)
     if nw.dependencies.is_pandas_like_dataframe(value):  # Only pandas lets names repeat.
         value = value.set_axis(range(value.shape[1]), axis=1)
     wrapped = nw.from_native(value, allow_series=True, pass_through=True)
@@ -29,7 +30,7 @@ def as_frame(name: str, value: Any) -> nw.DataFrame[Any] | None:
 
 def column_names(x: Any) -> Columns:
     """A table's column names; ``None`` for anything else."""
-    if not nw.dependencies.is_into_dataframe(x):
+    if not nw.dependencies.is_into_dataframe(x := _whole(x)):
         return None
     pandas = nw.dependencies.is_pandas_like_dataframe(x)
     return tuple(map(str, x.columns if pandas else nw.from_native(x).columns))
@@ -41,7 +42,7 @@ def to_numbers(name: str, value: Any, fix: str) -> np.ndarray | None:
     if frame is None:
         return None
     names = column_names(value)
-    columns: list[Any] = [_numbers(column) for column in frame.iter_columns()]
+    columns: list[Any] = [column_numbers(column) for column in frame.iter_columns()]
     if text := [i for i, column in enumerate(columns) if column is None]:
         where = f" in columns {[names[i] for i in text]}" if names else ""
         raise ValueError(f"{name} is not numeric{where}; {fix}.")
@@ -62,6 +63,11 @@ def to_objects(name: str, value: Any) -> np.ndarray:
     return values
 
 
+def is_missing(value: Any) -> bool:
+    """Whether an object is ``None``, NaN or pandas' ``NA``."""
+    return value is None or str(value == value) != "True"
+
+
 def with_columns(array: Any, tables: Iterable[Any]) -> Any:
     """Makes a concrete array a table like the first in ``tables`` that has column names, if any."""
     like = next((x for x in tables if column_names(x)), None)
@@ -69,13 +75,19 @@ def with_columns(array: Any, tables: Iterable[Any]) -> Any:
         return array
     if nw.dependencies.is_pandas_like_dataframe(like):
         return type(like)(array, columns=like.columns)
-    frame = nw.from_native(like, eager_only=True)
+    frame = nw.from_native(_whole(like), eager_only=True)
     return nw.from_numpy(array, frame.columns, backend=frame.implementation).to_native()
 
 
-def _numbers(column: Any) -> np.ndarray | None:
+def _whole(value: Any) -> Any:
+    """An Arrow record batch as a table, which narwhals takes. Anything else stays as it is."""
+    arrow = nw.dependencies.get_pyarrow()
+    return arrow.table(value) if arrow and isinstance(value, arrow.RecordBatch) else value
+
+
+def column_numbers(column: Any) -> np.ndarray | None:
     """A column's values, or ``None`` if they are text, times or anything else but numbers."""
-    if column.dtype.is_temporal() or column.dtype == nw.String:
+    if column.dtype.is_temporal():
         return None
     missing = column.is_null().to_numpy()
     present = (column.drop_nulls() if missing.any() else column).to_numpy()

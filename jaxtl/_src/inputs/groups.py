@@ -58,6 +58,13 @@ def copy_groups(sample: Sample, y: jax.Array) -> jax.Array | None:
     return _copies(sample, y)
 
 
+def first_copies(sample: Sample) -> jax.Array | None:
+    """For each row, the first that equals it; ``None`` if each is known to be the only one."""
+    if not is_traced(sample) and not _may_repeat(sample):
+        return None
+    return _first_copy(jax.lax.stop_gradient(sample.rows), sample.keep)
+
+
 @core
 def _copies(sample: Sample, y: jax.Array) -> jax.Array:
     own = jnp.arange(len(y), dtype=jnp.int32)

@@ -69,5 +69,5 @@ def read_labels(name: str, y: Any, num_rows: int | None = None) -> tuple[np.ndar
         ), hidden | absent
     # As objects, because NumPy would turn a NaN among strings into the class "nan".
     values = checks.vector(name, frames.to_objects(name, y), num_rows)
-    missing = [v is None or str(v == v) != "True" or v in (np.inf, -np.inf) for v in values]
+    missing = [frames.is_missing(v) or v in (np.inf, -np.inf) for v in values]
     return values, np.array(missing)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import reductions
@@ -31,6 +32,14 @@ class Targets(Result):
     values: jax.Array = row_field()
     origin: jax.Array
     num_classes: int | None = static_field()
+
+    def rescaled(self) -> tuple[Self, jax.Array]:
+        """The values over a unit in which squared errors fit a float, and that unit."""
+        if self.num_classes:
+            return self, jnp.ones(())
+        unit = jax.lax.stop_gradient(reductions.largest(jnp.abs(self.values).ravel()))
+        unit = jnp.where(unit == 0, 1, unit)
+        return self._replace(values=self.values / unit), unit
 
 
 def read_targets(

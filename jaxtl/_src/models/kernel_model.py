@@ -26,7 +26,7 @@ from jaxtl._src.models.learned_kernel import LearnedKernel, Nystrom, Squash, nys
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import composite, core
-from jaxtl._src.validation.folds import Folds, check_num_folds
+from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds
 
 NUM_FOLDS = 5
 # Over the effective number of rows.
@@ -41,8 +41,8 @@ class KernelModel(RowFunction):
     """What :func:`fit_kernel_model` returns.
 
     Attributes:
-        held_out: For each row, the prediction of a fit without its fold; for classes,
-            probabilities. It is zero at masked rows.
+        held_out: For each row, the prediction of a fit without its fold, which learnt its own
+            metric; for classes, probabilities. It is zero at masked rows.
         relevance: Each column's share of the fit's mean squared slope, on standardised columns.
         ridge: As given or chosen.
         info: Whether the fit is finite; for classes, how its calibration ended.
@@ -152,14 +152,36 @@ def fit_kernel_model(
     )
 
 
-@core
+@composite
 def calibrate(
-    scores: jax.Array, ids: jax.Array, weights: jax.Array
+    scores: jax.Array, ids: jax.Array, weights: jax.Array, trains: jax.Array
 ) -> tuple[jax.Array, jax.Array, Info]:
-    """For held-out fits of one-hot labels: the calibration, probabilities, and ``Info``."""
-    problem = Calibration(_SHARPNESS * scores, ids, to_effective_size(weights))
-    params, info = problem.solve(default_tolerance() ** 0.5, MAX_STEPS)
-    return params, probabilities(params, scores), info
+    """For held-out fits of one-hot labels: the calibration, held-out probabilities and ``Info``.
+
+    ``trains`` says which rows train each fold, and last the whole. A row's probabilities are
+    calibrated without its fold.
+    """
+    found = jax.lax.map(lambda train: _calibration(scores, ids, weights, train), trains)
+    return _calibrated(found, scores, trains)
+
+
+@core
+def _calibration(
+    scores: jax.Array, ids: jax.Array, weights: jax.Array, train: jax.Array
+) -> tuple[jax.Array, Info]:
+    counts = jnp.where(train, to_effective_size(weights), 0)
+    return Calibration(_SHARPNESS * scores, ids, counts).solve(
+        default_tolerance() ** 0.5, MAX_STEPS
+    )
+
+
+@core
+def _calibrated(
+    found: tuple[jax.Array, Info], scores: jax.Array, trains: jax.Array
+) -> tuple[jax.Array, jax.Array, Info]:
+    params, info = found
+    own = jax.vmap(probabilities)(params[trains.argmin(axis=0)], scores)
+    return params[-1], own, jax.tree.map(lambda leaf: leaf[-1], info)
 
 
 @core
@@ -184,19 +206,41 @@ def _fit(
     reach = far_cells.reach_of((plain,))
     (moments,) = scaling.moments(plain, reach=reach)
     squash, z, units = _standardize(sample, plain, reach, moments, y, tails=num_centers > 0)
-    folds, draws = _draw(sample.mask, sample.groups, key, num_rows=len(sample.rows))
-    basis, importance = Nystrom(None, None), None
-    if num_centers:
-        centers, few, few_y, importance = _subsamples(z, units.y, draws, num_centers=num_centers)
-        importance = jax.lax.fori_loop(
-            0,
-            num_rounds,
-            lambda _, now: relearn(nystrom(centers, now), few, few_y, mixing),
-            importance,
-        )
-        basis = nystrom(centers, importance)
-    found = _cross_fit(basis, z, units.y, folds, ridge)
-    return _assemble(sample, y, squash, basis.kernel, importance, units, found)
+    trains, draws = _draw(sample.mask, sample.groups, key, num_rows=len(sample.rows))
+
+    def fit(held_out: jax.Array, train: jax.Array) -> tuple[jax.Array, _Fold]:
+        basis, importance = Nystrom(None, None), None
+        if num_centers:  # The metric sees the labels, so each fold learns its own.
+            centers, few, few_y, importance = _subsamples(
+                z, units.y, train, draws, num_centers=num_centers
+            )
+            importance = jax.lax.fori_loop(
+                0,
+                num_rounds,
+                lambda _, now: relearn(nystrom(centers, now), few, few_y, mixing),
+                importance,
+            )
+            basis = nystrom(centers, importance)
+        return _fit_ridges(basis, importance, z, units.y, train, ridge, held_out)
+
+    num_ridges = 1 if ridge is not None else len(_RIDGES if num_centers else _LINEAR_RIDGES)
+    held_out, folds = jax.lax.scan(fit, jnp.zeros((num_ridges, *units.y.shape)), trains)
+    model = _assemble(sample, y, squash, units, trains, held_out, folds)
+    if not y.num_classes:
+        return KernelRegressor(**vars(model))
+    params, p, info = calibrate(model.held_out, y.values, sample.shares, trains)
+    changes: Any = {"held_out": jnp.where(sample.keep[:, None], p, 0), "_calibration": params}
+    return KernelClassifier(**vars(model) | changes | {"info": info._and(model.info.converged)})
+
+
+class _Fold(NamedTuple):
+    """The fits to some of the rows, at each ridge. Their outputs are about ``level``."""
+
+    kernel: LearnedKernel | None
+    importance: jax.Array | None
+    ridges: jax.Array
+    coefs: jax.Array
+    level: jax.Array
 
 
 class _Units(NamedTuple):
@@ -227,15 +271,18 @@ def _standardize(
 @core
 def _draw(
     mask: jax.Array | None, groups: jax.Array | None, key: jax.Array, *, num_rows: int
-) -> tuple[Folds, jax.Array]:
-    """The folds, and for each kept row a uniform number that does not depend on the others."""
+) -> tuple[jax.Array, jax.Array]:
+    """The rows that train each fold and then the whole; and a uniform number for each kept row."""
     ranks = jnp.cumsum(jnp.ones(num_rows, bool) if mask is None else mask, dtype=jnp.int32) - 1
     draws = jax.random.uniform(jax.random.fold_in(key, 1), (num_rows,), jnp.float32)[ranks]
-    return Folds.create(key, num_rows, mask, NUM_FOLDS, groups), draws.astype(float)
+    ids = Folds.create(key, num_rows, mask, NUM_FOLDS, groups).ids
+    return ids != np.arange(NUM_FOLDS + 1, dtype=np.int32)[:, None], draws.astype(float)
 
 
 @core
-def _subsamples(z: Sample, y: jax.Array, draws: jax.Array, *, num_centers: int) -> tuple[Any, ...]:
+def _subsamples(
+    z: Sample, y: jax.Array, train: jax.Array, draws: jax.Array, *, num_centers: int
+) -> tuple[Any, ...]:
     """Centres, drawn in proportion to one plus the weight; rows for the rounds; a metric."""
     shares, d = jax.lax.stop_gradient(z.shares), z.rows.shape[1]
     race = jnp.where(
@@ -243,6 +290,10 @@ def _subsamples(z: Sample, y: jax.Array, draws: jax.Array, *, num_centers: int) 
     )
     times, chosen = jax.lax.top_k(race.astype(jnp.float32), num_centers)
     centers = Sample(z.rows[chosen], times > -jnp.inf)
+    # If one fold holds all the weight, it has no labels to learn from.
+    empty = ~jnp.any(train & (shares > 0))
+    z, y = z.only(train | empty), jnp.where(empty, 0, y)
+    y -= z.shares @ y
     if len(y) > _ROUND_ROWS:
         some, real = rows.sample_indices(len(y), z.counts, _ROUND_ROWS)
         z, y = Sample(z.rows[some], real, jnp.where(real, z.shares[some], 0)), y[some]
@@ -250,38 +301,36 @@ def _subsamples(z: Sample, y: jax.Array, draws: jax.Array, *, num_centers: int) 
 
 
 @core
-def _cross_fit(
-    basis: Nystrom, z: Sample, y: jax.Array, folds: Folds, ridge: jax.Array | None
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The held-out predictions, the coefficients on all rows, and the ridge."""
-    shares, (order, owners) = z.shares, folds.chunks()
+def _fit_ridges(
+    basis: Nystrom,
+    importance: jax.Array | None,
+    z: Sample,
+    y: jax.Array,
+    train: jax.Array,
+    ridge: jax.Array | None,
+    held_out: jax.Array,
+) -> tuple[jax.Array, _Fold]:
+    """Fits the training rows, and writes its predictions at the others into ``held_out``."""
     grid = jnp.asarray(_LINEAR_RIDGES if basis.kernel is None else _RIDGES, float)
-    ridges = grid * (shares @ shares) if ridge is None else ridge[None]
-    blocks = jax.vmap(lambda chunk: rows.split_rows(chunk + 1, _BLOCK_ROWS) - 1)(order)
+    ridges = grid * (z.shares @ z.shares) if ridge is None else ridge[None]
+    shares = jnp.where(train, z.shares, 0)
+    level = divide_or_zero(shares @ y, shares.sum())
 
-    def gram(ids: jax.Array) -> jax.Array:
-        design = basis.design(z.rows[ids])
-        return design.T * jnp.where(ids < 0, 0, shares[ids]) @ jnp.hstack([design, y[ids]])
+    def gram(z: jax.Array, y: jax.Array, shares: jax.Array) -> jax.Array:
+        design = basis.design(z)
+        return design.T * shares @ jnp.hstack([design, y])
 
-    grams = jax.lax.map(lambda ids: rows.sum_blocks(gram, ids), blocks)
-    # The last set of rows to train on is all of them.
-    trains = 1 - jax.nn.one_hot(owners, NUM_FOLDS + 1).T
-    grams, size = jnp.tensordot(trains, grams, 1), grams.shape[1]
+    blocks = (rows.split_rows(v, _BLOCK_ROWS) for v in (z.rows, y - level, shares))
+    sums = rows.sum_blocks(gram, *blocks)
+    matrix, b = jnp.split(sums, [len(sums)], axis=1)
+    coefs = jax.lax.map(lambda ridge: basis.solve(matrix, ridge, b), ridges)
 
-    def solve(cell: jax.Array) -> jax.Array:
-        return basis.solve(grams[cell[0], :, :size], ridges[cell[1]], grams[cell[0], :, size:])
+    def predict(z: jax.Array) -> jax.Array:
+        return jnp.einsum("np,rpk->nrk", learned_kernel.features(basis.kernel, z), coefs) + level
 
-    cells = np.indices((NUM_FOLDS + 1, len(ridges)), np.int32).reshape(2, -1).T
-    coefs = jax.lax.map(solve, cells).reshape(NUM_FOLDS + 1, len(ridges), size, -1)
-
-    def held_out(z: jax.Array, fold: jax.Array) -> jax.Array:
-        found = jnp.einsum("np,frpk->nfrk", learned_kernel.features(basis.kernel, z), coefs[:-1])
-        return found[jnp.arange(len(z), dtype=jnp.int32), fold]
-
-    predictions = rows.map_blocks(jax.checkpoint(held_out), _BLOCK_ROWS, z.rows, folds.ids)
-    errors = jnp.where(shares[:, None, None] > 0, predictions - y[:, None], 0)
-    best = jnp.nan_to_num(shares @ jnp.sum(errors**2, axis=2), nan=jnp.inf).argmin()
-    return predictions[:, best], coefs[-1, best], ridges[best]
+    found = rows.map_blocks(jax.checkpoint(predict), _BLOCK_ROWS, z.rows).swapaxes(0, 1)
+    fold = _Fold(basis.kernel, importance, ridges, coefs, level)
+    return jnp.where(train[:, None], held_out, found), fold
 
 
 @core
@@ -289,29 +338,30 @@ def _assemble(
     sample: Sample,
     y: Targets,
     squash: Squash,
-    kernel: LearnedKernel | None,
-    importance: jax.Array | None,
     units: _Units,
-    found: tuple[jax.Array, jax.Array, jax.Array],
-) -> KernelRegressor | KernelClassifier:
-    held_out, coef = units.mean + units.scale * found[0], units.scale * found[1]
-    slopes = jnp.sum(found[1][:-1] ** 2, axis=1) if importance is None else jnp.diag(importance)
-    fields: dict[str, Any] = {
-        "relevance": divide_or_zero(slopes, slopes.sum()),
-        "ridge": found[2],
-        "_squash": squash,
-        "_kernel": kernel,
-    }
-    keep, ok = sample.keep[:, None], all_finite(coef)
-    if y.num_classes:
-        params, held_out, info = calibrate(held_out, y.values, sample.shares)
-        fields |= {"held_out": jnp.where(keep, held_out, 0), "_calibration": params}
-        return KernelClassifier(**fields, info=info._and(ok), _coef=coef, _level=units.mean)
-    shape = y.values.shape[1:]
-    return KernelRegressor(
-        **fields,
-        held_out=jnp.where(keep, held_out + y.origin, 0).reshape(y.values.shape),
-        info=Info._of_formula(ok),
-        _coef=coef.reshape(-1, *shape),
-        _level=units.mean.reshape(shape) + y.origin,
+    trains: jax.Array,
+    held_out: jax.Array,
+    folds: _Fold,
+) -> KernelModel:
+    """Chooses the ridge, and goes back to the labels' units."""
+    errors = jnp.where(sample.shares[:, None] > 0, held_out - units.y, 0)
+    losses = jnp.where(trains, 0, sample.shares) @ jnp.sum(errors**2, axis=2).T
+    # The last fit holds no row out, so all the folds choose for it.
+    chosen = best_elsewhere(jnp.nan_to_num(losses, nan=1e30))
+    own = jnp.take_along_axis(held_out, chosen[trains.argmin(axis=0)][None, :, None], axis=0)[0]
+    whole = jax.tree.map(lambda leaf: leaf[-1], folds)
+    coef = whole.coefs[chosen[-1]]
+    slopes = jnp.sum(coef[:-1] ** 2, 1) if whole.importance is None else jnp.diag(whole.importance)
+    shape, origin = (y.num_classes,) if y.num_classes else y.values.shape[1:], units.mean
+    if not y.num_classes:
+        origin += y.origin
+    return KernelModel(
+        held_out=jnp.where(sample.keep[:, None], origin + units.scale * own, 0).reshape(-1, *shape),
+        relevance=divide_or_zero(slopes, slopes.sum()),
+        ridge=whole.ridges[chosen[-1]],
+        info=Info._of_formula(all_finite(coef)),
+        _squash=squash,
+        _kernel=whole.kernel,
+        _coef=(units.scale * coef).reshape(-1, *shape),
+        _level=(origin + units.scale * whole.level).reshape(shape),
     )

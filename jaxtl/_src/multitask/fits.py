@@ -13,9 +13,11 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.multitask import fitting, models, ties
 from jaxtl._src.multitask.inputs import Inputs, read
-from jaxtl._src.validation.tuning import is_unset
+from jaxtl._src.validation.tuning import Settings, Validation
 
-FIX = "a penalty is too weak for the features, so standardise them, raise {}, or enable float64"
+FIX = (
+    "a penalty is too weak for the features, so pass standardize=True, raise {}, or enable float64"
+)
 
 
 def fit_multitask_graph(
@@ -25,7 +27,10 @@ def fit_multitask_graph(
     similarity: ArrayLike | Graph,
     *,
     lam: ArrayLike | None = None,
-    ridge: ArrayLike = 0.0,
+    ridge: ArrayLike | None = None,
+    standardize: bool | None = None,
+    equal_tasks: bool | None = None,
+    temperature: ArrayLike | None = None,
     num_classes: int | None = None,
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
@@ -42,15 +47,18 @@ def fit_multitask_graph(
     neighbours. Labels and task ids have no gradient.
 
     Args:
-        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`. The penalties act on the
-            features as they are given.
+        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`.
         y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
         task: Ids ``0..M-1``, shape ``(n,)``.
         similarity: Non-negative, shape ``(M, M)``, and averaged with its transpose; or a
             :class:`Graph` over the tasks.
         lam: Zero gives separate fits. A large value gives connected tasks one model. ``None``
-            chooses it as :func:`fit_multitask_shared` does, after ``ridge`` if that is zero.
-        ridge: Classes that a hyperplane separates need a positive one.
+            chooses it as :func:`fit_multitask_shared` does.
+        ridge: ``None`` is zero beside a given ``lam``, and otherwise is chosen first. Classes that
+            a hyperplane separates need a positive one.
+        standardize: As in :func:`fit_multitask_shared`.
+        equal_tasks: Likewise.
+        temperature: Likewise.
         num_classes: Given for classification.
         weights: Non-negative, shape ``(n,)``. All ones by default.
         mask: Booleans. False rows leave the sum and their task's count, and may hold NaN.
@@ -80,11 +88,16 @@ def fit_multitask_graph(
     inputs = read(
         x, y, task, graph.num_nodes, num_classes, weights, mask, fit_intercept, tol, max_steps
     )
-    lam, ridge = checks.optional_setting("lam", lam), checks.setting("ridge", ridge)
-    settings = {"ridge": None if lam is None and is_unset(ridge) else ridge, "lam": lam}
+    lam, ridge = checks.optional_setting("lam", lam), checks.optional_setting("ridge", ridge)
+    if ridge is None and lam is not None:
+        ridge = checks.setting("ridge", 0.0)
+    settings = inputs.conventions(lam is None, standardize, temperature, equal_tasks)
     validation = inputs.validation(key, groups) if lam is None else None
-    model = fitting.fit(ties.GRAPH, inputs, settings, validation, graph)
-    return reported("fit_multitask_graph", model, inputs, ridge, "lam or ridge")
+    model = fitting.fit(
+        ties.GRAPH, inputs, settings | {"ridge": ridge, "lam": lam}, validation, graph
+    )
+    ridge = (model.settings or {}).get("ridge", ridge)
+    return reported("fit_multitask_graph", model, inputs, settings, ridge, "lam or ridge")
 
 
 def fit_multitask_shared(
@@ -95,6 +108,9 @@ def fit_multitask_shared(
     num_tasks: int,
     lam: ArrayLike | None = None,
     shared_lam: ArrayLike | None = None,
+    standardize: bool | None = None,
+    equal_tasks: bool | None = None,
+    temperature: ArrayLike | None = None,
     num_classes: int | None = None,
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
@@ -110,19 +126,22 @@ def fit_multitask_shared(
     ``m``'s mean squared or logistic loss. Time and memory are linear in the tasks. A task with no
     rows gets the shared model. Labels and task ids have no gradient.
 
-    Leave out ``lam`` and it tunes itself, by five folds that are dealt within each task. It then
-    scales the features, so that units do not matter, and ``Σ_m L_m`` becomes the mean loss over all
-    rows, so that a task of one row counts as one row. ``settings`` are in those terms. The choice
-    has no gradient.
+    Leave out ``lam`` and it tunes itself, by five folds that are dealt within each task. That only
+    sets the arguments that were left out, and ``settings`` has them. The choice has no gradient.
 
     Args:
-        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`. The penalties act on the
-            features as they are given.
+        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`.
         y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
         task: Ids ``0..num_tasks-1``, shape ``(n,)``.
         num_tasks: ``M``.
         lam: Zero gives separate fits with no penalty.
         shared_lam: ``None`` is ``lam``; if that is left out too, this is chosen first.
+        standardize: Whether the penalties act on columns of unit spread, so that units do not
+            matter. ``None`` is True if ``lam`` is left out, and otherwise False.
+        equal_tasks: If False, ``Σ_m L_m`` becomes the mean loss over all rows, so that a task of
+            one row counts as one row. ``None`` is False if ``lam`` is left out, and otherwise True.
+        temperature: Divides a classifier's logits once it is fitted. ``None`` is 1, or is chosen
+            with ``lam``, so that no penalty is ruled out merely for shrinking the logits.
         num_classes: Given for classification.
         weights: Non-negative, shape ``(n,)``. All ones by default.
         mask: Booleans. False rows leave the sum and their task's count, and may hold NaN.
@@ -144,25 +163,43 @@ def fit_multitask_shared(
         ([1.5, 2.5], 2.0)
     """
     inputs = read(x, y, task, num_tasks, num_classes, weights, mask, fit_intercept, tol, max_steps)
-    lam = checks.optional_setting("lam", lam)
-    shared_lam = checks.optional_setting("shared_lam", shared_lam)
-    settings = {"shared_lam": shared_lam, "lam": lam}
-    if lam is None:
-        model = fitting.fit(ties.SHARED, inputs, settings, inputs.validation(key, groups))
-        return reported("fit_multitask_shared", model, inputs, None, "shared_lam")
-    given = {name: value for name, value in settings.items() if value is not None}
-    model = fitting.fit(ties.SHARED, inputs, given, None)
-    weakest = lam if shared_lam is None else array_module(lam, shared_lam).minimum(lam, shared_lam)
-    return reported("fit_multitask_shared", model, inputs, weakest / num_tasks, "lam or shared_lam")
+    settings = inputs.conventions(lam is None, standardize, temperature, equal_tasks)
+    validation = inputs.validation(key, groups) if lam is None else None
+    return shared("fit_multitask_shared", inputs, settings, (shared_lam, lam), validation)
+
+
+def shared(
+    name: str,
+    inputs: Inputs,
+    settings: Settings,
+    penalties: tuple[Any, Any],
+    validation: Validation | None,
+    *agreement: Any,
+) -> models.TaskModels:
+    """The shared fit of checked rows. ``penalties`` are ``shared_lam`` and ``lam``."""
+    pairs = zip(("shared_lam", "lam"), penalties, strict=True)
+    lams = {k: checks.optional_setting(k, v) for k, v in pairs if validation or v is not None}
+    model = fitting.fit(ties.SHARED, inputs, settings | lams, validation, *agreement)
+    used: Any = [(model.settings or lams)[k] for k in lams]
+    weakest = array_module(used).minimum(used[0], used[-1]) / inputs.static.num_tasks
+    return reported(name, model, inputs, settings, weakest, "lam or shared_lam")
 
 
 def reported(
-    name: str, model: models.TaskModels, inputs: Inputs, ridge: Any, penalties: str
+    name: str,
+    model: models.TaskModels,
+    inputs: Inputs,
+    settings: Settings,
+    ridge: Any,
+    penalties: str,
 ) -> models.TaskModels:
     """Checks the conditioning of a fit whose weakest penalty is ``ridge``, and places it."""
-    if model.settings is None:
-        intercept = inputs.static.fit_intercept
-        model = check_conditioning(
-            model, inputs.table, inputs.data.mask, ridge, intercept=intercept
-        )
+    model = check_conditioning(
+        model,
+        inputs.table,
+        inputs.data.mask,
+        ridge,
+        intercept=inputs.static.fit_intercept,
+        standardize=settings.get("standardize"),
+    )
     return boundary.finish(name, model, inputs.table, FIX.format(penalties))

@@ -70,7 +70,7 @@ def _as_given(
     penalty: Penalty,
     static: Static,
 ) -> models.TaskModels:
-    layout, y = lay_out(*rows, static=static, tuned=False), rows[0].y
+    layout, y = lay_out(*rows, settings, static=static), rows[0].y
     start = _zeros(layout, y.num_classes)
     found = penalty.solve(
         layout, layout.weights, settings, extra, start, tol, static, y.num_classes
@@ -90,17 +90,16 @@ def _tuned(
     static: Static,
     free: tuple[str, ...],
 ) -> models.TaskModels:
-    layout, y = lay_out(*rows, static=static, tuned=True), rows[0].y
+    layout, y = lay_out(*rows, given, static=static), rows[0].y
     kind: Any = {"penalty": penalty, "static": static, "num_classes": y.num_classes}
-    grids, settings, splits, whole, start, unit = _plan(layout, extra, validation, **kind)
+    grids, splits, whole, start, unit = _plan(layout, extra, validation, **kind)
 
     def trial(settings: Settings, split: Split, start: jax.Array) -> tuple[jax.Array, jax.Array]:
         return _attempt(layout, settings, split, extra, start, tols[1], unit, **kind)[:2]
 
-    settings |= given
-    for name in free:
-        settings, cv = tuning.search(trial, splits, start, settings, name, grids[name])
-    *_, params, info = _attempt(layout, settings, whole, extra, start, tols[0], unit, **kind)
+    settings, cv = tuning.search(trial, splits, start, given, {name: grids[name] for name in free})
+    final = {name: settings[name] for name in (*given, *free)}  # So that it shares their program.
+    *_, params, info = _attempt(layout, final, whole, extra, start, tols[0], unit, **kind)
     return _model(layout, y, params, info, settings, (cv, unit), penalty=penalty)
 
 
@@ -114,7 +113,6 @@ def _plan(
     static: Static,
     num_classes: int | None,
 ) -> tuple[Any, ...]:
-    """A setting that is yet to be chosen is held at its strongest."""
     grids = penalty.grids(layout, extra, static, num_classes)
     strata, unit = layout.task, jnp.ones(())
     if num_classes:
@@ -123,7 +121,6 @@ def _plan(
         unit = jax.lax.stop_gradient(scaling.mean_and_scale(layout.y, layout.mask)[1].max())
     return (
         grids,
-        {name: grid[0] for name, grid in grids.items()},
         validation.splits(layout.weights, strata),
         Split(layout.weights, layout.weights),
         _zeros(layout, num_classes),
@@ -149,8 +146,12 @@ def _attempt(
     found = penalty.solve(layout, split.training, settings, extra, start, tol, static, num_classes)
     (params, info), design = found, layout.design
     outputs, y = design.outputs(params), design.arrange(layout.y.T)
-    losses = class_losses(outputs, y) if num_classes else jnp.sum(((outputs - y) / unit) ** 2, 0)
-    loss = nan_unless(info.converged, losses @ design.arrange(split.held_out))
+    split = Split(*map(design.arrange, split))
+    if num_classes:
+        loss = tuning.tempered_losses(lambda z: class_losses(z, y), outputs, split, settings)
+    else:
+        loss = jnp.sum(((outputs - y) / unit) ** 2, axis=0) @ split.held_out
+    loss = nan_unless(info.converged, loss)
     return jnp.where(info.converged, params, start), loss, params, info
 
 
@@ -170,7 +171,7 @@ def _model(
     *,
     penalty: Penalty,
 ) -> models.TaskModels:
-    d = len(layout.scale)
+    d, params = len(layout.scale), params / settings.get("temperature", 1)
     params = jnp.moveaxis(all_classes(params) if y.num_classes else params, 0, -1)
     coef = params[:, :d] / layout.scale[:, None]
     level = params[:, d:].sum(axis=1) - jnp.einsum("mdk,md->mk", coef, layout.centers)
@@ -182,4 +183,6 @@ def _model(
     if search is None:
         return model
     cv, unit = search
-    return model._replace(settings=settings, cv=cv._replace(value=cv.value * unit**2))
+    return model._replace(
+        settings=tuning.reported(settings), cv=cv._replace(value=cv.value * unit**2)
+    )

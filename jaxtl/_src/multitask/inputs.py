@@ -18,7 +18,8 @@ from jaxtl._src.multitask.designs import Design, TallDesign, WideDesign
 from jaxtl._src.multitask.tasks import task_ids, task_shares
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.running.cores import core
-from jaxtl._src.validation.tuning import Validation
+from jaxtl._src.validation import tuning
+from jaxtl._src.validation.tuning import Settings, Validation
 
 
 class Static(NamedTuple):
@@ -40,6 +41,15 @@ class Inputs(NamedTuple):
     task: jax.Array
     tol: jax.Array | None
     static: Static
+
+    def conventions(
+        self, tuned: bool, standardize: Any, temperature: Any, equal_tasks: Any = None
+    ) -> Settings:
+        """The settings beside the penalties. A ``tuned`` fit has other defaults for them."""
+        found = tuning.switch("standardize", standardize, True if tuned else None)
+        if not self.static.joint:
+            found |= tuning.switch("equal_tasks", equal_tasks, False if tuned else None)
+        return found | tuning.temperature(temperature, self.data.y.num_classes)
 
     def validation(self, key: Any, groups: Any, dealt: Any = True) -> Validation:
         """The folds, over the kept rows among ``dealt``."""
@@ -132,29 +142,30 @@ class Layout(NamedTuple):
 
 @core
 def lay_out(
-    data: Weighted, task: jax.Array, unlabeled: Sample | None, *, static: Static, tuned: bool
+    data: Weighted, task: jax.Array, unlabeled: Sample | None, settings: Settings, *, static: Static
 ) -> Layout:
-    """A ``tuned`` fit scales the features, and like a joint one weighs all rows alike."""
+    """Of the settings, it reads ``standardize`` and ``equal_tasks``."""
     (x, y, weights, mask), num_tasks = data, static.num_tasks
     shares = rows.row_shares(x, mask)
-    if tuned:
-        weights = weights * shares / (weights @ shares)
-    else:
-        weights = weights * (shares if static.joint else task_shares(task, mask, num_tasks))
+    if not static.joint:
+        by_task = task_shares(task, mask, num_tasks)
+        shares = jnp.where(settings.get("equal_tasks", 1) > 0, by_task, shares)
+    weights = weights * shares
     mean = scaling.mean_and_deviation(x, mask)[0] * float(static.fit_intercept)
     centers = jnp.broadcast_to(mean, (num_tasks, len(mean)))
     if static.joint and static.fit_intercept:
         sums = jax.ops.segment_sum(weights[:, None] * rows.with_ones(x - mean), task, num_tasks)
         centers += divide_or_zero(sums[:, :-1], sums[:, -1:])
     scale = jnp.ones_like(mean)
-    if tuned:  # With no intercept, an offset is part of a column's size.
+    if "standardize" in settings:  # With no intercept, an offset is part of a column's size.
         scale = scaling.spread(x, mask)
         if not static.fit_intercept:
             level, deviation = scaling.mean_and_deviation(x, mask)
             scale = jnp.where((deviation == 0) & (level != 0), jnp.abs(level), scale)
+        scale = jnp.where(settings["standardize"] > 0, scale, 1)
 
     def design(x: jax.Array, center: jax.Array, keep: jax.Array) -> jax.Array:
-        x = (x - center) / scale if tuned else x - center
+        x = (x - center) / scale if "standardize" in settings else x - center
         return jnp.where(keep[:, None], rows.with_ones(x) if static.fit_intercept else x, 0)
 
     x = design(x, centers[task] if static.joint else mean, rows.row_mask(x, mask))

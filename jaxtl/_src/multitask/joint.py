@@ -22,6 +22,8 @@ def fit_multitask_sparse(
     *,
     num_tasks: int,
     lam: ArrayLike | None = None,
+    standardize: bool | None = None,
+    temperature: ArrayLike | None = None,
     num_classes: int | None = None,
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
@@ -42,8 +44,9 @@ def fit_multitask_sparse(
         y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
         task: Ids ``0..num_tasks-1``, shape ``(n,)``.
         num_tasks: ``M``. A task with no rows predicts the level of all rows.
-        lam: Acts on the features as they are given; classes need it positive. ``None`` scales the
-            features and chooses it, as :func:`fit_multitask_shared` does.
+        lam: Classes need it positive. ``None`` chooses it, as :func:`fit_multitask_shared` does.
+        standardize: As in :func:`fit_multitask_shared`.
+        temperature: Likewise.
         num_classes: Given for classification.
         weights: Non-negative, shape ``(n,)``. All ones by default.
         mask: Booleans. False rows leave the sum and the count, and may hold NaN.
@@ -66,7 +69,9 @@ def fit_multitask_sparse(
     """
     options = num_classes, weights, mask, fit_intercept, tol, max_steps
     inputs = read(x, y, task, num_tasks, *options, joint=True)
-    return _fit("fit_multitask_sparse", _SPARSE, inputs, lam, groups, key)
+    return _fit(
+        "fit_multitask_sparse", _SPARSE, inputs, lam, (standardize, temperature), groups, key
+    )
 
 
 def fit_multitask_low_rank(
@@ -76,6 +81,8 @@ def fit_multitask_low_rank(
     *,
     num_tasks: int,
     lam: ArrayLike | None = None,
+    standardize: bool | None = None,
+    temperature: ArrayLike | None = None,
     num_classes: int | None = None,
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
@@ -96,8 +103,9 @@ def fit_multitask_low_rank(
         y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
         task: Ids ``0..num_tasks-1``, shape ``(n,)``.
         num_tasks: ``M``. A task with no rows predicts the level of all rows.
-        lam: Acts on the features as they are given; classes need it positive. ``None`` scales the
-            features and chooses it, as :func:`fit_multitask_shared` does.
+        lam: Classes need it positive. ``None`` chooses it, as :func:`fit_multitask_shared` does.
+        standardize: As in :func:`fit_multitask_shared`.
+        temperature: Likewise.
         num_classes: Given for classification.
         weights: Non-negative, shape ``(n,)``. All ones by default.
         mask: Booleans. False rows leave the sum and the count, and may hold NaN.
@@ -123,15 +131,25 @@ def fit_multitask_low_rank(
     side = min(len(inputs.table.origin), num_tasks * (num_classes or inputs.data.y.origin.size))
     fix = "use fit_multitask_sparse or fit_multitask_shared"
     limits.at_most("coef", side, "singular values", _MOST_DIRECTIONS, fix)
-    return _fit("fit_multitask_low_rank", _LOW_RANK, inputs, lam, groups, key)
+    return _fit(
+        "fit_multitask_low_rank", _LOW_RANK, inputs, lam, (standardize, temperature), groups, key
+    )
 
 
 def _fit(
-    name: str, penalty: fitting.Penalty, inputs: Inputs, lam: Any, groups: Any, key: Any
+    name: str,
+    penalty: fitting.Penalty,
+    inputs: Inputs,
+    lam: Any,
+    conventions: Any,
+    groups: Any,
+    key: Any,
 ) -> models.TaskModels:
     validation = inputs.validation(key, groups) if lam is None else None
-    model = fitting.fit(penalty, inputs, {"lam": checks.optional_setting("lam", lam)}, validation)
-    fix = "standardise the features, raise lam or max_steps, or enable float64"
+    settings = inputs.conventions(lam is None, *conventions)
+    penalties = {"lam": checks.optional_setting("lam", lam)}
+    model = fitting.fit(penalty, inputs, settings | penalties, validation)
+    fix = "pass standardize=True, raise lam or max_steps, or enable float64"
     return boundary.finish(name, model, inputs.table, fix)
 
 

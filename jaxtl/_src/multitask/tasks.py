@@ -16,6 +16,7 @@ from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.objectives.losses import nonempty
 from jaxtl._src.running.cores import core
 
 
@@ -164,7 +165,7 @@ def _multitask_risk(
     *,
     num_tasks: int,
 ) -> jax.Array:
-    return losses @ (weights * task_shares(task, mask, num_tasks))
+    return nonempty(mask, losses @ (weights * task_shares(task, mask, num_tasks)))
 
 
 @core

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.results import Info
+from jaxtl._src.base.rows import effective_size
 from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.multitask import models, problem
 from jaxtl._src.multitask.couplings import Agreement, GraphCoupling, MeanCoupling
@@ -23,7 +24,7 @@ def _by_column(
 
 def _usual_ridge(layout: Layout) -> jax.Array:
     """The best one if the features explain as much as the noise: their variance over the rows."""
-    return (layout.weights @ layout.weights) * jnp.sum(layout.weights @ layout.x**2)
+    return jnp.sum(layout.weights @ layout.x**2) / effective_size(layout.weights)
 
 
 def _factors(static: Static) -> tuple[jax.Array, jax.Array]:

@@ -99,7 +99,12 @@ def _check_y(y: ArrayLike, f: jax.Array, likelihood: str, mask: jax.Array | None
 @core
 def risk(losses: jax.Array, weights: jax.Array, mask: jax.Array | None) -> jax.Array:
     """The weighted risk of checked input."""
-    return losses @ (rows.row_shares(losses, mask) * weights)
+    return nonempty(mask, losses @ (rows.row_shares(losses, mask) * weights))
+
+
+def nonempty(mask: jax.Array | None, risk: jax.Array) -> jax.Array:
+    """NaN if the mask keeps no row, since an empty fold must not score a perfect zero."""
+    return risk if mask is None else nan_unless(mask.any(), risk)
 
 
 def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:

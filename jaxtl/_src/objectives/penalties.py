@@ -127,6 +127,4 @@ def _squared_distance(
 @core
 def variation(f: jax.Array, graph: Graph) -> jax.Array:
     """The Laplacian penalty of a checked array that leads with the node axis."""
-    return graph._over_edges(
-        lambda w, own, other: w * (own - other) ** 2, f.reshape(len(f), -1)
-    ).sum()
+    return graph._variation(f.reshape(len(f), -1))

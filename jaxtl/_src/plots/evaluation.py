@@ -56,7 +56,11 @@ def risk(result: Any, ax: Axes | None = None) -> Axes:
     canvas.single("result", found.value, 0)
     ax, values = canvas.axes(ax, height=2.4), [float(found.source_value), float(found.value)]
     ax.barh(["source", "target"], values, height=0.5, color=["tab:grey", "tab:blue"])
-    ax.plot([found.low, found.high], [1, 1], color="black", marker="|", markersize=12)
+    ends, far = np.array([found.low, found.high], float), 1.5 * np.abs(values).max()
+    shown = np.nan_to_num(ends, posinf=far, neginf=-far)
+    ax.plot(shown, [1, 1], color="black")
+    for end, place, arrow in zip(ends, shown, "<>", strict=True):
+        ax.scatter(place, 1, 144, color="black", marker=arrow if np.isinf(end) else "|", zorder=3)
     ax.invert_yaxis()
     title = f"{found.value:.3g}, {found.level:.0%} interval {found.low:.3g} to {found.high:.3g}"
     ax.set_title(f"target: {title}" + " (not reliable)" * (not found.reliable))

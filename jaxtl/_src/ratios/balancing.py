@@ -15,6 +15,7 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import boundary, checks, frames, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.objectives.weights import finite_exp
@@ -23,6 +24,7 @@ from jaxtl._src.ratios.result import RatioFunction
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
+from jaxtl._src.solvers.linear import whitening
 
 _MAX_STEPS = 200
 _NAMED = 5  # Columns in one error.
@@ -94,6 +96,9 @@ def fit_entropy_balancing(
             f"No weights on x_source can reach the {name} in columns {columns}; "
             "drop those columns, or pass a positive ridge to balance them in part."
         )
+    fit = check_conditioning(
+        fit, domains.table, domains.table.mask, settings[0], intercept=True, standardize=1
+    )
     fix = "raise ridge or max_steps, or enable float64"
     return boundary.finish("fit_entropy_balancing", fit._fitted_on(domains), None, fix)
 
@@ -118,11 +123,15 @@ def _as_row(means: Any, x_source: ArrayLike) -> Any:
 
 
 class _Dual(NamedTuple):
-    """``gaps`` are the standardised rows less the target's means. Parameters have shape (1, d)."""
+    """``gaps`` are the standardised rows less the target's means, whitened by ``root``.
+
+    Parameters have shape ``(1, d)``, and times ``root`` are the slopes that the ridge acts on.
+    """
 
     gaps: jax.Array
     shares: jax.Array
     ridge: jax.Array
+    root: jax.Array
 
     def tilted(self, params: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The log of the mean of the exponentials, and each row's share of it."""
@@ -133,15 +142,17 @@ class _Dual(NamedTuple):
 
     def objective(self, params: jax.Array) -> jax.Array:
         # The constant keeps it away from zero, where its rounding error would not shrink with it.
-        return self.tilted(params)[0] + self.ridge * jnp.sum(params**2) - 1
+        return self.tilted(params)[0] + self.ridge * jnp.sum((params @ self.root) ** 2) - 1
 
     def gradient(self, params: jax.Array) -> jax.Array:
-        return self.tilted(params)[1] @ self.gaps + 2 * self.ridge * params
+        return (
+            self.tilted(params)[1] @ self.gaps + 2 * self.ridge * params @ self.root @ self.root.T
+        )
 
     def derivatives(self, params: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         weights = self.tilted(params)[1]
         hessian = rows.gram(self.gaps - weights @ self.gaps, weights)
-        damping = (2 * self.ridge + epsilon()) * jnp.eye(len(hessian))
+        damping = 2 * self.ridge * self.root @ self.root.T + epsilon() * jnp.eye(len(hessian))
         return self.objective(params), self.gradient(params), hessian + damping
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
@@ -165,20 +176,22 @@ def _balance(
         scaling.mean_and_scale(source.rows, source.counts),
         scaling.mean_and_deviation(target.rows, target.counts)[0],
     )
-    dual = _Dual((source.rows - goal) / scale, source.shares, ridge)
+    gaps = (source.rows - goal) / scale
+    # Two close columns can each be balanced while their difference is not, so it is magnified.
+    covariance = rows.gram(*jax.lax.stop_gradient((gaps - source.shares @ gaps, source.shares)))
+    root = whitening(covariance + epsilon() ** 0.5 * jnp.eye(len(goal)))
+    dual = _Dual(gaps @ root.T, source.shares, ridge, root)
     params, info = newton.minimize(
         dual, jnp.zeros((1, len(goal))), tol, max_steps, direction=newton.direct
     )
     fixed, direction = jax.lax.stop_gradient((dual, params))
     unbounded, keep = fixed.is_unbounded(direction), source.keep[:, None]
-    outside = jnp.maximum(
-        *(jnp.min(v, 0, where=keep, initial=jnp.inf) for v in (fixed.gaps, -fixed.gaps))
-    )
+    outside = jnp.maximum(*(jnp.min(v, 0, where=keep, initial=jnp.inf) for v in (gaps, -gaps)))
     outside = (ridge == 0) & (outside > tol)
     blame = jnp.where(
-        outside.any(), outside.astype(float), jnp.where(unbounded, jnp.abs(direction[0]), 0)
+        outside.any(), outside.astype(float), jnp.where(unbounded, jnp.abs(direction[0] @ root), 0)
     )
     level = -dual.tilted(params)[0]
-    line = Linear._from_scaled(params[0], level, goal, scale, info._and(~blame.any()))
+    line = Linear._from_scaled(params[0] @ root, level, goal, scale, info._and(~blame.any()))
     weights = jnp.where(source.keep, finite_exp(dual.gaps @ params[0] + level), 0)
     return BalancingRatio(weights=weights, **vars(line)), blame

@@ -35,7 +35,7 @@ _LEVELS = np.array([0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98])
 _MISFIT = 0.05  # The least gap between two shares of rows that counts against the model.
 _FALSE_ALARMS = 0.02
 _WIDEST = 0.5
-_ALL_BUT, _PLAINLY_ONE = 0.98, 0.9
+_ALL_BUT, _PLAINLY_ONE = 0.98, 0.8
 
 
 class LabelShift(Result, tag="jaxtl/label-shift"):
@@ -178,7 +178,8 @@ def _fit(
     fixed = jax.lax.stop_gradient((problem, params, source, members, target, b, prior, level))
     low, high = _interval(*fixed)
     fits = _mixture_fits(*jax.lax.stop_gradient((params, source, members, target, prior)))
-    # Where x given y has moved, the likelihood often ends at one class that the scores do not show.
+    # Where x given y has moved, the likelihood often ends at one class. Only a classifier that is
+    # fairly sure of that class can tell this from a target that has no other.
     counted = target.shares @ jax.nn.softmax(logs + jnp.log(source_prior))
     collapsed = (prior.max() > _ALL_BUT) & (counted[prior.argmax()] < _PLAINLY_ONE)
     result = LabelShift(
@@ -206,19 +207,17 @@ def _interval(
     """From each row's influence on the shares, on the scale where a share's error is constant."""
     source_prior, num_classes = source.shares @ members, len(prior)
 
-    def posterior(params: jax.Array, source_prior: jax.Array) -> jax.Array:
-        return jax.nn.softmax(calibrated(params, target.rows) + jnp.log(prior / source_prior))
-
     # The shares solve Σ (posterior - prior) = 0, where the imagined rows count too.
-    p = posterior(params, source_prior)
+    p = jax.nn.softmax(calibrated(params, target.rows) + jnp.log(prior / source_prior))
     information = rows.gram(p - prior, counts) + _IMAGINED_ROWS * rows.gram(
         jnp.eye(num_classes) - prior, jnp.ones(num_classes)
     )
     root = whitening(information + counts.sum() * jnp.outer(prior, prior))
     response = root.T @ root @ (jnp.diag(prior) - jnp.outer(prior, prior))
-    by_params, by_prior = jax.jacfwd(lambda *v: counts @ posterior(*v), (0, 1))(
-        params, source_prior
-    )
+    # The derivatives of Σ posterior, by hand, since autodiff would hold rows x classes x classes.
+    z, by_offsets = floored(target.rows), jnp.diag(counts @ p) - rows.gram(p, counts)
+    by_slope = counts @ (p * (z - jnp.vecdot(p, z)[:, None]))
+    by_params, by_prior = jnp.column_stack([by_slope, by_offsets]), -by_offsets / source_prior
 
     errors = members - jnp.exp(calibrated(params, source.rows))
     pulls = problem.weights[:, None] * jnp.column_stack(
@@ -226,16 +225,16 @@ def _interval(
     )
     moves = problem.preconditioner(params[None])[0](pulls) @ by_params.T
     moves += source.shares[:, None] * (members - source_prior) @ by_prior.T
-    parts = source.by_group(moves), target.by_group(counts[:, None] * (p - prior))
-    error = jnp.linalg.norm(jnp.vstack(parts) @ response, axis=0)
-    angle, margin = (
-        jnp.arcsin(jnp.sqrt(prior)),
-        ndtri((1 + level) / 2) * error / (2 * jnp.sqrt(prior * (1 - prior))),
-    )
-    margin = jnp.maximum(margin, ndtri((1 + level) / 2) / (2 * jnp.sqrt(counts.sum())))
-    return jnp.sin(jnp.maximum(angle - margin, 0)) ** 2, jnp.sin(
-        jnp.minimum(angle + margin, math.pi / 2)
-    ) ** 2
+    parts = jnp.vstack([source.by_group(moves), target.by_group(counts[:, None] * (p - prior))])
+    error, quantile = jnp.linalg.norm(parts @ response, axis=0), ndtri((1 + level) / 2)
+    margin = jnp.maximum(error / jnp.sqrt(prior * (1 - prior)), counts.sum() ** -0.5) * quantile / 2
+    angle = jnp.arcsin(jnp.sqrt(prior))
+    low, high = (jnp.sin(v.clip(0, math.pi / 2)) ** 2 for v in (angle - margin, angle + margin))
+    # The imagined rows keep a share off zero, so the real ones are asked whether it could be zero.
+    evidence = counts @ (p - prior) ** 2 - _IMAGINED_ROWS
+    present = (evidence > quantile * jnp.linalg.norm(parts, axis=0)) | (prior == prior.max())
+    low = jnp.where(present, low, 0)
+    return low, jnp.where(low.sum() == low, 1, high)
 
 
 def _mixture_fits(

@@ -31,6 +31,7 @@ from jaxtl._src.solvers.linear import whitening
 _SAMPLE_ROWS_PER_FEATURE = 100  # Of each domain. Each step then cuts the error about sevenfold.
 _SUBSAMPLE_STEPS = 15
 _ROUGH_TOL = 0.3
+_OWN_PULL = 0.1  # The most that the default ridge lets a row move its own log weight.
 _MAX_LEVERAGE = 0.1  # So that ten sampled rows or more measure the curvature in each direction.
 
 
@@ -73,6 +74,8 @@ def fit_logistic_ratio(
         x_source: Shape ``(n_source, d)``.
         x_target: Shape ``(n_target, d)``.
         ridge: ``None`` is ``1 / (2 * (n_source + n_target))``, which fades as the samples grow.
+            With under twenty rows a feature, that would let each row lower its own weight. The
+            default then grows to prevent it, and the ratio is scaled to a mean weight of 1.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
         target_weights: Likewise.
@@ -136,7 +139,10 @@ def _fit(
     source, target = near.source, near.target
     mean, scale = scaling.pooled_mean_and_scale(source, target, moments)
     n, m = source.total, target.total
-    strength = ridge_or_default(ridge, n + m) * (n + m)
+    strength, wide = ridge_or_default(ridge, n + m) * (n + m), jnp.array(False)
+    if ridge is None:  # A row moves its own logit by about d / 2 over the curvature.
+        needed = (len(mean) / (2 * _OWN_PULL) - (n + m) / 4) / 2
+        strength, wide = jnp.maximum(strength, needed), needed > strength
 
     def problem(source: Sample, target: Sample) -> LogisticProblem:
         unit = domain_problem(source, target, lambda x: scaling.standardized(x, mean, scale))
@@ -159,7 +165,10 @@ def _fit(
     params = widen(newton.differentiable_minimum(whole, params))
     slopes, level = params[0, :-1], params[0, -1] + jnp.log(n / m) + near.level
     line = Linear._from_scaled(slopes, level, mean, scale, info)
-    ratio = near.far.ratio(source.rows, finite_exp(source.rows @ line.coef + line._level))
+    logits = source.rows @ line.coef + line._level
+    lift = jnp.where(wide, near.level - jax.nn.logsumexp(logits, b=source.shares), 0)
+    line = line._replace(_level=line._level + lift)
+    ratio = near.far.ratio(source.rows, finite_exp(logits + lift))
     weights = jnp.where(rows.row_mask(ratio, mask), ratio, 0)
     return LogisticRatio(weights=weights, _far=near.far, **vars(line))
 

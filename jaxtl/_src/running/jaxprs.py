@@ -53,6 +53,16 @@ def _calls_core(jaxpr: Jaxpr) -> bool:
     return any(is_core(eqn) or wraps_core(eqn) for eqn in jaxpr.eqns)
 
 
+def scan_operands(eqn: JaxprEqn) -> tuple[int, int]:
+    """How many of a ``scan``'s operands are constants or the carry, and how many are the carry."""
+
+    def count_unsliced(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+    body = eqn.params["jaxpr"].jaxpr
+    return count_unsliced(eqn.invars, body.invars), count_unsliced(eqn.outvars, body.outvars)
+
+
 def variables(operands: Sequence[Any]) -> list[Var]:
     """Those that are not literals."""
     return [v for v in operands if not isinstance(v, Literal)]

@@ -225,12 +225,7 @@ class _Loop:
     def __init__(self, eqn: JaxprEqn, turns: int):
         body, length = eqn.params["jaxpr"], eqn.params["length"]
         self._order = np.arange(length, dtype=np.int32)[:: -1 if eqn.params["reverse"] else 1]
-
-        def count_unsliced(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-            return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
-
-        self._carried = count_unsliced(eqn.outvars, body.jaxpr.outvars)
-        self._whole = count_unsliced(eqn.invars, body.jaxpr.invars)
+        self._whole, self._carried = jaxprs.scan_operands(eqn)
 
         def turn(index: jax.Array, *args: Any) -> list[Any]:
             items = (jax.lax.dynamic_index_in_dim(v, index, 0, False) for v in args[self._whole :])

@@ -5,6 +5,7 @@ frees a program when its ``jit`` object goes, so every program here has an objec
 """
 
 import collections
+import contextlib
 import math
 import os
 import threading
@@ -15,7 +16,7 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxtl._src.running import jaxprs, versions
+from jaxtl._src.running import jaxprs, threads, versions
 
 MOST_OPERATIONS = 60_000  # About 20,000 mappings.
 _LEAST_OPERATIONS = 20  # What even the smallest program is charged.
@@ -23,6 +24,8 @@ _BRIEF = 1e7  # Numbers, below which optimising a stage takes longer than it sav
 _READS_ALL = "dot", "reduce", "arg", "scatter", "top_k"  # Their outputs understate their work.
 _SORT_PASSES = 50
 _USUAL_TURNS = 10  # Of a while loop.
+_FACTORISATIONS = "cholesky", "eigh", "svd", "qr", "geqrf", "lu", "triangular_solve"
+_THREADED_SIDE = 2048  # From here on, a factorisation repays its threads.
 _programs: collections.OrderedDict[Hashable, "Program"] = collections.OrderedDict()
 _lock = threading.Lock()
 _compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "jaxtl-compile")
@@ -43,6 +46,7 @@ class Program:
             if self._on_cpu
             else None
         )
+        self._one_thread = self._on_cpu and 0 < _factored_side(jaxpr) < _THREADED_SIDE
         self.size = _LEAST_OPERATIONS + _operations(jaxpr)
         self._jitted = jax.jit(evaluate, compiler_options=options)
         self._compiled = _compilers.submit(self._jitted.lower(*like).compile)
@@ -51,9 +55,10 @@ class Program:
     def __call__(self, *args: Any) -> list[Any]:
         """Runs it, once it is compiled."""
         self._compiled.exception()  # Waits. If that failed, the call tries again and raises.
-        outputs = self._jitted(*args)
-        # A CPU allocates for work as it is queued, so queued stages would hold all their arrays.
-        return jax.block_until_ready(outputs) if self._on_cpu else outputs
+        with threads.one_blas_thread() if self._one_thread else contextlib.nullcontext():
+            outputs = self._jitted(*args)
+            # A CPU allocates for work as it is queued, so queued stages would hold every array.
+            return jax.block_until_ready(outputs) if self._on_cpu else outputs
 
     def working_bytes(self) -> float:
         """What it allocates beside its inputs and outputs."""
@@ -111,6 +116,18 @@ def find(key: Hashable, create: Callable[[], Program]) -> Program:
 @jaxprs.per_jaxpr
 def _operations(jaxpr: Jaxpr) -> int:
     return sum(1 + sum(map(_operations, jaxprs_in_params(eqn.params))) for eqn in jaxpr.eqns)
+
+
+@jaxprs.per_jaxpr
+def _factored_side(jaxpr: Jaxpr) -> int:
+    """That of the largest matrix that it factors, or zero."""
+
+    def of(eqn: Any) -> int:
+        if eqn.primitive.name in _FACTORISATIONS:
+            return min(eqn.invars[0].aval.shape[-2:])
+        return max(map(_factored_side, jaxprs_in_params(eqn.params)), default=0)
+
+    return max(map(of, jaxpr.eqns), default=0)
 
 
 @jaxprs.per_jaxpr

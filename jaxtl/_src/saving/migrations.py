@@ -86,6 +86,12 @@ def _from_2(node: Node, arrays: Arrays) -> Node:
 
 
 _KNOTS_IN_4 = 17
+_ADDED_IN_4 = {
+    "risk": "unsupported",
+    "shift-diagnostics": "unsupported",
+    "node-labels": "offsets",
+    "sweep": "fits_converged",
+}
 
 
 def _from_3(node: Node, arrays: Arrays) -> Node:
@@ -108,6 +114,8 @@ def _from_3(node: Node, arrays: Arrays) -> Node:
         fields["far"] = {"kind": "result", "tag": "jaxtl/far-rows", "fields": far}
     if name == "ratio-basis" and fields["knots"] is None:  # Zeros say that no tail is long.
         fields["knots"] = full(fields["mean"], 0, lambda shape: (*shape, _KNOTS_IN_4))
+    if name in _ADDED_IN_4:
+        fields[_ADDED_IN_4[name]] = None
     if name == "adapted-fit":
         fields["code_bounds"] = fields.pop("fences")
     return node | {"fields": fields}

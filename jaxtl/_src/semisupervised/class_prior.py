@@ -1,4 +1,4 @@
-"""Shifts each class's scores until the predicted shares match a known prior."""
+"""Shifts each class's scores: to match a known prior, or to undo a collapse onto one class."""
 
 from typing import Any
 
@@ -9,12 +9,16 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.objectives.losses import one_hot_rows
+from jaxtl._src.running.branches import rarely
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.fixed_point import iterate
 
 _MATCHED_ROWS = 16_384
 _MAX_STEPS = 200
 _SLACK = 0.01  # In the prior's sum, and in the share of a class.
+_FLAT = 0.1  # The scores' variance, as a share of that of one-hot labels.
+_CROWDED = 1.4  # The rows that a class takes, as a multiple of its share of the labels.
 
 
 def read_prior(value: ArrayLike | None, num_classes: int | None) -> Any:
@@ -36,9 +40,35 @@ def read_prior(value: ArrayLike | None, num_classes: int | None) -> Any:
     )
 
 
+def against_collapse(
+    scores: jax.Array, ids: jax.Array, labeled: jax.Array, reached: jax.Array
+) -> jax.Array:
+    """Offsets that give flat scores the labels' shares, if a class crowds out the others.
+
+    A class that is truly common in the unlabelled rows leaves the scores far from flat.
+    """
+    scores, free = jax.lax.stop_gradient(scores), (reached & ~labeled).astype(float)
+    shares, num_classes = free / jnp.maximum(free.sum(), 1), scores.shape[1]
+    wanted = rows.row_shares(ids, labeled) @ one_hot_rows(ids, num_classes)
+    taken = shares @ jax.nn.one_hot(scores.argmax(axis=1), num_classes)
+    mean = shares @ scores
+    flat = jnp.sum(shares @ (scores - mean) ** 2) < _FLAT * mean @ (1 - mean)
+    collapsed = flat & jnp.any(taken > _CROWDED * wanted)
+    return rarely(collapsed, lambda: _offsets(scores, free > 0, wanted)[0], 0 * wanted)
+
+
 @core
 def shifted(scores: jax.Array, reached: jax.Array, prior: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The new scores, and whether they match. Tied scores can keep them from it.
+    """The new scores, and whether they match. Tied scores can keep them from it."""
+    offsets, matched = _offsets(scores, reached, prior)
+    moved = jnp.where(reached[:, None], scores + jax.lax.stop_gradient(offsets), scores)
+    return nan_unless(~jnp.isnan(prior).any(), moved), matched
+
+
+def _offsets(
+    scores: jax.Array, reached: jax.Array, prior: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """What to add to each class, and whether the shares then match.
 
     Each step moves every class half way to where it would have its share if the others stayed. That
     takes only ranks, so it copes with scores that are nearly constant.
@@ -61,6 +91,4 @@ def shifted(scores: jax.Array, reached: jax.Array, prior: jax.Array) -> tuple[ja
     offsets = jnp.where(
         prior == 0, -2 * jnp.ptp(scores) - jnp.ptp(offsets), offsets - offsets.mean()
     )
-    matched = info.residual <= jnp.maximum(_SLACK * wanted.sum(), 2)
-    moved = jnp.where(reached[:, None], scores + jax.lax.stop_gradient(offsets), scores)
-    return nan_unless(~jnp.isnan(prior).any(), moved), matched
+    return offsets, info.residual <= jnp.maximum(_SLACK * wanted.sum(), 2)

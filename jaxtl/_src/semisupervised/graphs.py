@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,12 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.base.warning_types import warn
 from jaxtl._src.geometry import kernels
-from jaxtl._src.geometry.graph import Graph, dense_graph, sparse_graph
+from jaxtl._src.geometry.copies import GraphOfCopies, from_neighbors, over_copies
+from jaxtl._src.geometry.graph import Graph, dense_graph
 from jaxtl._src.geometry.neighbors import Neighbors, nearest
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.groups import first_copies
 from jaxtl._src.inputs.padding import Padding, row_by_row
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.running.cores import core
@@ -39,8 +41,9 @@ def knn_graph(
     """Joins each row to its ``k`` nearest others, in O(n k) storage.
 
     The directed edges are averaged with their reverses, so an edge that only one end chose has half
-    its weight. Distances are Euclidean in the features as given: standardise mixed units first, or
-    pass a width for each feature. Gradients reach the weights, but not the choice of neighbours.
+    its weight. Copies of a row share their edges equally. Distances are Euclidean in the features
+    as given: standardise mixed units first, or pass a width for each feature. Gradients reach the
+    weights, but not the choice of neighbours.
 
     Args:
         x: Shape ``(n, d)``.
@@ -65,13 +68,16 @@ def knn_graph(
     width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, table, allow_inf=True)
     padding = Padding.of(n)
     key = checks.key(key) if checks.flag("approximate", approximate) else None
-    edges: Any = padding.trim(_edges(padding(table.rows), padding.mask(keep), width, key, k=k))
-    chosen, weights = edges
+    sample = padding.sample(table.rows, keep)
+    edges = _edges(sample.rows, sample.mask, width, key, k=k)
+    chosen, weights = cast(Any, padding.trim(edges))
+    first = first_copies(sample)
     if not is_traced(chosen):
         chosen, weights = np.asarray(chosen), np.asarray(weights)
-        _warn_of_hubs(chosen if keep is None else chosen[keep], table)
-    senders: Any = np.repeat(np.arange(n, dtype=np.int32), k)
-    return sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n)
+        _warn_of_hubs(chosen, first, table)
+    if first is None:
+        return from_neighbors(chosen, weights)
+    return GraphOfCopies.create(first, *edges, padding)
 
 
 def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:
@@ -133,7 +139,8 @@ def predict_from_neighbors(
     known = (
         None if reached is None else checks.flags("reached", reached, len(table.rows), "reached")
     )
-    known_rows = padding.sample(table.rows, table.mask), *padding((values, known))
+    sample = padding.sample(table.rows, table.mask)
+    known_rows = sample, *padding((values, known)), first_copies(sample)
     return row_by_row(_predict, (queries, placed), *known_rows, k=_check_k(k, table, 0))
 
 
@@ -163,8 +170,13 @@ def _check_k(k: int, x: tables.Table, spare: int) -> int:
     return k
 
 
-def _warn_of_hubs(chosen: np.ndarray, table: tables.Table) -> None:
-    counts, (n, k) = np.bincount(chosen.ravel()), chosen.shape
+def _warn_of_hubs(chosen: np.ndarray, first: jax.Array | None, table: tables.Table) -> None:
+    choosers = np.ones(len(chosen), bool) if table.mask is None else np.asarray(table.mask)
+    if first is not None:  # Copies that choose only each other make no hub.
+        ids = np.asarray(first)[: len(chosen)]
+        choosers = choosers & (ids[chosen] != ids[:, None]).any(axis=1)
+    counts = np.bincount(chosen[choosers].ravel(), minlength=1)
+    n, k = len(chosen) if table.mask is None else int(table.mask.sum()), chosen.shape[1]
     hub = int(counts.argmax())
     if counts[hub] > max(_HUB_SHARE * n, _HUB_EDGES * k):
         fix = 'drop it, or pass metric="cosine"' if table.mask is None else "drop it"
@@ -213,9 +225,13 @@ def _predict(
     x: Sample,
     scores: Targets,
     reached: jax.Array | None,
+    first: jax.Array | None,
     *,
     k: int,
 ) -> jax.Array:
+    if first is not None:  # All of a row's copies have a say, not just the first few.
+        means, _ = over_copies(scores.values.reshape(len(first), -1), first)
+        scores = scores._replace(values=means.reshape(scores.values.shape))
     found = nearest(x.rows, queries, x.mask, k=k)
     known = rows.row_mask(x.rows, reached)[found.indices]
     weights = jnp.where(known, _local_weights(found), 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,11 @@ from jaxtl._src.models.linear import LinearClassifier, LinearRegressor, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, logistic, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
 from jaxtl._src.running.cores import composite, core
+from jaxtl._src.solvers.fixed_point import Pair
 from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Split, Validation, powers
+
+Model: TypeAlias = LinearRegressor | LinearClassifier
 
 
 def fit_laplacian_ridge(
@@ -31,6 +34,8 @@ def fit_laplacian_ridge(
     *,
     lam: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
+    standardize: bool | None = None,
+    temperature: ArrayLike | None = None,
     num_classes: int | None = None,
     tol: ArrayLike | None = None,
     max_steps: int = MAX_STEPS,
@@ -51,9 +56,12 @@ def fit_laplacian_ridge(
         labeled: Booleans, shape ``(n,)``.
         graph: A :class:`Graph` with a node for each row.
         lam: The strength of the graph penalty. ``None`` chooses it by five folds of the labelled
-            rows, after ``ridge`` if that is ``None`` too. ``ridge`` then acts on scaled features,
-            so that units do not matter. The choice has no gradient.
-        ridge: Acts on the features as they are given. ``None`` is the supervised fit's default.
+            rows, after ``ridge`` if that is ``None`` too. The choice has no gradient.
+        ridge: Beside a given ``lam``, ``None`` is the supervised fit's default.
+        standardize: Whether ``ridge`` acts on columns of unit spread, so that units do not matter.
+            ``None`` is True if ``lam`` is left out, and otherwise False.
+        temperature: Divides a classifier's logits once it is fitted. ``None`` is 1, or is chosen
+            with ``lam``: smoothing shrinks the logits, which is no reason to rule it out.
         num_classes: Given for classification.
         tol: As in :func:`fit_logistic`. Regression has a closed form, and needs none.
         max_steps: Likewise.
@@ -76,20 +84,56 @@ def fit_laplacian_ridge(
     known = checks.labeled(labeled, len(table.rows))
     targets = read_targets("y", y, len(known), known, num_classes)
     graph, padding = graph._padded()
-    ridge = checks.optional_setting("ridge", ridge)
-    data, tol = padding((table.rows, targets, known)), checks.tolerance(tol)
-    steps = checks.count("max_steps", max_steps)
+    settings = tuning.switch("standardize", standardize, True if lam is None else None)
+    settings |= tuning.temperature(temperature, targets.num_classes)
+    penalties = {"ridge": ridge, "lam": lam}
+    settings |= {k: checks.setting(k, v) for k, v in penalties.items() if v is not None}
+    data = *padding((table.rows, targets, known)), padding.mask(), graph, settings
+    tol, steps = checks.tolerance(tol), checks.count("max_steps", max_steps)
     if lam is None:
         validation = Validation.read(key, known, groups, padding, "pass lam")
-        nodes = padding.mask()
-        model = boundary.run(_tuned, *data, nodes, graph, ridge, tol, validation, max_steps=steps)
+        model = boundary.run(_tuned, *data, tol, validation, max_steps=steps)
     else:
-        lam = checks.setting("lam", lam) / len(known)
-        model = boundary.run(_as_given, *data, graph, lam, ridge, tol, max_steps=steps)
-        ridge = _ridge(ridge, targets, len(known))
-        model = check_conditioning(model, table, None, ridge, intercept=True)
+        model = boundary.run(_as_given, *data, tol, max_steps=steps)
+    ridge = _ridge((model.settings or settings).get("ridge"), targets, len(known))
+    scaled = settings.get("standardize")
+    model = check_conditioning(model, table, None, ridge, intercept=True, standardize=scaled)
     fix = SEPARABLE_FIX if targets.num_classes else COLLINEAR_FIX
     return boundary.finish("fit_laplacian_ridge", model, table, fix)
+
+
+class _Problem(NamedTuple):
+    """The columns over their ``scale``, and the graph penalty's quadratic form at ``lam = 1``."""
+
+    z: jax.Array
+    scale: jax.Array
+    energy: jax.Array
+
+    @classmethod
+    def create(
+        cls, x: jax.Array, nodes: jax.Array | None, graph: Graph, settings: Settings
+    ) -> Self:
+        scale = jnp.ones(x.shape[1])
+        if "standardize" in settings:
+            scale = jnp.where(settings["standardize"] > 0, scaling.spread(x, nodes), 1)
+        return cls(x / scale, scale, _energy(x / scale, graph) / rows.row_count(x, nodes))
+
+    def solve(
+        self, y: Targets, shares: jax.Array, settings: Settings, tol: jax.Array, max_steps: int
+    ) -> Model:
+        # The labels enter as weights, not as a mask, so that folds share the energy.
+        data = self.z, y, len(self.z) * shares, None, settings["ridge"]
+        coupling = settings["lam"] * self.energy
+        if y.num_classes is None:
+            return iwls(*data, coupling)
+        return logistic(*data, tol, coupling, max_steps=max_steps)
+
+
+@core
+def _in_units(model: Model, scale: jax.Array, y: Pair, settings: Settings) -> Model:
+    origin, unit = y
+    coef, level = (unit * v / settings.get("temperature", 1) for v in (model.coef, model._level))
+    return model._from_scaled(coef, level + origin, 0 * scale, scale, model.info)
 
 
 @core
@@ -97,16 +141,18 @@ def _as_given(
     x: jax.Array,
     y: Targets,
     labeled: jax.Array,
+    nodes: jax.Array | None,
     graph: Graph,
-    lam: jax.Array,
-    ridge: jax.Array | None,
+    settings: Settings,
     tol: jax.Array,
     *,
     max_steps: int,
-) -> LinearRegressor | LinearClassifier:
-    shares = rows.row_shares(x, labeled)
-    ridge = _ridge(ridge, y, rows.row_count(x, labeled))
-    return _solve(x, y, shares, lam * _energy(x, graph), ridge, tol, max_steps)
+) -> Model:
+    problem = _Problem.create(x, nodes, graph, settings)
+    settings = settings | {"ridge": _ridge(settings.get("ridge"), y, rows.row_count(x, labeled))}
+    plain = y._replace(origin=0 * y.origin)
+    model = problem.solve(plain, rows.row_shares(x, labeled), settings, tol, max_steps)
+    return _in_units(model, problem.scale, (y.origin, jnp.ones(())), settings)
 
 
 def _ridge(ridge: Any, y: Targets, num_rows: Any) -> Any:
@@ -124,21 +170,6 @@ def _energy(x: jax.Array, graph: Graph) -> jax.Array:
     return energy + energy.T
 
 
-def _solve(
-    x: jax.Array,
-    y: Targets,
-    shares: jax.Array,
-    coupling: jax.Array,
-    ridge: jax.Array,
-    tol: jax.Array,
-    max_steps: int,
-) -> LinearRegressor | LinearClassifier:
-    # The labels enter as weights, not as a mask, so that folds share the energy.
-    if y.num_classes is None:
-        return iwls(x, y, len(x) * shares, None, ridge, coupling)
-    return logistic(x, y, len(x) * shares, None, ridge, tol, coupling, max_steps=max_steps)
-
-
 @composite
 def _tuned(
     x: jax.Array,
@@ -146,24 +177,25 @@ def _tuned(
     labeled: jax.Array,
     nodes: jax.Array | None,
     graph: Graph,
-    ridge: jax.Array | None,
+    given: Settings,
     tol: jax.Array,
     validation: Validation,
     *,
     max_steps: int,
-) -> LinearRegressor | LinearClassifier:
-    problem, grids, settings, splits, whole = _plan(x, y, labeled, nodes, graph, validation)
+) -> Model:
+    problem, grids, splits, whole, (y, unit) = _plan(x, y, labeled, nodes, graph, given, validation)
 
     def trial(settings: Settings, split: Split, _: None) -> tuple[None, jax.Array]:
         return None, _attempt(problem, y, settings, split, tol, max_steps=max_steps)[1]
 
-    if ridge is None:
-        settings, _ = tuning.search(trial, splits, None, settings, "ridge", grids["ridge"])
-    else:
-        settings["ridge"] = ridge
-    settings, cv = tuning.search(trial, splits, None, settings, "lam", grids["lam"])
-    model, _ = _attempt(problem, y, settings, whole, tol, max_steps=max_steps)
-    return model._replace(settings=settings, cv=cv)
+    grids = {name: grids[name] for name in ("ridge", "lam") if name not in given}
+    settings, cv = tuning.search(trial, splits, None, given, grids)
+    final = {name: settings[name] for name in (*given, *grids)}  # So that it shares their program.
+    model, _ = _attempt(problem, y, final, whole, tol, max_steps=max_steps)
+    model = _in_units(model, problem.scale, (y.origin, unit), settings)
+    return model._replace(
+        settings=tuning.reported(settings), cv=cv._replace(value=cv.value * unit**2)
+    )
 
 
 @core
@@ -173,37 +205,36 @@ def _plan(
     labeled: jax.Array,
     nodes: jax.Array | None,
     graph: Graph,
+    given: Settings,
     validation: Validation,
-) -> tuple[Any, ...]:
-    scale, shares = scaling.spread(x, nodes), rows.row_shares(x, labeled)
-    z, count, weight = x / scale, rows.row_count(x, nodes), graph._degrees().sum()
+) -> tuple[_Problem, Settings, Split, Split, tuple[Targets, jax.Array]]:
+    problem, shares = _Problem.create(x, nodes, graph, given), rows.row_shares(x, labeled)
     # At this lam, the penalty is the mean squared change along an edge.
-    lam = count / jnp.where(weight > 0, weight, 1)
-    ridge = x.shape[1] * shares.max()
+    weight = graph._degrees().sum()
+    lam = rows.row_count(x, nodes) / jnp.where(weight > 0, weight, 1)
+    ridge = jnp.sum(scaling.spread(problem.z, nodes) ** 2) * shares.max()
     grids = {"ridge": ridge * powers(1, -5, 6), "lam": lam * powers(5, -4)}
     splits = validation.splits(shares, y.values.astype(jnp.int32) if y.num_classes else None)
-    problem = z, scale, _energy(z, graph) / count
-    return problem, grids, {"ridge": ridge, "lam": lam}, splits, Split(shares, shares)
+    return problem, grids, splits, Split(shares, shares), y.rescaled()
 
 
 @core
 def _attempt(
-    problem: tuple[jax.Array, jax.Array, jax.Array],
+    problem: _Problem,
     y: Targets,
     settings: Settings,
     split: Split,
     tol: jax.Array,
     *,
     max_steps: int,
-) -> tuple[LinearRegressor | LinearClassifier, jax.Array]:
-    """The model in the data's units, and its held-out loss."""
-    z, scale, energy = problem
-    coupling, plain = settings["lam"] * energy, y._replace(origin=0 * y.origin)
-    model = _solve(z, plain, split.training, coupling, settings["ridge"], tol, max_steps)
-    outputs = model._affine(z)
+) -> tuple[Model, jax.Array]:
+    """The model of the scaled columns, and its held-out loss."""
+    model = problem.solve(y._replace(origin=0 * y.origin), split.training, settings, tol, max_steps)
+    outputs = model._affine(problem.z)
     if y.num_classes:
-        losses = class_losses(outputs.T, y.values)
+        loss = tuning.tempered_losses(
+            lambda logits: class_losses(logits, y.values), outputs.T, split, settings
+        )
     else:
-        losses = jnp.sum((outputs - y.values).reshape(len(z), -1) ** 2, axis=1)
-    model = model._from_scaled(model.coef, model._level + y.origin, 0 * scale, scale, model.info)
-    return model, nan_unless(model.info.converged, split.held_out @ losses)
+        loss = split.held_out @ jnp.sum((outputs - y.values).reshape(len(outputs), -1) ** 2, axis=1)
+    return model, nan_unless(model.info.converged, loss)

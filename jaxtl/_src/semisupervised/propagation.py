@@ -22,7 +22,7 @@ from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import core
 from jaxtl._src.semisupervised import laplace_system
-from jaxtl._src.semisupervised.class_prior import read_prior, shifted
+from jaxtl._src.semisupervised.class_prior import against_collapse, read_prior, shifted
 
 
 class NodeScores(Result, tag="jaxtl/node-scores"):
@@ -43,13 +43,21 @@ class NodeScores(Result, tag="jaxtl/node-scores"):
 
 
 class NodeLabels(NodeScores, tag="jaxtl/node-labels"):
-    """Class scores at each node of a graph."""
+    """Class scores at each node of a graph.
+
+    Attributes:
+        offsets: What ``labels`` adds to each class's scores. They are zero unless propagation
+            collapsed. ``None`` in a result that was saved before format 4.
+    """
+
+    offsets: jax.Array | None
 
     @property
     def labels(self) -> jax.Array:
-        """The class with the highest score, or -1 where no label reaches. No gradient."""
+        """The class of the highest score plus offset, or -1 where no label reaches."""
         xp = array_module(self.scores, self.reached)
-        best = xp.asarray(over_classes(likeliest, self.scores))
+        offsets = 0 if self.offsets is None else xp.asarray(self.offsets)[..., None, :]
+        best = xp.asarray(over_classes(likeliest, xp.asarray(self.scores) + offsets))
         return jax.device_put(xp.where(xp.asarray(self.reached), best, -1))
 
 
@@ -71,6 +79,10 @@ def fit_label_propagation(
 
     Minimises ``Σ_labelled |f_i - y_i|² + lam * Σ_ij A_ij |f_i - f_j|²``. Classes are one-hot
     columns. With about one label a class, prefer :func:`fit_poisson_learning`.
+
+    With few labels or many dimensions, the scores are nearly the same at every unlabelled node, and
+    a slight lead would give one class nearly all of them. ``labels`` then adds ``offsets``, which
+    give each class its share of the labels.
 
     Args:
         graph: A :class:`Graph` over the labelled and unlabelled rows.
@@ -162,7 +174,8 @@ def _reported(name: str, fit: S, prior: jax.Array | None, padding: Padding) -> S
             fix = (
                 "tied scores keep the shares from class_prior, so check it, or raise the graph's k"
             )
-        fit = fit._replace(scores=scores, info=fit.info._and(matched))
+        offsets = jax.device_put(checks.narrow(np.zeros(len(prior))))
+        fit = fit._replace(scores=scores, offsets=offsets, info=fit.info._and(matched))
     fit = padding.trim(fit)
     if not is_traced(fit.reached) and (count := np.sum(~np.asarray(fit.reached))):
         warn(
@@ -186,7 +199,8 @@ def _propagate(
     reached = _component_sums(labeled.astype(float), components) > 0
     if y.num_classes:
         fit = _smooth(graph, one_hot_rows(y.values, y.num_classes), labeled, reached, *settings)
-        return NodeLabels(**vars(fit))
+        offsets = against_collapse(fit.scores, y.values, labeled, reached)
+        return NodeLabels(**vars(fit), offsets=offsets)
     values = y.values.reshape(len(labeled), -1)
     mean, scale = (v[components] for v in scaling.by_part(values, labeled, components, len(values)))
     fit = _smooth(graph, (values - mean) / scale, labeled, reached, *settings)
@@ -241,4 +255,5 @@ def _poisson(
     # Where a component has one class, its scores are all zero, and this picks that class.
     present = shares > 0
     tie_break = jnp.where(present & (present.sum(axis=1, keepdims=True) == 1), epsilon() ** 2, 0)
-    return NodeLabels(scores=u - mean(u, degrees) + tie_break, reached=reached, info=info)
+    scores = u - mean(u, degrees) + tie_break
+    return NodeLabels(scores=scores, reached=reached, info=info, offsets=jnp.zeros(num_classes))

@@ -7,9 +7,12 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.running.branches import any_in_batch
 from jaxtl._src.running.cores import precise
 from jaxtl._src.running.versions import uses_lapack
 from jaxtl._src.solvers import linear
+
+_HALVINGS = 80  # Two for each doubling of the ratio between two columns' units.
 
 
 def principal_directions(x: jax.Array, count: int, num_rows: jax.Array) -> jax.Array:
@@ -126,3 +129,32 @@ def _shrink_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     ) @ vectors.T
     total = total.T if wide else total
     return shrink_singular_values(a, by), (total, da - total)
+
+
+def transport_matrix(first: jax.Array, second: jax.Array) -> jax.Array:
+    """The symmetric ``a`` with ``a @ first @ a = second``, for semi-definite matrices.
+
+    It is the geometric mean of ``second`` and the inverse of ``first``, found by the iteration of
+    Denman and Beavers. That needs only scaled Cholesky inverses, which lose nothing to the columns'
+    units, where eigenvalues would span the fourth power of their ratio. A column that is constant
+    on either side gets zeros.
+    """
+    varies = (jnp.diag(first) > 0) & (jnp.diag(second) > 0)
+    both, identity = varies & varies[:, None], jnp.eye(len(first))
+
+    def inverse(matrix: jax.Array) -> jax.Array:
+        root = linear.whitening(matrix)
+        return root.T @ root
+
+    def step(state: jax.Array) -> tuple[jax.Array, jax.Array]:
+        new = (state + jax.lax.map(inverse, state[::-1])) / 2
+        change = jnp.diagonal(new - state, axis1=1, axis2=2) / jnp.diagonal(new, axis1=1, axis2=2)
+        return new, jnp.abs(change).max() > 16 * linear.rounding_jitter(first)
+
+    def turn(carry: tuple[jax.Array, jax.Array], _: None) -> tuple[Any, None]:
+        state, moving = carry
+        return jax.lax.cond(any_in_batch(moving), step, lambda _: carry, state), None
+
+    start = jnp.where(both, jnp.stack([second, first]), identity), jnp.array(True)
+    (state, _), _ = jax.lax.scan(turn, start, length=_HALVINGS)
+    return jnp.where(both, step(state)[0][0], 0)

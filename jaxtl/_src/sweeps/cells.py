@@ -29,12 +29,14 @@ def fingerprint(fn: Function, data: tuple[Any, ...], grid: dict[str, Any]) -> An
 
 
 def explain_nan(fn: Function, data: tuple[Any, ...], grid: dict[str, Any], value: Any) -> None:
-    """Raises if bad input explains a NaN cell."""
+    """Raises if bad input explains a NaN cell. A mask that is empty there leaves it NaN."""
     for leaf in jax.tree.leaves(value):
         if jnp.issubdtype(leaf.dtype, jnp.floating) and (nan := np.isnan(leaf)).any():
             cell = np.unravel_index(nan.argmax(), nan.shape)
             settings = _settings_at(grid, dict(zip(grid, cell, strict=False)))
-            jax.eval_shape(functools.partial(fn, *jax.tree.map(jnp.asarray, data), **settings))
+            masks = {k: v for k, v in settings.items() if getattr(v, "dtype", None) == np.bool_}
+            concrete = functools.partial(fn, *jax.tree.map(jnp.asarray, data), **settings)
+            jax.eval_shape(concrete, **masks)
             break
 
 

@@ -25,14 +25,14 @@ class Parts(NamedTuple):
     Attributes:
         grids: The parts. The last is padded.
         counts: The number of real cells in each.
-        position: Of the axis that is cut.
-        size: Its length.
+        spans: Where each lies on the axis that is cut.
+        position: Of that axis, if there is one.
     """
 
     grids: list[dict[str, Any]]
     counts: list[int]
-    position: int = 0
-    size: int = 0
+    spans: Sequence[range] = (range(1),)
+    position: int | None = None
 
     @classmethod
     def of(cls, grid: dict[str, Any], layout: Layout, cut: bool) -> Self:
@@ -43,8 +43,9 @@ class Parts(NamedTuple):
         position, width = layout.parts(sizes)
         name, size = layout.names[position], sizes[position]
         grids = [grid | {name: take(grid[name], i)} for i in padded_indices(size, width)]
-        counts = [min(width, size - i) * math.prod(sizes) // size for i in range(0, size, width)]
-        return cls(layout.scatter(grids), counts, position, size)
+        spans = [range(i, min(i + width, size)) for i in range(0, size, width)]
+        counts = [len(span) * math.prod(sizes) // size for span in spans]
+        return cls(layout.scatter(grids), counts, spans, position)
 
 
 class Combination:
@@ -66,21 +67,21 @@ class Combination:
 
     def run(self, store: Store | None, shared: Results | None, count: Callable[[int], Any]) -> Any:
         """The value over the whole grid. ``count`` is told of each number of finished cells."""
-        values, checked = [], False
-        for i, grid in enumerate(self._parts.grids):
-            value = store.read(i, self.shapes) if store else None
+        values, checked, (grids, counts, spans, position) = [], False, self._parts
+        for i, grid in enumerate(grids):
+            value = store.read(spans[i], self.shapes, position) if store else None
             if value is None:
                 if not checked:
                     self._require_room(rare=False)
                     checked = True
                 value = self._run_part(grid, i, shared)
                 if store:
-                    store.write(i, value)
+                    store.write(spans[i], value, position)
             values.append(value)
-            count(self._parts.counts[i])
-        if len(values) == 1:
+            count(counts[i])
+        if position is None or len(values) == 1:
             return values[0]
-        return _join(values, position=self._parts.position, size=self._parts.size)
+        return _join(values, position=position, size=spans[-1].stop)
 
     def _run_part(self, grid: dict[str, Any], index: int, shared: Results | None) -> Any:
         args = jax.tree.leaves((self._data, grid))

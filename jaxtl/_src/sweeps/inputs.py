@@ -9,10 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.inputs import checks, frames, limits, tables, trees
+from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.sweeps.static_axes import StaticAxis
 
 _MAX_CELLS = 10**8
+_MAX_COMBINATIONS = 10_000  # Each is traced, and most compile something.
 
 
 def read_grid(grid: Mapping[str, Any], static: str | Sequence[str]) -> dict[str, Any]:
@@ -37,6 +40,9 @@ def read_grid(grid: Mapping[str, Any], static: str | Sequence[str]) -> dict[str,
             values = jnp.stack(values)
         axes[name] = jax.tree.map(checks.batchable, trees.as_arrays(label, values))
         trees.leading_length(label, axes[name], ", and bind a fixed setting with functools.partial")
+    looped = math.prod(len(v.values) for v in axes.values() if isinstance(v, StaticAxis))
+    fix = "make only counts, text and functions static, or split the sweep"
+    limits.at_most("grid", looped, "static combinations", _MAX_COMBINATIONS, fix)
     cells = math.prod(len(jax.tree.leaves(axis)[0]) for axis in axes.values())
     fix = "coarsen it, or draw settings at random and pass them as one axis, a dict of arrays"
     limits.at_most("grid", cells, "cells", _MAX_CELLS, fix)
@@ -47,7 +53,7 @@ def read_chunk(chunk: Mapping[str, int] | None, grid: Mapping[str, Any]) -> tupl
     """The chunk size of each axis, in the grid's order."""
     chunk = {} if chunk is None else chunk
     if not isinstance(chunk, Mapping):
-        raise TypeError(f"chunk is {chunk!r}; pass a dict from axis name to size.")
+        raise TypeError(f"chunk is {shown(chunk)}; pass a dict from axis name to size.")
     for name in chunk.keys() - grid.keys():
         raise ValueError(
             f"chunk names {name!r}, which is no axis that is vmapped; choose from {list(grid)}."
@@ -64,7 +70,7 @@ def read_devices(devices: Any) -> tuple[Any, ...] | None:
     if not found:
         raise ValueError(f"devices is empty; {fix}.")
     if not all(isinstance(device, jax.Device) for device in found):
-        raise TypeError(f"devices is {devices!r}; {fix}.")
+        raise TypeError(f"devices is {shown(devices)}; {fix}.")
     if len(set(found)) < len(found) or len({device.platform for device in found}) > 1:
         raise ValueError(f"devices is {list(found)}; pass distinct devices of one platform.")
     if all(device.process_index != jax.process_index() for device in found):
@@ -80,6 +86,19 @@ def read_data(data: tuple[Any, ...]) -> tuple[Any, ...]:
         if set(found) == set(expected):
             tables.same_columns(second, found, first, expected)
     return tuple(trees.as_arrays(name, value) for name, value in named)
+
+
+def with_columns(value: Any, data: tuple[Any, ...]) -> Any:
+    """Gives each model the column names of the tables of its width, which tracing drops."""
+    names = set(filter(None, map(frames.column_names, jax.tree.leaves(data))))
+
+    def named(node: Any) -> Any:
+        if not isinstance(node, RowFunction) or node._columns or node.origin is None:
+            return node
+        fitting = [columns for columns in names if len(columns) == node.origin.shape[-1]]
+        return node._replace(_columns=fitting[0]) if len(fitting) == 1 else node
+
+    return jax.tree.map(named, value, is_leaf=lambda node: isinstance(node, RowFunction))
 
 
 def _is_stack(values: list[Any]) -> bool:

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxtl._src.running import flags
+
 Function = Callable[..., Any]
 
 _MESH_AXIS = "jaxtl_sweep"
@@ -23,11 +25,14 @@ class Layout(NamedTuple):
     devices: tuple[Any, ...] | None
 
     def map(self, fn: Function, data: tuple[Any, ...], grid: dict[str, Any]) -> Any:
-        """``fn(*data, **settings)`` at every cell. Each leaf leads with the axes."""
+        """``fn(*data, **settings)`` at every cell, and whether its fits converged there.
+
+        Each leaf leads with the axes.
+        """
 
         def nest(data: tuple[Any, ...], grid: dict[str, Any], settings: dict[str, Any]) -> Any:
             if len(settings) == len(self.names):
-                return fn(*data, **settings)
+                return flags.collected(lambda: fn(*data, **settings))
             name, size = self.names[len(settings)], self.chunks[len(settings)]
             return _map_axis(lambda v: nest(data, grid, {**settings, name: v}), grid[name], size)
 

@@ -12,13 +12,14 @@ import numpy as np
 from jaxtl._src.base.results import (
     Info,
     Result,
+    flag_field,
     given_field,
     over_batch,
     static_field,
     summary,
     tree_mean,
 )
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.sweeps import table
 from jaxtl._src.sweeps.static_axes import StaticAxis
@@ -39,16 +40,24 @@ class SweepResult(Result, tag="jaxtl/sweep"):
     _names: tuple[str, ...] = static_field()
     _axes: tuple[Any, ...] = given_field()
     _ranks: tuple[int, ...] = static_field()  # Of each axis's first leaf, before any batching.
+    # For each cell, whether the fits inside the function converged; None if that is not known.
+    _fits_converged: jax.Array | None = flag_field()
 
     @classmethod
-    def _from_grid(cls, value: Any, grid: Mapping[str, Any]) -> Self:
+    def _from_grid(cls, value: Any, grid: Mapping[str, Any], converged: Any = None) -> Self:
         ranks = tuple(jax.tree.leaves(axis)[0].ndim for axis in grid.values())
-        return cls(value=value, _names=tuple(grid), _axes=tuple(grid.values()), _ranks=ranks)
+        return cls(
+            value=value,
+            _names=tuple(grid),
+            _axes=tuple(grid.values()),
+            _ranks=ranks,
+            _fits_converged=converged,
+        )
 
     @property
     def grid(self) -> dict[str, Any]:
         """The values along each axis, in order. A static axis's are a tuple."""
-        axes = (axis.values if isinstance(axis, StaticAxis) else axis for axis in self._axes)
+        axes = (v.values if isinstance(v, StaticAxis) else jax.device_put(v) for v in self._axes)
         return dict(zip(self._names, axes, strict=True))
 
     def sel(self, **values: Any) -> Self:
@@ -65,7 +74,7 @@ class SweepResult(Result, tag="jaxtl/sweep"):
             if index >= size:
                 raise ValueError(f"The index for {name} is {index}; pass one below {size}.")
             where = (slice(None),) * position + (index,)
-            result = result._without(name, _take(result.value, where))
+            result = result._without(name, *_take((result.value, result._fits_converged), where))
         return result
 
     def mean(self, axis: str | Sequence[str]) -> Self:
@@ -75,7 +84,7 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         """
         result = self
         for name in _names(axis):
-            result = result._without(name, tree_mean(result.value, result._position(name)))
+            result = result._dropping(name, tree_mean(result.value, result._position(name)))
         return result
 
     def std(self, axis: str | Sequence[str]) -> Self:
@@ -104,18 +113,17 @@ class SweepResult(Result, tag="jaxtl/sweep"):
             maximize: Whether a higher score is better.
         """
         positions = self._positions(axes)
-        return self._dropping(
-            axes, lowest_along(*self._ranking(score, maximize), self.value, axes=positions)
-        )
+        value = lowest_along(*self._ranking(score, maximize), self.value, axes=positions)
+        return self._replace(_fits_converged=None)._dropping(axes, value)
 
     def best(
         self, score: Callable[[Any], jax.Array] | None = None, *, maximize: bool = False
     ) -> tuple[dict[str, Any], Any]:
         """The settings and the value of the best cell; the first, in a tie.
 
-        It skips cells whose score is NaN, and cells whose value holds a fit or an ``info`` that did
-        not converge. If none is left it raises, or under ``jit`` returns NaN. The choice of cell
-        has no gradient; the value does.
+        It skips cells whose score is NaN, and cells in which a fit did not converge. If none is
+        left it raises, or under ``jit`` returns NaN. The choice of cell has no gradient; the value
+        does.
 
         Args:
             score: Maps ``value`` to one number for each cell. It is needed unless ``value`` holds a
@@ -172,8 +180,11 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         return tuple(sorted(map(self._position, _names(axes))))
 
     def _dropping(self, axes: str | Sequence[str], value: Any) -> Self:
+        """A cell that is left converged if all that went into it did."""
+        fits, positions = self._fits_converged, self._positions(axes)
+        fits = fits if fits is None else array_module(fits).asarray(fits).all(positions)
         return functools.reduce(
-            lambda result, name: result._without(name, value), _names(axes), self
+            lambda result, name: result._without(name, value, fits), _names(axes), self
         )
 
     def _repr_html_(self) -> str | None:
@@ -201,7 +212,8 @@ class SweepResult(Result, tag="jaxtl/sweep"):
 
         def labels(axis: Any, size: int) -> np.ndarray:
             if isinstance(axis, StaticAxis):
-                return np.array(axis.labels)
+                mixed = len(set(map(type, axis.labels))) > 1  # NumPy would make them all text.
+                return np.array(axis.labels, object if mixed else None)
             return np.asarray(axis) if is_numeric_axis(axis) else np.arange(size)
 
         return dict(zip(self._names, map(labels, self._axes, self._shape), strict=True))
@@ -211,10 +223,11 @@ class SweepResult(Result, tag="jaxtl/sweep"):
             raise ValueError(f"The sweep has no axis {name!r}; choose from {list(self._names)}.")
         return self._batch_rank + self._names.index(name)
 
-    def _without(self, name: str, value: Any) -> Self:
+    def _without(self, name: str, value: Any, converged: Any) -> Self:
         i = self._names.index(name)
         rest = {k: getattr(self, k) for k in ("_names", "_axes", "_ranks")}
-        return self._replace(value=value, **{k: v[:i] + v[i + 1 :] for k, v in rest.items()})
+        rest = {k: v[:i] + v[i + 1 :] for k, v in rest.items()}
+        return self._replace(value=value, _fits_converged=jax.device_put(converged), **rest)
 
     def _find(self, name: str, value: Any) -> int:
         size, axis = self._shape[self._position(name)], self._axes[self._names.index(name)]
@@ -251,8 +264,9 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         return scores.astype(float)
 
     def _converged(self) -> jax.Array:
-        """For each cell, whether every ``Info`` in its value converged."""
+        """For each cell, whether its fits, and every ``Info`` in its value, converged."""
         flags = [node.converged for node in _nodes(self.value) if isinstance(node, Info)]
+        flags += [] if self._fits_converged is None else [self._fits_converged]
         cells = (flag.reshape(*self._shape, -1).all(-1) for flag in flags)
         return functools.reduce(jnp.logical_and, cells, jnp.ones(self._shape, bool))
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.running.cores import core
@@ -21,13 +22,15 @@ class StaticAxis(Result, tag="jaxtl/static-axis"):
 
     positions: jax.Array
     values: tuple[Any, ...] = static_field()
-    labels: tuple[Any, ...] = static_field()  # Text or numbers.
+    labels: tuple[Any, ...] = static_field()  # Text, numbers or None.
 
     @classmethod
     def create(cls, name: str, values: Any) -> Self:
         """From a sequence, or a mapping from labels."""
         if is_traced(values) or isinstance(values, str) or not isinstance(values, Iterable):
-            raise TypeError(f"{name} is static, so pass a list of Python values, not {values!r}.")
+            raise TypeError(
+                f"{name} is static, so pass a list of Python values, not {shown(values)}."
+            )
         items = values.values() if isinstance(values, Mapping) else values
         items = tuple(v.item() if getattr(v, "shape", None) == () else v for v in items)
         labels = tuple(map(_label, values if isinstance(values, Mapping) else items))
@@ -44,7 +47,9 @@ class StaticAxis(Result, tag="jaxtl/static-axis"):
         for known in (self.values, self.labels):
             if value in known:
                 return known.index(value)
-        raise ValueError(f"The sweep has no {name}={value!r}; choose from {list(self.labels)}.")
+        raise ValueError(
+            f"The sweep has no {name}={shown(value)}; choose from {list(self.labels)}."
+        )
 
     def at(self, position: jax.Array) -> Any:
         """The value there. Under ``jit``, or for a batch, the position has to stand for it."""
@@ -106,6 +111,6 @@ def _label(value: Any) -> Any:
     if isinstance(value, functools.partial):
         settings = ", ".join(f"{k}={_label(v)}" for k, v in value.keywords.items())
         return f"{_label(value.func)}({settings})"
-    if isinstance(value, str | bool | int | float):
+    if isinstance(value, _SCALARS):
         return value
     return getattr(value, "__name__", None) or repr(value)

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 from jaxtl._src.running.cores import is_direct
@@ -47,7 +48,7 @@ def sweep(
 
     Args:
         fn: Takes the data by position and one value of each axis by keyword, and returns a pytree.
-            Return a fit's ``info`` too, and ``best`` will skip cells that did not converge.
+            ``best`` skips the cells in which one of jaxtl's fits did not converge.
         grid: Maps keyword names to arrays, or pytrees of arrays, with a leading axis: numbers, keys
             or fold masks. An axis of text or functions is static; a dict of functions labels them.
         static: Further axes to loop over in Python, such as counts and sample sizes. Each
@@ -76,7 +77,7 @@ def sweep(
         [1.0, 0.0, 1.0]
     """
     if not callable(fn):
-        raise TypeError(f"fn is {fn!r}; pass a function fn(*data, **settings).")
+        raise TypeError(f"fn is {shown(fn)}; pass a function fn(*data, **settings).")
     axes = inputs.read_grid(grid, static)
     looped = {name: axis for name, axis in axes.items() if isinstance(axis, StaticAxis)}
     mapped = {name: axis for name, axis in axes.items() if name not in looped}
@@ -102,14 +103,14 @@ def sweep(
         for function in functions:
             with cells.naming_static_axes(function, data, mapped):
                 values.append(layout.map(function, data, mapped))
-        require_same_shapes(settings, values, len(mapped))
+        require_same_shapes(settings, [value for value, _ in values], len(mapped))
         return values
 
     def direct(data: tuple[Any, ...]) -> list[Any]:
         parts = Parts.of(mapped, layout, in_parts)
         resuming = folder is not None and any(folder.iterdir())
         traced = trace_all(functions, layout, data, mapped, parts, compile_ahead=not resuming)
-        require_same_shapes(settings, [one.shapes for one in traced], len(mapped))
+        require_same_shapes(settings, [one.shapes[0] for one in traced], len(mapped))
         if (computation := tuple(one.fingerprint.text for one in traced)) not in checked:
             check_ends(data)
             checked.add(computation)
@@ -126,8 +127,10 @@ def sweep(
 
     def run(*data: Any) -> SweepResult:
         values = (direct if is_direct() else transformed)(inputs.read_data(data))
-        own = jax.device_put(jax.tree.map(copy.copy, list(axes.values())))
-        result = SweepResult._from_grid(stacked(values, axes), dict(zip(axes, own, strict=True)))
+        own = [_own_copy(axis) for axis in axes.values()]
+        value, fits = stacked(values, axes)
+        value = inputs.with_columns(value, data)
+        result = SweepResult._from_grid(value, dict(zip(axes, own, strict=True)), fits)
         if not is_traced(result) and not (converged := np.asarray(result._converged())).all():
             warn(
                 f"{np.sum(~converged)} of the sweep's {converged.size} cells did not converge; "
@@ -137,3 +140,9 @@ def sweep(
         return result
 
     return run
+
+
+def _own_copy(axis: Any) -> Any:
+    """Numbers stay on the host as they were given, so that tables can be searched for them."""
+    axis = jax.tree.map(copy.copy, axis)
+    return axis if isinstance(axis, np.ndarray) and axis.ndim == 1 else jax.device_put(axis)

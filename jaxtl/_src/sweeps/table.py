@@ -36,7 +36,7 @@ def as_xarray(labels: dict[str, np.ndarray], value: Any) -> Any:
     for name, leaf in _columns(value).items():
         own = [f"{name}_{i}" for i in range(leaf.ndim - len(labels))]
         variables[f"value.{name}" if name in labels else name] = [*labels, *own], leaf
-    coords = {name: list(map(_plain, axis)) for name, axis in labels.items()}
+    coords = {k: v if v.dtype == object else list(map(_plain, v)) for k, v in labels.items()}
     dataset = xarray.Dataset(variables, coords)
     return dataset[next(iter(variables))] if isinstance(value, jax.Array | np.ndarray) else dataset
 
@@ -82,6 +82,6 @@ def _columns(tree: Any) -> dict[str, Any]:
 
 def _plain(entry: Any) -> Any:
     """A scalar as a Python number, by its shortest decimal: a float32 0.1 reads 0.1."""
-    if entry.ndim:
+    if not isinstance(entry, np.generic):
         return entry
     return float(str(entry)) if entry.dtype.kind == "f" else entry.item()

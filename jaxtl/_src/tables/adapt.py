@@ -13,12 +13,14 @@ from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.ratios.trust import Trust
+from jaxtl._src.running.threads import one_blas_thread
 from jaxtl._src.sweeps import progress as bars
 from jaxtl._src.tables import assessing, evidence, stacking
 from jaxtl._src.tables.adapted import AdaptedFit
 from jaxtl._src.tables.candidates import Rows, check_estimators, power_for
 from jaxtl._src.tables.preparing import Prepared, prepare
 from jaxtl._src.tables.reading import Inputs, read_inputs
+from jaxtl._src.tables.stacking import Stack
 
 _FEWEST_LABELS = 5  # Fewer target labels just join the source's.
 _ENOUGH_LABELS = 20  # From here on, the risk and the intervals come from the target's own labels.
@@ -92,6 +94,7 @@ def adapt(
     return fit_inputs(inputs, estimators, checks.key(key), bars.check(progress))
 
 
+@one_blas_thread()
 def fit_inputs(
     inputs: Inputs, estimators: Any, key: jax.Array, progress: bool | None
 ) -> AdaptedFit:
@@ -113,35 +116,44 @@ def fit_inputs(
             if inputs.alone
             else helper.submit(_in_this_mode(evidence.compare), tables.whole, *about, seed)
         )
-        if inputs.sites is not None:
+
+        def mixtures(weights: np.ndarray, tick: Callable[[], Any]) -> tuple[Stack, Stack]:
+            """From the source alone, and revised by the target's labels."""
+            used = weights if revise else weights + labels
+            plain = stacking.plain_candidates(rows, used, estimators, tick)
+            ratio = np.pad(shift.result().weights, (0, num_labels), constant_values=1)
+            validates = bool(shift.result().trust.validates) and not tables.extrapolates
+            source = stacking.from_source(rows, plain, used, ratio, validates, estimators, tick)
+            if not revise:
+                return source, source
+            return source, stacking.with_target_labels(rows, source, weights, labels, tick)
+
+        if inputs.sites is None:
+            source, stack = mixtures(weights, bar.update)
+        else:
             ids = np.pad(inputs.sites, (0, num_labels), constant_values=-1)
-            factors = stacking.source_factors(rows, ids, weights, labels if revise else None)
+            sites = stacking.Sites.fit(rows, ids, weights, 2 if revise else 3)
+            factors = sites.factors(rows, labels * revise)
+            source, stack = mixtures(weights * factors[ids], bar.update)
+            # A fold's labels must not have chosen the sources that predict them.
+            for train in rows.folds if revise else ():
+                if np.any((without := sites.factors(rows, labels * train)) != factors):
+                    _, other = mixtures(weights * without[ids], lambda: None)
+                    stack.held_out[~train] = other.held_out[~train]
             weights = weights * factors[ids]
             notes += [
                 f"The labels of source {name!r} mislead, so it gets {s:.0%} of its weight."
                 for name, s in zip(inputs.site_names, factors, strict=True)
-                if s < 0.9
+                if s < 1
             ]
-        plain = stacking.plain_candidates(
-            rows, weights if revise else weights + labels, estimators, bar.update
-        )
         found = shift.result()
         ratio = np.pad(found.weights, (0, num_labels), constant_values=1)
-        trusted = bool(found.trust.reliable) and not tables.extrapolates
-        stack = source = stacking.from_source(
-            rows,
-            plain,
-            weights if revise else weights + labels,
-            ratio,
-            trusted,
-            estimators,
-            bar.update,
-        )
-        if revise:
-            stack = stacking.with_target_labels(rows, source, weights, labels, bar.update)
+        if tables.extrapolates:  # The ratio does not see that column, but the model does.
+            found = found._replace(trust=found.trust.unsupported_throughout())
+        trusted = bool(found.trust.reliable)
 
         by_labels, tempered = num_labels >= _ENOUGH_LABELS, power_for(ratio, weights, _CALIBRATING)
-        power = 0.0 if by_labels else 1.0 if trusted else tempered
+        power = 0.0 if by_labels else 1.0 if found.trust.validates else tempered
         # A classifier's calibration must not rest on a few target labels alone.
         judged = weights * ratio**tempered
         judged = judged / judged.sum() * (_ENOUGH_LABELS if revise else len(judged)) + labels
@@ -149,11 +161,11 @@ def fit_inputs(
         own = assessing.held_out_errors(rows, source.held_out, judged) if revise else errors
         if by_labels:
             risk = assessing.risk_from_labels(rows, errors.losses, labels)
+            risk = risk._replace(unsupported=jax.device_put(found.trust.support.unsupported))
             kept = assessing.calibration_set(errors.scores, labels, ratio**0)
         else:
             target = np.pad(tables.target, ((0, 0), (0, 1))) if revise else tables.target
             risk = assessing.risk_from_source(rows, own.losses, weights, target, found)
-            risk = risk._replace(reliable=jax.device_put(np.bool_(risk.reliable and trusted)))
             kept = assessing.calibration_set(own.scores, weights, ratio**power)
         tested = evidence.no_shift(len(inputs.encoder.names)) if test is None else test.result()
         bar.update(steps - bar.n)
@@ -180,7 +192,7 @@ def fit_inputs(
         _records=tuple((name, unit * loss, share) for name, loss, share in stack.records),
         _counts=inputs.counts,
         _notes=(*inputs.notes, *notes),
-        _doubt="" if trusted or by_labels else _doubt(found.trust),
+        _doubt="" if trusted or by_labels else _doubt(found.trust, tables.extrapolates),
     )
     if not fit.reliable:
         warn(
@@ -213,16 +225,22 @@ def _labelled_rows(
             for ids, y in zip(inputs.groups, inputs.y, strict=True)
         )
         groups = np.append(first, first.max() + 1 + second[known])
-    return Rows(x, y, groups, key), np.pad(weights[0], (0, k)), np.pad(weights[1][known], (n, 0))
+    rows = Rows.create(x, y, groups, key)
+    return rows, np.pad(weights[0], (0, k)), np.pad(weights[1][known], (n, 0))
 
 
-def _doubt(trust: Trust) -> str:
+def _doubt(trust: Trust, extrapolates: bool) -> str:
     cause = (
         "a column that matters separates the domains; label some target rows"
-        if trust.reliable
+        if extrapolates
         else trust.cause()
     )
-    return f"Not reliable. It falls back toward a plain linear model: {cause} (y_target)."
+    action = (
+        "Its figures hold for part of the target only"
+        if trust.validates
+        else "It falls back toward a plain linear model"
+    )
+    return f"Not reliable. {action}: {cause} (y_target)."
 
 
 def _in_this_mode(fn: Callable[..., Any]) -> Callable[..., Any]:

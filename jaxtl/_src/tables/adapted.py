@@ -16,7 +16,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.kernel_model import probabilities
 from jaxtl._src.ratios.tuned import TunedRatio
 from jaxtl._src.tables import summary
-from jaxtl._src.tables.candidates import Wrapped
+from jaxtl._src.tables.candidates import Wrapped, predict
 from jaxtl._src.tables.codes import without_codes
 from jaxtl._src.tables.outcomes import Outcome
 from jaxtl._src.tables.table_encoder import TableEncoder
@@ -117,10 +117,7 @@ class AdaptedFit(Result, tag="jaxtl/adapted-fit"):
             if self._marks_target
             else features
         )
-        used = zip(self._factors, self._models, strict=True)
-        return sum(
-            (f * np.asarray(model.predict(x), float) for f, model in used if f), np.zeros(())
-        )
+        return predict(self._models, self._factors, x)
 
     def _probabilities(self, features: np.ndarray) -> np.ndarray:
         padding = Padding.of(len(features))

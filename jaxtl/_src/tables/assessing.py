@@ -1,6 +1,6 @@
 """How a stack will do on the target, from its held-out predictions."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.domains import read_sample
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.kernel_model import calibrate
+from jaxtl._src.ratios.support import Support
 from jaxtl._src.tables.candidates import LINEAR, Rows
 from jaxtl._src.tables.evidence import Evidence
 
@@ -31,8 +32,9 @@ def held_out_errors(rows: Rows, held_out: np.ndarray, weights: np.ndarray) -> Er
         errors = np.abs(held_out - rows.y)[:, 0]
         return Errors(errors**2, errors, None)
     ids = rows.y.argmax(axis=1)
-    data = Padding.of(len(ids))(tuple(map(checks.narrow, (held_out, ids, weights))))
-    calibration, padded, _ = calibrate(*data)
+    data: Any = Padding.of(len(ids))(tuple(map(checks.narrow, (held_out, ids, weights))))
+    trains = np.pad(rows.folds, ((0, 1), (0, len(data[1]) - len(ids))), constant_values=True)
+    calibration, padded, _ = calibrate(data[0], data[1], data[2], cast(Any, trains))
     p = np.asarray(padded, float)[: len(ids)]
     return Errors(
         (p.argmax(axis=1) != ids).astype(float), 1 - np.sum(p * rows.y, axis=1), calibration
@@ -48,7 +50,7 @@ def risk_from_source(
     guess = rows._replace(y=columns).fit("", weights * np.sqrt(ratio), LINEAR)
     both = guess.held_out[:n], np.asarray(guess.model.predict(target))
     guesses = tuple(v[:, 0].clip(0, losses.max()) for v in both)
-    evidence = shift.weights, shift.trust.explained, shift.trust.overlap
+    evidence = shift.weights, shift.trust.explained, shift.trust.support
     return _risk(shift.samples, losses[:n], guesses, evidence)
 
 
@@ -60,7 +62,7 @@ def risk_from_labels(rows: Rows, losses: np.ndarray, weights: np.ndarray) -> Ris
     sample = read_sample(
         checks.narrow(np.zeros((count, 1))), None, weights[used], groups, ("", ""), padding
     )
-    evidence = np.ones(count), *checks.narrow(np.array([0.0, 1.0]))
+    evidence = np.ones(count), checks.narrow(np.zeros(())), Support.full()
     return _risk((sample, sample), losses[used], (np.zeros(count), np.zeros(count)), evidence)
 
 

@@ -17,6 +17,7 @@ from jaxtl._src.base.results import Result
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.padding import Padding, row_by_row
 from jaxtl._src.running.cores import core
+from jaxtl._src.validation.folds import best_elsewhere
 
 _DEPTH = 6
 _RATE = 0.2
@@ -70,23 +71,28 @@ def boost(
     level = weights @ y / weights.sum()
     level = level if k == 1 else np.log(level + 1 / len(used))
     scores = checks.narrow(np.zeros((len(y), len(folds), k))) + checks.narrow(level)
-    gains, stages, best = np.zeros(len(cuts)), list[Any](), np.inf
+    gains, stages, best = np.zeros((len(folds), len(cuts))), list[Any](), np.inf
+    found, losses = list[np.ndarray](), list[np.ndarray]()
     for _ in range(_MOST_STAGES):
         ids = some()
         shares = checks.narrow(weights[ids, None] * folds.T[ids])
         data = Padding.of(len(ids))((ranks[ids], checks.narrow(y[ids]), shares, scores[ids]))
-        drawn: Any = *pool.draw(num_questions, gains, rng), checks.narrow(_sketches(k, rng))
+        # Each fold draws its own questions, since the others' gains tell of its labels.
+        questions = np.stack([pool.draw(num_questions, past, rng) for past in gains], axis=1)
+        drawn: Any = *pool.asked(questions), checks.narrow(_sketches(k, rng))
         trees, gained = jax.device_get(_grow(*data, drawn))
-        gains += np.bincount(trees[0].ravel(), gained.ravel().clip(0), len(gains))
+        np.add.at(gains, (np.arange(len(folds))[:, None], trees[0]), gained.clip(0))
         scores += _scores(ranks, trees)
-        found = _outputs(scores[own].astype(float))
-        loss = weights @ np.sum((found - y) ** 2, axis=1)
-        if loss < best:
-            stages, held_out = [*stages, trees], found
-        if loss >= (1 - _PROGRESS) * best:
+        stages.append(trees)
+        found.append(_outputs(scores[own]))
+        losses.append(~folds @ (weights * np.sum((found[-1] - y) ** 2, axis=1)))
+        if losses[-1].sum() >= (1 - _PROGRESS) * best:
             break
-        best = loss
-    columns, limits, leaves = map(np.stack, zip(*stages, strict=True))
+        best = losses[-1].sum()
+    lasts = best_elsewhere(np.column_stack(losses))
+    held_out = np.stack(found)[lasts[own[1]], own[0]].astype(float)
+    kept = stages[: np.sum(losses, axis=1).argmin() + 1]
+    columns, limits, leaves = map(np.stack, zip(*kept, strict=True))
     model = BoostedTrees(cuts=cuts, level=level, columns=columns, limits=limits, leaves=leaves)
     return model, held_out
 
@@ -131,17 +137,16 @@ class _Pool(NamedTuple):
         columns, places = np.nonzero(real)
         return cls(columns.astype(np.int32), places.astype(np.uint8) + 1, real.sum(axis=1)[columns])
 
-    def draw(
-        self, count: int, gains: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Questions for each tree of a stage. Half the odds go to columns that have helped.
-
-        Every row answers yes to the last, which so gives a node's totals.
-        """
+    def draw(self, count: int, gains: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Questions for each tree of a stage. Half the odds go to columns that have helped."""
         plain, earned = self.counts**-0.5, np.sqrt(gains[self.columns]) / self.counts
         odds = plain / plain.sum() + earned / (earned.sum() or 1)
         order = np.argsort(rng.exponential(size=(_STAGE_TREES, len(odds))) / odds)
-        chosen = order.take(np.arange(count), axis=1, mode="wrap")
+        return order.take(np.arange(count), axis=1, mode="wrap")
+
+    def asked(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their columns and limits. Every row answers yes to the last, which so gives totals."""
+        count = chosen.shape[-1]
         return self.columns[chosen], self.limits[chosen] * (np.arange(count) < count - 1)
 
 
@@ -178,17 +183,18 @@ def _grow(
 
     def step(scores: jax.Array, drawn: tuple[jax.Array, ...]) -> tuple[jax.Array, tuple]:
         columns, limits, sketch = drawn
-        answers = (table[columns] >= limits[:, None]).astype(float)
+        answers = (table[columns] >= limits[..., None]).astype(float)
         fitted, curvature = scores, weights.T
         if y.shape[1] > 1:
             fitted = jax.nn.softmax(scores, axis=1)
             # The Hessian's trace bounds it, and for two classes equals it.
             curvature *= jnp.sum(fitted * (1 - fitted), axis=1)
         slopes = weights.T[:, None] * (y.T - fitted)
-        chosen, gains, nodes = jax.vmap(_ask, (None, 0, 0))(answers, sketch.T @ slopes, curvature)
+        chosen, gains, nodes = jax.vmap(_ask)(answers, sketch.T @ slopes, curvature)
         leaves = jax.vmap(_leaves)(nodes, slopes, curvature)
         scores += jax.vmap(operator.getitem)(leaves, nodes).mT
-        return scores, ((columns[chosen], limits[chosen], leaves), gains)
+        asked = (jnp.take_along_axis(v, chosen, axis=1) for v in (columns, limits))
+        return scores, ((*asked, leaves), gains)
 
     return jax.lax.scan(step, scores.transpose(1, 2, 0), draws)[1]
 

@@ -1,12 +1,13 @@
 """The models that ``adapt`` tries, and how it weighs them by their held-out predictions."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.groups import copy_groups
@@ -38,6 +39,19 @@ class Rows(NamedTuple):
     y: np.ndarray
     groups: np.ndarray | None
     key: jax.Array
+    folds: np.ndarray  # For each, the rows that it trains on.
+
+    @classmethod
+    def create(cls, x: np.ndarray, y: np.ndarray, groups: Any, key: jax.Array) -> Self:
+        """Deals the folds that every learner uses. Copies of a row stay together."""
+        n = len(y)
+        if groups is None:
+            sample = padded_sample(tables.read("x", x).rows)
+            copies = copy_groups(sample, Padding.of(n)(checks.narrow(y)))
+            groups = None if copies is None else np.asarray(copies)[:n]
+        count = n if groups is None else len(np.unique(groups))
+        folds = kfold_masks(key, n, num_folds=min(NUM_FOLDS, count), groups=groups)
+        return cls(x, y, groups, key, np.asarray(folds))
 
     def fit(self, name: str, weights: np.ndarray, settings: dict[str, Any]) -> Candidate:
         """One of jaxtl's own learners."""
@@ -50,12 +64,12 @@ class Rows(NamedTuple):
     def fit_trees(self, name: str, weights: np.ndarray) -> Candidate:
         """Boosted trees, on the same folds."""
         rng = np.random.default_rng(np.asarray(jax.random.key_data(self.key)))
-        return Candidate(name, *boost(self.x, self.y, weights, self.folds(), rng))
+        return Candidate(name, *boost(self.x, self.y, weights, self.folds, rng))
 
     def fit_estimator(self, name: str, weights: np.ndarray, estimator: Any) -> Candidate:
         """A scikit-learn estimator, on the same folds."""
         held_out = np.zeros_like(self.y)
-        for train in self.folds():
+        for train in self.folds:
             model = Wrapped.fit(estimator, self.x, self.y, weights * train)
             held_out[~train] = model.predict(self.x[~train])
         if not np.isfinite(held_out).all():
@@ -63,16 +77,6 @@ class Rows(NamedTuple):
                 f"The estimator {name} predicted NaN or inf; leave it out of estimators."
             )
         return Candidate(name, Wrapped.fit(estimator, self.x, self.y, weights), held_out)
-
-    def folds(self) -> np.ndarray:
-        """Each fold's training rows. As in the kernel's folds, copies of a row stay together."""
-        n, groups = len(self.y), self.groups
-        if groups is None:
-            sample = padded_sample(tables.read("x", self.x).rows)
-            copies = copy_groups(sample, Padding.of(n)(checks.narrow(self.y)))
-            groups = None if copies is None else np.asarray(copies)[:n]
-        count = n if groups is None else len(np.unique(groups))
-        return np.asarray(kfold_masks(self.key, n, num_folds=min(NUM_FOLDS, count), groups=groups))
 
     def loss(self, predictions: np.ndarray, weights: np.ndarray) -> float:
         """The weighted mean squared error; for classes, the Brier score."""
@@ -115,7 +119,7 @@ def check_estimators(estimators: Any, classify: bool) -> list[Any]:
         instance = hasattr(estimator, "get_params") and not isinstance(estimator, type)
         if not (instance and (is_classifier if classify else is_regressor)(estimator)):
             kind = "classifier" if classify else "regressor"
-            raise TypeError(f"estimators[{i}] is {estimator!r}; pass a scikit-learn {kind}.")
+            raise TypeError(f"estimators[{i}] is {shown(estimator)}; pass a scikit-learn {kind}.")
     return found
 
 
@@ -152,8 +156,29 @@ def by_likelihood(losses: np.ndarray, num_rows: float) -> np.ndarray:
     return shares / shares.sum()
 
 
+def predict(models: Sequence[Any], factors: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A mixture's columns at encoded rows."""
+    used = zip(factors, models, strict=True)
+    return sum((f * np.asarray(model.predict(x), float) for f, model in used if f), np.zeros(()))
+
+
 def blend(candidates: Sequence[Candidate], shares: np.ndarray) -> np.ndarray:
-    """The held-out predictions of a mixture."""
+    """The predictions of a mixture, from its candidates' held-out ones."""
     return sum(
         (share * c.held_out for share, c in zip(shares, candidates, strict=True)), np.zeros(())
     )
+
+
+def cross_blend(
+    rows: Rows,
+    candidates: Sequence[Candidate],
+    weights: np.ndarray,
+    choose: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """A mixture's held-out predictions: ``choose`` gives each fold shares without its labels."""
+    held_out = np.zeros_like(rows.y)
+    for train in rows.folds:
+        others = weights * train
+        shares = choose(others) if others.any() else np.eye(len(candidates))[0]
+        held_out[~train] = blend(candidates, shares)[~train]
+    return held_out

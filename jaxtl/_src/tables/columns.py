@@ -79,7 +79,7 @@ def read_column(name: str, column: Any) -> Column:
             column = column.dt.replace_time_zone(None)  # The local time, which habits follow.
         plain = column.dtype.is_numeric() and column.dtype != nw.Decimal
         if plain or column.dtype in (nw.Datetime, nw.Duration):
-            column = (column.cast(nw.Float64) if plain else column).to_numpy()
+            column = frames.column_numbers(column) if plain else column.to_numpy()
     if (
         isinstance(column, np.ndarray)
         and not np.ma.is_masked(column)

@@ -12,7 +12,7 @@ from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.diagnostics import share_near
+from jaxtl._src.ratios.support import Support, measure_support
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.ratios.tuned import TunedRatio
 from jaxtl._src.running.cores import composite, core
@@ -49,7 +49,7 @@ def weigh(
         return Evidence(
             None,
             np.ones(domains.num_source),
-            _trust(grouped, ones, zero, 1 + zero),
+            _trust(grouped, ones, zero, Support.full()),
             (grouped, target),
         )
     fit, trust = _weigh(grouped, (source, target), key)
@@ -97,4 +97,4 @@ def _weigh(
     source: Sample, merged: tuple[Sample, Sample], key: jax.Array
 ) -> tuple[TunedRatio, Trust]:
     fit, explained = tuned.tuned_ratio(*merged, key, checks.tolerance(None, 0.5))
-    return fit, _trust(source, fit.weights, explained, share_near(*merged))
+    return fit, _trust(source, fit.weights, explained, measure_support(*merged))

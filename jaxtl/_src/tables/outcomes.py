@@ -7,6 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.inputs import checks, frames
 from jaxtl._src.inputs.labels import encode, read_labels
@@ -42,7 +43,7 @@ def read_outcome(
         if not 2 <= len(classes) <= _MOST_CLASSES:
             fix = "pass rows of two or more" if len(classes) < 2 else "pass numbers to regress on"
             found = (
-                f"only one class, {classes.tolist()[0]!r}"
+                f"only one class, {shown(classes.tolist()[0])}"
                 if len(classes) < 2
                 else f"{len(classes)} classes"
             )

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxtl._src.base import messages
 from jaxtl._src.base.rows import evenly_spaced
 from jaxtl._src.tables.codes import find_codes, is_code, without_codes
 from jaxtl._src.tables.columns import Column, level_key
@@ -52,9 +53,8 @@ def prepare(
         a, b = (v.as_levels() if code.levels else v for v in (a, b))
         label, drop, apart = repr(code.name), False, _separates(a, b)
         if new := _new_levels(a, b):
-            notes.append(
-                f"{label} has levels that the source lacks: {', '.join(map(repr, new[:5]))}."
-            )
+            some = ", ".join(map(messages.shown, new[:5]))
+            notes.append(f"{label} has levels that the source lacks: {some}.")
         if apart:
             drop = bool(code.levels) or _is_id(code, a) or _correlation(a.values, y) < _MATTERS
             use = "is not used" if drop else "the model must extrapolate along it"

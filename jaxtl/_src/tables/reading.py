@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtl._src.inputs import checks, frames
+from jaxtl._src.inputs import checks, frames, limits
 from jaxtl._src.inputs.groups import num_groups, read_groups
 from jaxtl._src.inputs.labels import encode
 from jaxtl._src.tables.columns import Column
@@ -12,6 +12,8 @@ from jaxtl._src.tables.outcomes import Outcome, read_outcome, refuse_leak
 from jaxtl._src.tables.table_encoder import TableEncoder, fit_encoder
 
 _NAMES = ("source_weights", "groups"), ("target_weights", "target_groups")
+_MOST_COLUMNS = 5000
+_MOST_SITES = 100  # Each gets a model of its own.
 
 
 class Inputs(NamedTuple):
@@ -63,6 +65,10 @@ def read_inputs(
         raise ValueError(
             f"Column {label!r} of x_source is y_source itself; drop it from the features."
         )
+    first, table = next(iter(tables.items()))
+    for width in getattr(table, "shape", ())[1:2]:
+        fix = "reduce them first, or use fit_covariate_shift"
+        limits.at_most(first, width, "columns", _MOST_COLUMNS, fix)
     encoder, columns = fit_encoder(tables)
     source, target = columns[0], columns[-1]
     n, m = len(source[0].values), len(target[0].values)
@@ -91,6 +97,8 @@ def read_inputs(
     site_ids, site_names = None, np.array([])
     if sites is not None:
         site_ids, site_names = encode("source_domains", sites, keep, "give every row a domain", n)
+        fix = "merge the small ones, or pass them as groups"
+        limits.at_most("source_domains", len(site_names), "sites", _MOST_SITES, fix)
 
     def kept(values: Any) -> Any:
         return values if values is None or keep.all() else values[keep]

@@ -1,7 +1,7 @@
 """The two stages of ``adapt``: a stack from the source, and its revision by target labels."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from jaxtl._src.tables.candidates import (
     Rows,
     blend,
     by_likelihood,
+    cross_blend,
     power_for,
+    predict,
     stack,
     weight_argument,
 )
@@ -81,14 +83,20 @@ def from_source(
     judged = weights * ratio ** power_for(
         ratio, weights, _TO_VALIDATE if reliable else _IF_UNRELIABLE
     )
-    losses = [rows.loss(c.held_out, judged) for c in candidates]
-    shares = stack(rows, candidates, judged)
-    if not reliable:
+
+    def choose(judged: np.ndarray) -> np.ndarray:
+        shares = stack(rows, candidates, judged)
+        if reliable:
+            return shares
         # Held-out source rows say little of a target that lies beyond them. The plain linear model
         # is the safest there, so it takes over, unless it is far worse where it can be judged.
-        caution = min(1, rows.loss(blend(candidates, shares), judged) / max(losses[0], 1e-12))
-        shares = (1 - caution) * shares + caution * np.eye(len(shares))[0]
-    return _stack(candidates, losses, shares)
+        mixed, linear = (
+            rows.loss(v, judged) for v in (blend(candidates, shares), plain[0].held_out)
+        )
+        caution = min(1, mixed / max(linear, 1e-12))
+        return (1 - caution) * shares + caution * np.eye(len(shares))[0]
+
+    return _stack(rows, candidates, judged, choose)
 
 
 def with_target_labels(
@@ -104,12 +112,13 @@ def with_target_labels(
     """
     share = max(_TARGET_SHARE, np.count_nonzero(target_weights) / len(weights))
     pooled = (1 - share) * weights / weights.sum() + share * target_weights / target_weights.sum()
-    correction = rows._replace(y=rows.y - source.held_out).fit("", target_weights, LINEAR)
+    # The source's stack saw none of these labels, so it is corrected as it will predict.
+    known, guess = target_weights > 0, source.held_out.copy()
+    guess[known] = predict(source.models, source.factors, rows.x[known])
+    correction = rows._replace(y=rows.y - guess).fit("", target_weights, LINEAR)
     candidates = [
-        Candidate("source stack", None, source.held_out, source.converged),
-        correction._replace(
-            name="source stack, corrected", held_out=source.held_out + correction.held_out
-        ),
+        Candidate("source stack", None, guess, source.converged),
+        correction._replace(name="source stack, corrected", held_out=guess + correction.held_out),
     ]
     for name, w, learner in (
         ("linear, target only", target_weights, LINEAR),
@@ -118,37 +127,53 @@ def with_target_labels(
     ):
         candidates.append(rows.fit(name, w, learner))
         tick()
-    losses = [rows.loss(c.held_out, target_weights) for c in candidates]
-    shares = by_likelihood(np.array(losses), effective_size(target_weights))
-    found = _stack(candidates, losses, shares)
+
+    def choose(judged: np.ndarray) -> np.ndarray:
+        losses = [rows.loss(c.held_out, judged) for c in candidates]
+        return by_likelihood(np.array(losses), effective_size(judged))
+
+    found = _stack(rows, candidates, target_weights, choose)
+    shares = found.factors
     factors = np.append(shares[1:], (shares[0] + shares[1]) * source.factors)
     return found._replace(models=found.models[1:] + source.models, factors=factors)
 
 
-def source_factors(
-    rows: Rows, sites: np.ndarray, weights: np.ndarray, target_weights: np.ndarray | None
-) -> np.ndarray:
-    """For each source, a factor up to 1 that is less if its model misleads.
+class Sites(NamedTuple):
+    """The sources with rows enough to be judged: each one's weights, and its model's guesses."""
 
-    Its model is judged on the target's labels, apart from its level. With none, its own labels are
-    judged by what the sources' models agree on, which takes three sources or more.
-    """
-    own = [weights * (sites == site) for site in range(sites.max() + 1)]
-    usable = np.array([np.count_nonzero(w) >= NUM_FOLDS for w in own])
-    if usable.sum() < (3 if target_weights is None else 2):
-        return np.ones(len(own))
-    own = [w for w, ok in zip(own, usable, strict=True) if ok]
-    guesses = np.stack([rows.fit("", w, DIRECTIONS).held_out for w in own])
-    if target_weights is None:
-        losses = np.array([rows.loss(np.median(guesses, axis=0), w) for w in own])
-        usual = np.median(losses)
-    else:
-        levels = np.average(guesses - rows.y, axis=1, weights=target_weights)[:, None]
-        losses = np.array([rows.loss(guess, target_weights) for guess in guesses - levels])
-        usual = losses.min()
-    factors = np.ones(len(usable))
-    factors[usable] = np.minimum(_EXCUSED * max(usual, 1e-9) / np.maximum(losses, 1e-9), 1) ** 4
-    return factors
+    usable: np.ndarray
+    weights: list[np.ndarray]
+    guesses: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: Rows, ids: np.ndarray, weights: np.ndarray, fewest: int) -> Self:
+        """None is usable unless ``fewest`` are."""
+        own = [weights * (ids == site) for site in range(ids.max() + 1)]
+        usable = np.array([np.count_nonzero(w) >= NUM_FOLDS for w in own])
+        usable &= usable.sum() >= fewest
+        own = [w for w, ok in zip(own, usable, strict=True) if ok]
+        return cls(usable, own, np.array([rows.fit("", w, DIRECTIONS).held_out for w in own]))
+
+    def factors(self, rows: Rows, target_weights: np.ndarray) -> np.ndarray:
+        """For each source, a power of a quarter that is less if its model misleads.
+
+        Its model is judged on the target's labels, apart from its level. With none, its own labels
+        are judged by what the sources' models agree on, allowing for the luck of few rows.
+        """
+        factors = np.ones(len(self.usable))
+        if not self.usable.any():
+            return factors
+        if target_weights.any():
+            levels = np.average(self.guesses - rows.y, axis=1, weights=target_weights)[:, None]
+            losses = np.array([rows.loss(v, target_weights) for v in self.guesses - levels])
+            usual = losses.min()
+        else:
+            losses = np.array([rows.loss(np.median(self.guesses, axis=0), w) for w in self.weights])
+            sizes = np.array([effective_size(w) for w in self.weights])
+            usual = np.median(losses) * (1 + 2 * np.sqrt(2 / sizes))
+        excess = np.maximum(losses, 1e-9) / (_EXCUSED * np.maximum(usual, 1e-9))
+        factors[self.usable] = 0.25 ** np.round(2 * np.log2(excess)).clip(0, 4)
+        return factors
 
 
 def _fit_each(
@@ -166,9 +191,18 @@ def _name(index: int, estimator: Any) -> str:
     return f"{type(estimator).__name__} (estimators[{index}])"
 
 
-def _stack(candidates: Sequence[Candidate], losses: Sequence[float], shares: np.ndarray) -> Stack:
-    records = list(zip((c.name for c in candidates), losses, shares.tolist(), strict=True))
+def _stack(
+    rows: Rows,
+    candidates: Sequence[Candidate],
+    judged: np.ndarray,
+    choose: Callable[[np.ndarray], np.ndarray],
+) -> Stack:
+    """``choose`` gives the candidates' shares, from the weights of the rows that judge them."""
+    shares = choose(judged)
+    records = [
+        (c.name, rows.loss(c.held_out, judged), share)
+        for c, share in zip(candidates, shares.tolist(), strict=True)
+    ]
+    held_out = cross_blend(rows, candidates, judged, choose)
     converged = all(c.converged for c in candidates)
-    return Stack(
-        records, [c.model for c in candidates], shares, blend(candidates, shares), converged
-    )
+    return Stack(records, [c.model for c in candidates], shares, held_out, converged)

@@ -23,6 +23,8 @@ def report(fit: Any) -> Report:
         f"{measure} about {value} on the target (90% interval {low} to {high}); "
         f"{source} on the source."
     ]
+    if risk.unsupported is not None and risk.unsupported >= 0.005:
+        error.append(f"No source row is like {float(risk.unsupported):.0%} of the target.")
     if not risk.reliable:
         error.append("Too few rows are like the target's for that interval to be trusted.")
     if not fit._marks_target or fit._power:

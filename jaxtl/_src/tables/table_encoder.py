@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.inputs import frames
 from jaxtl._src.tables.columns import Column, level_key, read_columns
@@ -213,7 +214,7 @@ def _levels(label: str, parts: dict[str, Column]) -> tuple[str, ...]:
         if len(present) >= _ID_ROWS and len(part.levels) > _ID_SHARE * len(present):
             raise ValueError(
                 f"Column {label!r} of {name} has different text in nearly every row, such as "
-                f"{part.levels[0]!r}; drop it if it is an id, or else parse it."
+                f"{shown(part.levels[0])}; drop it if it is an id, or else parse it."
             )
         for level, count in zip(part.levels, np.bincount(present).tolist(), strict=True):
             counts[level_key(level)] += count

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.tracing import all_finite, is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
@@ -87,7 +88,7 @@ def train(
         (2.0, [1.0, 0.0])
     """
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer is {optimizer!r}; pass one such as optax.adam(1e-3).")
+        raise TypeError(f"optimizer is {shown(optimizer)}; pass one such as optax.adam(1e-3).")
     num_steps, key = checks.count("num_steps", num_steps), checks.key(key)
     trained = parameters.trained_part(params, trainable)
     complete = parameters.completion(params)

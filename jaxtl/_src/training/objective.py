@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.running import fingerprints
 
 Objective = Callable[[Any, jax.Array], jax.Array]
@@ -41,7 +42,7 @@ def capture(
 ) -> tuple[Captured, list[jax.Array]]:
     """Traces ``call(params, key)``, which calls the objective, and gives the arrays it read."""
     if not callable(objective):
-        raise TypeError(f"objective is {objective!r}; pass a function of the parameters.")
+        raise TypeError(f"objective is {shown(objective)}; pass a function of the parameters.")
 
     def loss(key: jax.Array, params: Any) -> jax.Array:
         value = call(params, key)

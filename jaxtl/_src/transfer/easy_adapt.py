@@ -13,7 +13,7 @@ from jaxtl._src.inputs import checks, frames, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import read_groups
 from jaxtl._src.inputs.padding import padded_sample, row_by_row
-from jaxtl._src.multitask import fits, fitting, ties
+from jaxtl._src.multitask import fits
 from jaxtl._src.multitask.inputs import read
 from jaxtl._src.multitask.models import TaskModels
 from jaxtl._src.multitask.tasks import stack, task_ids
@@ -27,6 +27,10 @@ def fit_easy_adapt(
     y_target: ArrayLike,
     *,
     lam: ArrayLike | None = None,
+    shared_lam: ArrayLike | None = None,
+    standardize: bool | None = None,
+    equal_tasks: bool | None = None,
+    temperature: ArrayLike | None = None,
     x_unlabeled: ArrayLike | None = None,
     agreement: ArrayLike = 0.0,
     num_classes: int | None = None,
@@ -50,8 +54,12 @@ def fit_easy_adapt(
         y_source: Values of shape ``(n_source,)`` or ``(n_source, k)``, or class ids.
         x_target: The labelled target rows, shape ``(n_target, d)``.
         y_target: Their values or class ids.
-        lam: Acts on the features as they are given. ``None`` tunes the fit as
-            :func:`fit_multitask_shared` does, by folds of the target's rows alone.
+        lam: ``None`` tunes the fit as :func:`fit_multitask_shared` does, by folds of the target's
+            rows alone.
+        shared_lam: In place of ``lam`` on ``w_0``, as in :func:`fit_multitask_shared`.
+        standardize: Likewise.
+        equal_tasks: Likewise.
+        temperature: Likewise.
         x_unlabeled: Further target rows, where the two models' outputs, or logits, should agree.
         agreement: A large value gives one pooled model, if those rows span the features.
         num_classes: Given for classification.
@@ -94,16 +102,17 @@ def fit_easy_adapt(
             "x_unlabeled", x_unlabeled, "x_source", inputs.table.origin, columns
         )
         unlabeled = padded_sample(rows, fine=inputs.static.wide)
-    lam = checks.optional_setting("lam", lam)
-    settings, validation = {"lam": lam}, None
+    settings = inputs.conventions(lam is None, standardize, temperature, equal_tasks)
+    validation = None
     if lam is None:
         groups = read_groups("target_groups", target_groups, int(task.sum()))
         if groups is not None:
             groups = array_module(groups).pad(groups, (len(task) - len(groups), 0))
-        settings = {"shared_lam": None, "lam": None}
         validation = inputs.validation(key, groups, task == 1)
-    model = fitting.fit(ties.SHARED, inputs, settings, validation, strength, unlabeled)
-    return fits.reported("fit_easy_adapt", model, inputs, lam if lam is None else lam / 2, "lam")
+    penalties = shared_lam, lam
+    return fits.shared(
+        "fit_easy_adapt", inputs, settings, penalties, validation, strength, unlabeled
+    )
 
 
 def easy_adapt_features(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
@@ -18,13 +18,18 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Weighted, read_weighted
 from jaxtl._src.models.classifier import floored, from_logits
 from jaxtl._src.models.linear import Linear
-from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
+from jaxtl._src.models.logistic import SEPARABLE_FIX
 from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.transfer import posterior_problem
 from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Split, Tunable, Validation, powers
+
+# In nats over all the held-out labels, for the source and then each ridge. If the source is right,
+# luck seldom gains four; and the weaker the ridge, the more harm it does when it has.
+_HANDICAPS = np.array([0, 4, 4, 4, 4, 5, 6, 7])
+_IMAGINED_ROWS = 3
 
 
 class PosteriorRatio(Linear, Tunable, tag="jaxtl/posterior-ratio"):
@@ -54,7 +59,8 @@ def fit_posterior_ratio(
     y: ArrayLike,
     source_log_probs: ArrayLike,
     *,
-    ridge: ArrayLike | Literal["cv"] | None = None,
+    ridge: ArrayLike | None = None,
+    standardize: bool | None = None,
     l1: ArrayLike = 0.0,
     source_coef: ArrayLike | None = None,
     weights: ArrayLike | None = None,
@@ -72,13 +78,14 @@ def fit_posterior_ratio(
     L1 penalty's zeros fixed.
 
     Args:
-        x: The labelled target rows, shape ``(n, d)``. The penalties act on them as they are given.
+        x: The labelled target rows, shape ``(n, d)``.
         y: Class ids ``0..C-1``, shape ``(n,)``.
         source_log_probs: The source classifier's log probabilities, or logits, at those rows, shape
             ``(n, C)``. A log probability below -30, such as that of zero, counts as -30.
-        ridge: ``"cv"`` chooses it by five folds, on scaled features, so that units do not matter.
-            One candidate, ``inf``, keeps the source classifier as it is. ``None`` is
-            ``1 / (2 * n)``, as in :func:`fit_logistic`, which can do worse than the source.
+        ridge: ``inf`` keeps the source classifier as it is. ``None`` chooses it by five folds, and
+            keeps the source unless a correction is clearly better. The choice has no gradient.
+        standardize: Whether ``ridge`` acts on columns of unit spread, so that units do not matter.
+            ``None`` is True if ``ridge`` is left out, and otherwise False.
         l1: A positive value makes entries of ``coef + source_coef`` exactly zero.
         source_coef: A linear source's own coefficients, shape ``(d, C)``, so that the zeros select
             features for the target. With two classes it is class 1's less class 0's that counts,
@@ -95,11 +102,11 @@ def fit_posterior_ratio(
     Returns:
         ``coef``, ``intercept``, ``predict(x, source_log_probs)``, likewise ``predict_proba`` and
         ``logits``, and ``info``. Its residual is the last change in the logits, or with ``l1`` the
-        largest scaled gradient. With ``"cv"``, it has ``settings`` and ``cv`` too.
+        largest scaled gradient. One that tuned itself has ``settings`` and ``cv`` too.
 
     Example:
         >>> x, even = [0.0, 1.0, 4.0, 5.0], jnp.log(jnp.full((4, 2), 0.5))
-        >>> jaxtl.fit_posterior_ratio(x, [0, 0, 1, 1], even).predict(x, even).tolist()
+        >>> jaxtl.fit_posterior_ratio(x, [0, 0, 1, 1], even, ridge=0.1).predict(x, even).tolist()
         [0, 0, 1, 1]
     """
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
@@ -116,16 +123,26 @@ def fit_posterior_ratio(
         "fit_intercept": fit_intercept,
         "max_steps": checks.count("max_steps", max_steps),
     }
-    if isinstance(ridge, str):
-        checks.choice("ridge", ridge, ("cv",))
-        validation = Validation.read(key, table.mask, groups, Padding.of(n), "pass ridge a number")
-        model = boundary.run(_tuned, *args, validation, **static)
+    settings = tuning.switch("standardize", standardize, True if ridge is None else None)
+    if ridge is None:
+        validation = Validation.read(key, table.mask, groups, Padding.of(n), "pass ridge")
+        model = boundary.run(_tuned, args, settings, validation, **static)
     else:
-        given = checks.optional_setting("ridge", ridge)
-        model = boundary.run(_as_given, *args, given, **static)
-        weakest = ridge_or_default(given, n)
-        model = check_conditioning(model, table, data.mask, weakest, intercept=fit_intercept)
+        settings["ridge"] = _read_ridge(ridge)
+        model = boundary.run(_as_given, args, settings, **static)
+    ridge, scaled = (model.settings or settings)["ridge"], settings.get("standardize")
+    model = check_conditioning(
+        model, table, data.mask, ridge, intercept=fit_intercept, standardize=scaled
+    )
     return boundary.finish("fit_posterior_ratio", model, table, SEPARABLE_FIX)
+
+
+def _read_ridge(value: ArrayLike) -> jax.Array:
+    """A setting that may be infinite."""
+    array = checks.numeric("ridge", value, "pass a number, or leave it out to have it chosen")
+    xp = array_module(array)
+    finite = checks.setting("ridge", xp.where(array == np.inf, 0, array))
+    return checks.narrow(xp.where(array == np.inf, np.inf, finite))
 
 
 def _read_coef(value: ArrayLike | None, d: int, num_classes: int) -> jax.Array:
@@ -148,33 +165,30 @@ def _by_class(columns: jax.Array) -> jax.Array:
 
 @core
 def _as_given(
-    data: Weighted,
-    log_probs: jax.Array,
-    l1: jax.Array | None,
-    source_coef: jax.Array,
-    tol: jax.Array,
-    ridge: jax.Array | None,
-    *,
-    fit_intercept: bool,
-    max_steps: int,
+    terms: Any, settings: Settings, *, fit_intercept: bool, max_steps: int
 ) -> PosteriorRatio:
+    data = terms[0]
     weights = data.weights * rows.row_shares(data.x, data.mask)
-    ridge = ridge_or_default(ridge, rows.row_count(data.x, data.mask))
-    return _solve(data, log_probs, l1, source_coef, tol, weights, ridge, fit_intercept, max_steps)
+    return _solve(terms, weights, settings, fit_intercept, max_steps)
+
+
+def _units(data: Weighted, settings: Settings) -> jax.Array:
+    """What multiplies each column's ridge."""
+    if "standardize" not in settings:
+        return jnp.ones(data.x.shape[1])
+    return jnp.where(settings["standardize"] > 0, scaling.spread(data.x, data.mask) ** 2, 1)
 
 
 def _solve(
-    data: Weighted,
-    log_probs: jax.Array,
-    l1: jax.Array | None,
-    source_coef: jax.Array,
-    tol: jax.Array,
+    terms: Any,
     weights: jax.Array,
-    ridge: jax.Array,
+    settings: Settings,
     fit_intercept: bool,
     max_steps: int,
 ) -> PosteriorRatio:
-    x, ids = data.x, data.y.values
+    data, log_probs, l1, source_coef, tol = terms
+    x, ids, keep = data.x, data.y.values, jnp.isinf(settings["ridge"])
+    ridge = jnp.where(keep, 1, settings["ridge"]) * _units(data, settings)
     mean = scaling.mean_and_deviation(x, data.mask)[0] * float(fit_intercept)
     every_class = jnp.all(one_hot(ids, log_probs.shape[1]).astype(float) @ weights != 0)
     level = jnp.where(every_class & fit_intercept, 1.0, 0.0)
@@ -185,61 +199,58 @@ def _solve(
         offsets=_by_class(floored(log_probs)),
         ids=ids,
         weights=weights,
-        ridge=jnp.pad(ridge * penalized, (0, 1)),
+        ridge=jnp.pad(ridge, (0, 1)),
         kinks=kinks,
         slopes=jnp.zeros_like(kinks),
         free=jnp.ones(kinks.shape, bool),
     )
     l1 = None if l1 is None else jnp.pad(l1 * penalized, (0, 1))
     params, info = posterior_problem.solve(problem, l1, tol, max_steps)
-    return PosteriorRatio._from_params(params, mean, penalized, info)
+    return PosteriorRatio._from_params(jnp.where(keep, 0, params), mean, penalized, info)
 
 
 @composite
-def _tuned(*args: Any, fit_intercept: bool, max_steps: int) -> PosteriorRatio:
-    *terms, validation = args
-    ridges, unit, splits, whole = _plan(terms[0], validation)
+def _tuned(
+    terms: Any, given: Settings, validation: Validation, *, fit_intercept: bool, max_steps: int
+) -> PosteriorRatio:
+    ridges, splits, whole, handicaps = _plan(terms[0], given, validation)
+    static: Any = {"fit_intercept": fit_intercept, "max_steps": max_steps}
 
-    def attempt(settings: Settings, split: Split, _: None = None) -> tuple[Any, jax.Array]:
-        static: Any = {"fit_intercept": fit_intercept, "max_steps": max_steps}
-        return _attempt(terms, settings["ridge"], unit, split, **static)
+    def trial(settings: Settings, split: Split, _: None) -> tuple[None, jax.Array]:
+        return None, _attempt(terms, settings, split, **static)[1]
 
-    settings, cv = tuning.search(
-        lambda *cell: (None, attempt(*cell)[1]), splits, None, {}, "ridge", ridges
-    )
-    return attempt(settings, whole)[0]._replace(settings=settings, cv=cv)
+    settings, cv = tuning.search(trial, splits, None, given, {"ridge": ridges}, handicaps=handicaps)
+    model, _ = _attempt(terms, settings, whole, **static)
+    return model._replace(settings=tuning.reported(settings), cv=cv)
 
 
 @core
-def _plan(data: Weighted, validation: Validation) -> tuple[jax.Array, jax.Array, Split, Split]:
+def _plan(
+    data: Weighted, given: Settings, validation: Validation
+) -> tuple[jax.Array, Split, Split, jax.Array]:
     weights = data.weights * rows.row_shares(data.x, data.mask)
-    usual = data.x.shape[1] * (weights @ weights) / weights.sum()
+    variance = jnp.sum(scaling.spread(data.x, data.mask) ** 2 / _units(data, given))
+    usual = variance * weights.sum() / rows.effective_size(weights)
     return (
-        jnp.append(jnp.full(1, jnp.inf), usual * powers(3, -6)),
-        scaling.spread(data.x, data.mask) ** 2,
+        jnp.append(jnp.full(1, jnp.inf), usual * powers(3, -3)),
         validation.splits(weights, data.y.values.astype(jnp.int32)),
         Split(weights, weights),
+        jnp.asarray(_HANDICAPS, float) / rows.effective_size(weights),
     )
 
 
 @core
 def _attempt(
-    terms: Any,
-    ridge: jax.Array,
-    unit: jax.Array,
-    split: Split,
-    *,
-    fit_intercept: bool,
-    max_steps: int,
+    terms: Any, settings: Settings, split: Split, *, fit_intercept: bool, max_steps: int
 ) -> tuple[PosteriorRatio, jax.Array]:
-    """The model and its held-out loss. An infinite ridge corrects nothing."""
-    data, log_probs, l1, source_coef, tol = terms
-    keep = jnp.isinf(ridge)
-    penalty = jnp.where(keep, 1, ridge) * unit
-    model = _solve(
-        data, log_probs, l1, source_coef, tol, split.training, penalty, fit_intercept, max_steps
-    )
-    coef, level = (jnp.where(keep, 0, v) for v in (model.coef, model._level))
-    model = model._replace(coef=coef, _level=level)
-    losses = class_losses(model._corrected(data.x, log_probs).T, data.y.values)
+    """The model and its held-out log loss, whose scale the source sets."""
+    data, log_probs, *_ = terms
+    model = _solve(terms, split.training, settings, fit_intercept, max_steps)
+    logits = model._corrected(data.x, log_probs)
+    # A few labels may all fall on one side of a plane by luck. Imagined rows, which the source
+    # labels, keep that from rewarding certainty.
+    source = jax.nn.log_softmax(floored(log_probs))
+    departure = jnp.vecdot(jnp.exp(source), source - jax.nn.log_softmax(logits))
+    doubt = _IMAGINED_ROWS / rows.effective_size(data.weights)
+    losses = class_losses(logits.T, data.y.values) + doubt * departure
     return model, nan_unless(model.info.converged, split.held_out @ losses)

@@ -1,5 +1,7 @@
 """Cross-validation folds."""
 
+from __future__ import annotations
+
 from typing import Any, Self
 
 import jax
@@ -69,6 +71,14 @@ def check_num_folds(num_folds: int, num_rows: int, mask: Any = None, groups: Any
     if num_folds > count:
         raise ValueError(f"num_folds is {num_folds} but there are {count} {unit}; use fewer folds.")
     return num_folds
+
+
+def best_elsewhere(losses: Any) -> Any:
+    """From losses by fold and candidate, each fold's choice by the other folds alone.
+
+    A fold that helped to choose would score its own choice too kindly.
+    """
+    return (losses.sum(axis=0) - losses).argmin(axis=1)
 
 
 class Folds(Result):
