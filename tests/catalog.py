@@ -198,7 +198,7 @@ REPRESENTATIVE = {
 
 
 def boundary_mark(name):
-    """For a check of the shared boundary that compiles the function for a new shape."""
+    """For a check that compiles the function anew, of machinery that the functions share."""
     return pytest.mark.slow if name in REPRESENTATIVE else pytest.mark.study
 
 

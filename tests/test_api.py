@@ -102,7 +102,10 @@ def test_jit_and_nested_vmap_match_eager_calls_and_bad_values_show(name):
             assert not (hasattr(result, "info") and result.info.converged[0, 0]), (i, bad)
 
 
-@every_case
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(v, marks=() if v in catalog.CORE else catalog.boundary_mark(v)) for v in CALLS],
+)
 @pytest.mark.usefixtures("_core_as_users_compile")
 def test_gradients_match_differences_and_lower_for_accelerators_at_full_precision(name):
     used = used_arguments(name)

@@ -51,15 +51,14 @@ ITERATIVE = {
 CHECKS = []
 
 
-def check(*needs, only=CALLS, but=(), quick=False, new_shape=False):
+def check(*needs, only=CALLS, but=(), quick=False):
     """Registers a check of the functions that take any of ``needs``. Quick ones only raise."""
 
     def register(fn):
         for name in CALLS:
             takes = not needs or set(needs) & set(catalog.arguments(name))
             if takes and name in only and name not in but:
-                marks = () if quick else pytest.mark.slow
-                marks = catalog.boundary_mark(name) if new_shape else marks
+                marks = () if quick else catalog.boundary_mark(name)
                 CHECKS.append(pytest.param(name, fn, id=f"{name}-{fn.__name__}", marks=marks))
         return fn
 
@@ -77,14 +76,15 @@ def tables(convert, data=CLEAN):
 
 def assert_same(found, expected, tol=1e-5):
     assert np.isfinite(expected).all() and found.size == expected.size
-    assert relative_error(found.reshape(expected.shape), expected) <= tol
+    found = found.reshape(expected.shape)
+    assert np.array_equal(found, expected) or relative_error(found, expected) <= tol
 
 
 def assert_as_in_float64(name, data):
     """float32 gives float64's result, or says that it could not."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         found = run(name, data)
-    with jax.enable_x64(), warnings.catch_warnings(action="ignore", category=jaxtl.OverlapWarning):
+    with jax.enable_x64(), warnings.catch_warnings(action="ignore"):
         expected = run(name, data)
     gave_up = [str(w.message) for w in caught if w.category is jaxtl.ConvergenceWarning]
     assert all("float64" in message for message in gave_up)
@@ -140,7 +140,7 @@ def any_kind_of_vector(name):
             assert_same(run(name, whole, **{key: convert(whole[key])}), expected)
 
 
-@check("x", new_shape=True)
+@check("x")
 def one_feature(name):
     data = catalog.data(d=1)
     assert_same(run(name, tables(np.ravel, data)), run(name, data))
@@ -186,7 +186,7 @@ def nan_or_inf(name):
         refuses(f"has nan at row {row}, column 1 .'b'", name, x=missing)
 
 
-@check("mask", new_shape=True)
+@check("mask")
 def a_masked_row_is_a_deleted_one(name):
     mask = np.random.default_rng(1).permutation(N + 9) < N
     padded = {key: np.full((N + 9, *CLEAN[key].shape[1:]), np.nan) for key in PER_ROW}
@@ -214,7 +214,7 @@ def constant_collinear_and_repeated(name):
     assert not assert_as_in_float64(name, tables(degenerate))
 
 
-@check("x", new_shape=True)
+@check("x")
 def more_features_than_rows(name):
     assert not assert_as_in_float64(name, tables(lambda x: x / 30, catalog.data(d=N + M + 8)))
 
@@ -300,7 +300,7 @@ def new_data_of_the_same_shape_is_not_traced_again(name):
     assert not compiled
 
 
-@check(new_shape=True)
+@check()
 def saving_keeps_the_result_and_a_batch_of_them(name):
     result = catalog.call(name, tables(frame))
     with tempfile.TemporaryDirectory() as folder:
@@ -311,7 +311,7 @@ def saving_keeps_the_result_and_a_batch_of_them(name):
             np.testing.assert_array_equal(*(catalog.output(r, CLEAN["z"]) for r in (loaded, saved)))
 
 
-@check(only=ITERATIVE, new_shape=True)
+@check(only=ITERATIVE)
 def stops_where_it_is_told_to(name):
     with pytest.warns(jaxtl.ConvergenceWarning):
         fit = catalog.call(name, CLEAN, **ITERATIVE[name], max_steps=1)

@@ -9,7 +9,7 @@ from benchmarks.evaluation.accuracy import NULLS, alarms
 from tests.helpers import domains
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("null", NULLS)
 def test_false_alarms(null):
     table, any_column, _ = alarms(null, "none", range(400), n=60, d=4)
@@ -39,7 +39,7 @@ def test_it_sees_a_change_of_dependence_alone():
     assert test.p_value < 0.01 < test.column_p_values.min()
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("design", ["groups", "weights"])
 def test_groups_and_weights_that_explain_the_difference(design):
     ids = np.arange(200) // 5

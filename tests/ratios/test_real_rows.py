@@ -310,6 +310,6 @@ def test_domains_that_are_all_but_separable(case):
     data = case(0)
     with pytest.warns(jaxtl.OverlapWarning, match="`reliable` is False: .*label some target"):
         fit = jaxtl.fit_covariate_shift(*data[:3])
-    plain = jaxtl.fit_covariate_shift(*data[:3], ratio=fit.source_ratio > 0)  # On the same rows.
+        plain = jaxtl.fit_covariate_shift(*data[:3], ratio=fit.source_ratio > 0)  # The same rows.
     assert not fit.reliable
     assert cases.target_error(fit, data) <= cases.target_error(plain, data)

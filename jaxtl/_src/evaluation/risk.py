@@ -235,7 +235,11 @@ def doubly_robust(
     usual = source.shares @ losses
     shrunk = usual + (weights @ losses - usual) / (1 + 1 / trust.effective_size)
     value = jnp.where(value <= bounds[0], shrunk, value)
-    low, high = _widened((value - below, value + above), bounds, source, losses, trust)
+    # At unsupported rows the regression only extrapolates, so the weighted mean counts as much.
+    many, mean = trust.support.unsupported > MOST_UNSUPPORTED, weights @ losses
+    low = jnp.where(many, jnp.minimum(value - below, mean - tail[0]), value - below)
+    high = jnp.where(many, jnp.maximum(value + above, mean + tail[1]), value + above)
+    low, high = _widened((low, high), bounds, source, losses, trust)
     estimate = RiskEstimate(
         value=value.clip(*bounds),
         low=low,

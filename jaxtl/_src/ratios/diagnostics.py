@@ -35,7 +35,7 @@ class ShiftDiagnostics(Result, tag="jaxtl/shift-diagnostics"):
             the source's own nearest-neighbour distances, on a standardised subsample. A row's
             copies are not its neighbours, unless it occurs more than ten times.
         unsupported: The share of target rows that no source row is like. They lie well beyond that
-            distance, or a deviation outside the source's range: in a column, as a new category
+            distance, or over a deviation outside the source's range: in a column, as a new category
             does, or along the gap between the means. ``None`` before format 4.
     """
 

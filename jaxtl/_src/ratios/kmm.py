@@ -19,9 +19,10 @@ from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
 from jaxtl._src.ratios.result import finish_ratio
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import active_set
-from jaxtl._src.solvers.box_qp import LOOSEST_BOUND, BoxQP
+from jaxtl._src.solvers.box_qp import BoxQP
 from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
+_LARGEST_ERROR = 0.01  # In the weights of a fit that converged.
 _MAX_SOURCE_ROWS = 25_000  # A 2.5 GB kernel matrix in float32.
 _MAX_NEWTON_STEPS = 300
 
@@ -159,7 +160,8 @@ def _match(
     excess, info = active_set.minimize(qp, tol, max_steps)
     # No residual shows the rounding of the slope itself, which moves the weights by it over ridge.
     rounding = n * epsilon() * reductions.largest(keep * jnp.diag(terms.matrix)) / 4
-    info = info._and((ridge == 0) | (rounding <= jnp.maximum(tol, LOOSEST_BOUND) * ridge))
+    error = jnp.maximum(rounding, info.residual)
+    info = info._and((ridge == 0) | (error <= jnp.maximum(tol, _LARGEST_ERROR) * ridge))
     weights = keep + divide_or_zero(excess, c)
     return KernelMeanMatch(weights=jnp.where(weights > cap, cap, weights), info=info)
 

@@ -57,10 +57,11 @@ def _support(
     scale = scaling.means_and_pooled_scale(moments)[2]
     first, second = (v._replace(rows=scaling.standardized(v.rows, 0, scale)) for v in (few, target))
     squares, radius = _nearest(first, second.rows, far_cells.without_far_rows(few, reach).keep)
-    outside, by_chance = _out_of_range(x, counts, target.rows, moments[0][1])
-    outside |= _past_the_source(first, second)
-    # Half as far again in squared distance, and a deviation more, which matters with few columns.
-    unlike = outside | (squares > 1.5 * radius + 1)
+    margin = 1 + 8 / jnp.sqrt(rows.row_count(few.rows, few.mask))  # Few rows understate a range.
+    outside, by_chance = _out_of_range(x, counts, target.rows, margin * moments[0][1])
+    outside |= _past_the_source(first, second, margin)
+    # Half as far again in squared distance, and the margin more, which matters with few columns.
+    unlike = outside | (squares > 1.5 * radius + margin**2)
     flags = jnp.stack([squares <= radius, unlike]).astype(float)
     overlap, unsupported = flags @ rows.row_counts(unlike, target.counts) / target.total
     excess = jnp.maximum(unsupported - by_chance, 0) / jnp.maximum(1 - by_chance, epsilon())
@@ -89,8 +90,8 @@ def _nearest(first: Sample, target: jax.Array, usual: jax.Array) -> tuple[jax.Ar
     return squares.min(axis=1) - rounding[:, 0], radius**2
 
 
-def _past_the_source(source: Sample, target: Sample) -> jax.Array:
-    """Which target rows pass the source by a deviation along the gap between the means.
+def _past_the_source(source: Sample, target: Sample, margin: jax.Array) -> jax.Array:
+    """Which target rows pass the source by so many deviations along the gap between the means.
 
     Among many columns, distances miss a gap that no single column shows. Each row is placed along
     the gap of the others, since with few rows its own part in it would set the domains apart.
@@ -101,7 +102,7 @@ def _past_the_source(source: Sample, target: Sample) -> jax.Array:
         for v, sign in ((source, 1), (target, -1))
     )
     deviation = jnp.sqrt(source.shares @ (first - source.shares @ first) ** 2)
-    return second > first.max(where=source.keep, initial=-jnp.inf) + deviation
+    return second > first.max(where=source.keep, initial=-jnp.inf) + margin * deviation
 
 
 def _out_of_range(

@@ -111,17 +111,22 @@ def fit_cluster_labels(
 
 
 def _seed_centers(key: jax.Array, sample: Sample, num_clusters: int) -> jax.Array:
-    """Greedy k-means++: of a few rows drawn by squared distance, take the one that helps most."""
+    """Greedy k-means++: of a few rows drawn by squared distance, take the one that helps most.
+
+    The draws are in 32 bits, so that a key gives the same clusters once float64 is enabled.
+    """
     x, num_draws = sample.rows, 2 + int(math.log(num_clusters))
 
     def add(squared: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        drawn = x[jax.random.choice(key, len(x), (num_draws,), p=squared)]
+        odds = divide_or_zero(squared, squared.max())
+        drawn = x[jax.random.choice(key, len(x), (num_draws,), p=odds.astype(jnp.float32))]
         options = jnp.minimum(squared, squared_distances(drawn, x))
         best = options.sum(axis=1).argmin()
         return options[best], drawn[best]
 
     keys = jax.random.split(key, num_clusters)
-    first = x[jax.random.randint(keys[0], (1,), 0, sample.keep.sum())]  # Padding comes last.
+    count = sample.keep.sum(dtype=jnp.int32)  # Padding comes last.
+    first = x[jax.random.randint(keys[0], (1,), 0, count, jnp.int32)]
     squared = jnp.where(sample.keep, squared_distances(first, x)[0], 0)
     return jnp.concatenate([first, jax.lax.scan(add, squared, keys[1:])[1]])
 

@@ -21,7 +21,7 @@ from jaxtl._src.solvers.fixed_point import Pair
 from jaxtl._src.solvers.implicit import differentiable_root
 
 _PROJECTION_STEPS = 100
-LOOSEST_BOUND = 0.01
+LOOSEST_BOUND = 0.05
 
 
 class BoxQP(NamedTuple):

@@ -200,12 +200,14 @@ def _solve_compressed(
 
 def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> jax.Array:
     """The triangle ``R`` with ``R.T @ R`` equal to the weighted scatter, by blockwise QR."""
-    width = data.shape[1]
+    width = data.shape[1] + fit_intercept
     size = max(_QR_BLOCK_ROWS, 4 * width)
     if fit_intercept:  # Starting from a row makes a column exactly zero if it is constant.
         data -= shards.first(data, weights == weights.max())
         blocks = (rows.split_rows(v, size) for v in (data, weights))
         data -= rows.sum_blocks(lambda x, w: w @ x, *blocks) / weights.sum()
+        # The mean's rounding would give collinear columns a direction, so it is projected out too.
+        data = jnp.pad(data, ((0, 0), (1, 0)), constant_values=1)
 
     @uses_lapack
     def compress(x: jax.Array) -> jax.Array:
@@ -216,6 +218,8 @@ def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> 
 
     weighted = jnp.sqrt(weights)[:, None] * data
     if shards.count(len(data)) == 1:
-        return compress(weighted)
-    parts = shards.each(compress, weighted)
-    return uses_lapack(lambda v: jnp.linalg.qr(v, mode="r"))(parts.reshape(-1, width))
+        triangle = compress(weighted)
+    else:
+        parts = shards.each(compress, weighted)
+        triangle = uses_lapack(lambda v: jnp.linalg.qr(v, mode="r"))(parts.reshape(-1, width))
+    return triangle[1:, 1:] if fit_intercept else triangle
