@@ -150,7 +150,7 @@ def test_a_self_tuned_laplacian_ridge_uses_the_citations():
     graph = jaxtl.Graph.from_edges(*edges.T, np.full(len(edges), 2.0), num_nodes=len(x))
     tuned = jaxtl.fit_laplacian_ridge(x, y, labeled, graph, num_classes=7)
     plain = jaxtl.fit_logistic(x, y, mask=labeled, num_classes=7)
-    first, second = (np.mean(np.asarray(v.predict(x) == y)[test]) for v in (tuned, plain))
+    first, second = (np.mean((np.asarray(v.predict(x)) == y)[test]) for v in (tuned, plain))
     assert first > second + 0.03
 
 

@@ -13,10 +13,14 @@ STORIES = {
     "few_labels": "scores['label propagation'] > scores['logistic regression'] + 0.05",
     "many_tasks": "errors['graph'] < errors['shared'] < errors[['separate', 'pooled']].min()",
 }
+STUDIES = {"few_labels"}  # It sweeps 75 graph solves.
+NOTEBOOKS = [
+    pytest.param(path, marks=pytest.mark.study if path.stem in STUDIES else pytest.mark.slow)
+    for path in sorted(FOLDER.glob("*.ipynb"))
+]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(path, as_version=4)

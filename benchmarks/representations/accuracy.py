@@ -34,7 +34,7 @@ CHOICES = {
     "subspace alignment": functools.partial(jaxtl.fit_subspace_alignment, num_components=30),
     "linear transport": jaxtl.fit_linear_transport,
     "transport": jaxtl.fit_transport,
-    "transport at 0.1": functools.partial(jaxtl.fit_transport, epsilon=0.03),
+    "transport at 0.03": functools.partial(jaxtl.fit_transport, epsilon=0.03),
 }
 STRENGTHS = (0.1, 1.0)
 BATCH, STEPS, TUNING_STEPS, LABELS_A_CLASS = 64, 3000, 200, 5

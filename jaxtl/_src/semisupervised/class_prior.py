@@ -40,6 +40,7 @@ def read_prior(value: ArrayLike | None, num_classes: int | None) -> Any:
     )
 
 
+@core
 def against_collapse(
     scores: jax.Array, ids: jax.Array, labeled: jax.Array, reached: jax.Array
 ) -> jax.Array:

@@ -14,8 +14,8 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.base.warning_types import warn
 from jaxtl._src.geometry import kernels
-from jaxtl._src.geometry.copies import GraphOfCopies, from_neighbors, over_copies
-from jaxtl._src.geometry.graph import Graph, dense_graph
+from jaxtl._src.geometry.copies import GraphOfCopies, over_copies
+from jaxtl._src.geometry.graph import Graph, dense_graph, sparse_graph
 from jaxtl._src.geometry.neighbors import Neighbors, nearest
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -75,9 +75,10 @@ def knn_graph(
     if not is_traced(chosen):
         chosen, weights = np.asarray(chosen), np.asarray(weights)
         _warn_of_hubs(chosen, first, table)
-    if first is None:
-        return from_neighbors(chosen, weights)
-    return GraphOfCopies.create(first, *edges, padding)
+    if first is not None:
+        return GraphOfCopies.create(first, *edges, padding)
+    senders: Any = np.repeat(np.arange(n, dtype=np.int32), k)
+    return sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n)
 
 
 def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:

@@ -112,9 +112,10 @@ def fit_label_propagation(
     max_steps = checks.count("max_steps", max_steps)
     targets = read_targets("y", y, len(known), known, num_classes)
     prior, (graph, padding) = read_prior(class_prior, targets.num_classes), graph._padded()
-    fit = boundary.run(
-        _propagate, graph, *padding((targets, known)), *settings, max_steps=max_steps
-    )
+    targets, known = padding((targets, known))
+    fit = boundary.run(_propagate, graph, targets, known, *settings, max_steps=max_steps)
+    if targets.num_classes and prior is None:
+        fit = fit._replace(offsets=against_collapse(fit.scores, targets.values, known, fit.reached))
     return _reported("fit_label_propagation", fit, prior, padding)
 
 
@@ -174,8 +175,7 @@ def _reported(name: str, fit: S, prior: jax.Array | None, padding: Padding) -> S
             fix = (
                 "tied scores keep the shares from class_prior, so check it, or raise the graph's k"
             )
-        offsets = jax.device_put(checks.narrow(np.zeros(len(prior))))
-        fit = fit._replace(scores=scores, offsets=offsets, info=fit.info._and(matched))
+        fit = fit._replace(scores=scores, info=fit.info._and(matched))
     fit = padding.trim(fit)
     if not is_traced(fit.reached) and (count := np.sum(~np.asarray(fit.reached))):
         warn(
@@ -199,8 +199,7 @@ def _propagate(
     reached = _component_sums(labeled.astype(float), components) > 0
     if y.num_classes:
         fit = _smooth(graph, one_hot_rows(y.values, y.num_classes), labeled, reached, *settings)
-        offsets = against_collapse(fit.scores, y.values, labeled, reached)
-        return NodeLabels(**vars(fit), offsets=offsets)
+        return NodeLabels(**vars(fit), offsets=jnp.zeros(y.num_classes))
     values = y.values.reshape(len(labeled), -1)
     mean, scale = (v[components] for v in scaling.by_part(values, labeled, components, len(values)))
     fit = _smooth(graph, (values - mean) / scale, labeled, reached, *settings)
