@@ -10,6 +10,7 @@ from jaxtl._src.base import scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.logistic_objective import class_losses
 from jaxtl._src.multitask.designs import Design
 from jaxtl._src.multitask.inputs import Layout, Static
@@ -21,6 +22,7 @@ from jaxtl._src.validation.tuning import Settings, powers
 
 MAX_STEPS = 10_000
 _POWER_STEPS = 12
+_UNDERSTATED = 10  # The most by which the residual that stops the steps may flatter a fit.
 
 
 class Norm(NamedTuple):
@@ -123,10 +125,14 @@ class _Problem(Result):
 
     def review(self, state: proximal.State, move: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The objective's subgradient, as a change in the outputs."""
+        return self.residual(state, self.squares), state.notes
+
+    def residual(self, state: proximal.State, squares: jax.Array) -> jax.Array:
+        """The subgradient's size, for columns with these sums of squares in each task."""
         moving = jnp.pad(self.free, ((0, 0), (0, 0), (self.width, 0)), constant_values=True)
         excess = jnp.where(moving, self.slope(state.image) + state.notes, 0)
-        scale = self.squares.mean(axis=0) * self.weights.sum()
-        return jnp.sqrt(jnp.sum(divide_or_zero(excess**2, scale))), state.notes
+        scale = squares.mean(axis=0) * self.weights.sum()
+        return jnp.sqrt(jnp.sum(divide_or_zero(excess**2, scale)))
 
     def steepest(self) -> jax.Array:
         """A curvature at which a plain step is a contraction."""
@@ -199,9 +205,25 @@ def solve(
     steps = static.max_steps or MAX_STEPS
     end, info = proximal.accelerate(fixed, start, 0 * start, jnp.ones((), float), 1e-3, tol, steps)
     params = differentiable_fixed_point(_plain_step, problem, end.x)
+    if num_classes:
+        near = _squares_in_doubt(*jax.lax.stop_gradient((layout, weights, end.x)), fixed.width)
+        info = info._and(fixed.residual(end, near) <= _UNDERSTATED * tol)
     # With no penalty, classes that a hyperplane separates have no minimum, though the slope fades.
     bounded = (fixed.lam > 0) | (not num_classes)
     return nan_unless(~jnp.isnan(info.residual), offset + unit * params), info._and(bounded)
+
+
+def _squares_in_doubt(layout: Layout, weights: jax.Array, params: jax.Array, d: int) -> jax.Array:
+    """The columns' sums of squares, over the rows as far as their class is in doubt.
+
+    A far row that is classified with certainty inflates the plain sums, and so hides a residual.
+    """
+    p = jax.nn.softmax(all_classes(jnp.einsum("knp,np->kn", params[:, layout.task], layout.x)), 0)
+    doubt = weights * (jnp.sum(p * (1 - p), axis=0) + epsilon())
+    doubt = (doubt * weights.sum() / doubt.sum())[:, None]
+    means = divide_or_zero(layout.by_task(doubt * layout.x), layout.by_task(doubt))
+    centered = layout.x - means.at[:, d:].set(0)[layout.task] * float(layout.x.shape[1] > d)
+    return layout.by_task(doubt * centered**2)
 
 
 def _plain_step(x: jax.Array, problem: _Problem) -> jax.Array:
