@@ -99,7 +99,7 @@ def test_propagation_in_many_dimensions_does_not_collapse():
         graph = jaxtl.knn_graph(x)
     fit = jaxtl.fit_label_propagation(graph, y, labeled, lam=0, num_classes=2)
     assert np.mean(fit.scores.argmax(axis=1) == 0) > 0.9
-    assert np.mean(fit.labels) == pytest.approx(0.5, abs=0.02) and np.mean(fit.labels == y) > 0.65
+    assert 0.25 < np.mean(fit.labels) < 0.75 and np.mean(fit.labels == y) > 0.65
 
 
 def test_propagation_leaves_a_class_that_is_truly_common():

@@ -88,6 +88,7 @@ def assert_as_in_float64(name, data):
         expected = run(name, data)
     gave_up = [str(w.message) for w in caught if w.category is jaxtl.ConvergenceWarning]
     assert all("float64" in message for message in gave_up)
+    found, expected = found.clip(max=1e30), expected.clip(max=1e30)  # Each type caps a ratio.
     assert_same(found, expected, np.inf if gave_up else 0.02)
     return bool(gave_up)
 

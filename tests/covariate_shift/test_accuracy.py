@@ -19,6 +19,7 @@ NUM_ROWS = {cases.airfoil: (None, 188), cases.digits: (800, 800)}
         (cases.diabetes_unshifted, 1.02),
     ],
 )
+@pytest.mark.filterwarnings("ignore:x_source has values far")  # One abalone is 1.13 high.
 def test_adaptation_helps_under_shift_and_is_harmless_without(draw, limit):
     adapted, plain = cases.adaptation_errors(draw, num_rows=NUM_ROWS.get(draw, (None, None)))
     assert adapted <= limit * plain

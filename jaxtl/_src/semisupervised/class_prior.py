@@ -10,7 +10,6 @@ from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.objectives.losses import one_hot_rows
-from jaxtl._src.running.branches import rarely
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.fixed_point import iterate
 
@@ -44,7 +43,7 @@ def read_prior(value: ArrayLike | None, num_classes: int | None) -> Any:
 def against_collapse(
     scores: jax.Array, ids: jax.Array, labeled: jax.Array, reached: jax.Array
 ) -> jax.Array:
-    """Offsets that give flat scores the labels' shares, if a class crowds out the others.
+    """Offsets that centre each class's scores, if they are flat and a class crowds out others.
 
     A class that is truly common in the unlabelled rows leaves the scores far from flat.
     """
@@ -55,21 +54,12 @@ def against_collapse(
     mean = shares @ scores
     flat = jnp.sum(shares @ (scores - mean) ** 2) < _FLAT * mean @ (1 - mean)
     collapsed = flat & jnp.any(taken > _CROWDED * wanted)
-    return rarely(collapsed, lambda: _offsets(scores, free > 0, wanted)[0], 0 * wanted)
+    return jnp.where(collapsed, mean.mean() - mean, 0)
 
 
 @core
 def shifted(scores: jax.Array, reached: jax.Array, prior: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The new scores, and whether they match. Tied scores can keep them from it."""
-    offsets, matched = _offsets(scores, reached, prior)
-    moved = jnp.where(reached[:, None], scores + jax.lax.stop_gradient(offsets), scores)
-    return nan_unless(~jnp.isnan(prior).any(), moved), matched
-
-
-def _offsets(
-    scores: jax.Array, reached: jax.Array, prior: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """What to add to each class, and whether the shares then match.
+    """The new scores, and whether they match. Tied scores can keep them from it.
 
     Each step moves every class half way to where it would have its share if the others stayed. That
     takes only ranks, so it copes with scores that are nearly constant.
@@ -92,4 +82,6 @@ def _offsets(
     offsets = jnp.where(
         prior == 0, -2 * jnp.ptp(scores) - jnp.ptp(offsets), offsets - offsets.mean()
     )
-    return offsets, info.residual <= jnp.maximum(_SLACK * wanted.sum(), 2)
+    matched = info.residual <= jnp.maximum(_SLACK * wanted.sum(), 2)
+    moved = jnp.where(reached[:, None], scores + jax.lax.stop_gradient(offsets), scores)
+    return nan_unless(~jnp.isnan(prior).any(), moved), matched

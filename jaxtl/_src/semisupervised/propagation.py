@@ -82,7 +82,7 @@ def fit_label_propagation(
 
     With few labels or many dimensions, the scores are nearly the same at every unlabelled node, and
     a slight lead would give one class nearly all of them. ``labels`` then adds ``offsets``, which
-    give each class its share of the labels.
+    give every class the same mean score there.
 
     Args:
         graph: A :class:`Graph` over the labelled and unlabelled rows.
