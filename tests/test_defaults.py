@@ -99,7 +99,8 @@ def test_propagation_in_many_dimensions_does_not_collapse():
         graph = jaxtl.knn_graph(x)
     fit = jaxtl.fit_label_propagation(graph, y, labeled, lam=0, num_classes=2)
     assert np.mean(fit.scores.argmax(axis=1) == 0) > 0.9
-    assert 0.25 < np.mean(fit.labels) < 0.75 and np.mean(fit.labels == y) > 0.65
+    assert 0.25 < np.mean(fit.labels) < 0.75
+    assert np.mean(fit.labels == y) > np.mean(fit.scores.argmax(axis=1) == y) + 0.1
 
 
 def test_propagation_leaves_a_class_that_is_truly_common():
