@@ -15,7 +15,7 @@ from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import boundary, checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
-from jaxtl._src.ratios.support import ADVICE, LOW_OVERLAP, Support, measure_support
+from jaxtl._src.ratios.support import ADVICE, LOW_OVERLAP, Support, measure_overlap, measure_support
 from jaxtl._src.running.cores import composite, core, is_direct
 
 _SCREENED_ROWS, _CLEAR_OVERLAP = 256, 0.75  # So much overlap among so few rules out a warning.
@@ -89,8 +89,8 @@ def warn_if_disjoint(domains: Domains) -> None:
     """Measures the overlap and warns if it is low. Under a transformation it is not measured."""
     if is_direct():
         both = domains.source, domains.target
-        if float(measure_support(*both, size=_SCREENED_ROWS).overlap) < _CLEAR_OVERLAP:
-            warn_if_low(measure_support(*both).overlap)
+        if float(measure_overlap(*both, size=_SCREENED_ROWS)) < _CLEAR_OVERLAP:
+            warn_if_low(measure_overlap(*both))
 
 
 def warn_if_low(overlap: jax.Array) -> None:

@@ -35,9 +35,16 @@ class Support(NamedTuple):
 
 
 @composite
-def measure_support(source: Sample, target: Sample, *, size: int = _ROWS) -> Support:
-    """Among so many rows of each domain. The columns' ranges are those of the whole source."""
-    few, target = (v._replace(groups=None).at_most(size) for v in (source, target))
+def measure_overlap(source: Sample, target: Sample, *, size: int = _ROWS) -> jax.Array:
+    """Among so many rows of each domain, with no pass over the others."""
+    few = (v._replace(groups=None).at_most(size) for v in (source, target))
+    return measure_support(*few).overlap
+
+
+@composite
+def measure_support(source: Sample, target: Sample) -> Support:
+    """Among some rows of each domain. The columns' ranges are those of the whole source."""
+    few, target = (v._replace(groups=None).at_most(_ROWS) for v in (source, target))
     reach = far_cells.reach_of((few, target))
     moments = scaling.moments(few, target, reach=reach)
     return _support(

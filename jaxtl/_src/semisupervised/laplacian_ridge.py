@@ -113,9 +113,7 @@ class _Problem(NamedTuple):
     def create(
         cls, x: jax.Array, nodes: jax.Array | None, graph: Graph, settings: Settings
     ) -> Self:
-        scale = jnp.ones(x.shape[1])
-        if "standardize" in settings:
-            scale = jnp.where(settings["standardize"] > 0, scaling.spread(x, nodes), 1)
+        scale = tuning.column_scales(x, nodes, settings)
         return cls(x / scale, scale, _energy(x / scale, graph) / rows.row_count(x, nodes))
 
     def solve(

@@ -174,9 +174,7 @@ def _as_given(
 
 def _units(data: Weighted, settings: Settings) -> jax.Array:
     """What multiplies each column's ridge."""
-    if "standardize" not in settings:
-        return jnp.ones(data.x.shape[1])
-    return jnp.where(settings["standardize"] > 0, scaling.spread(data.x, data.mask) ** 2, 1)
+    return tuning.column_scales(data.x, data.mask, settings) ** 2
 
 
 def _solve(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base import scaling
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.base.tracing import is_traced
@@ -84,6 +85,13 @@ def temperature(value: Any, num_classes: int | None) -> Settings:
     if num_classes is None:
         raise ValueError("temperature is for classes; pass num_classes too, or leave it out.")
     return {"temperature": checks.setting("temperature", value, positive=True)}
+
+
+def column_scales(x: jax.Array, mask: jax.Array | None, settings: Settings) -> jax.Array:
+    """The columns' spreads if ``standardize`` is set, and otherwise ones."""
+    if "standardize" not in settings:
+        return jnp.ones(x.shape[1])
+    return jnp.where(settings["standardize"] > 0, scaling.spread(x, mask), 1)
 
 
 def reported(settings: Settings) -> Settings:
