@@ -26,7 +26,8 @@ class CustomKernel(Result):
 
     def __call__(self, a: jax.Array, b: jax.Array) -> jax.Array:
         """The kernel between two sets of rows."""
-        return jnp.asarray(self._fn(a, b), float)
+        closed, _ = fingerprints.trace(lambda a, b: jnp.asarray(self._fn(a, b), float), a, b)
+        return jax.core.eval_jaxpr(closed.jaxpr, closed.consts, a, b)[0]
 
     def _unsavable(self) -> str:
         return "is a kernel function, which cannot be saved; save the weights or features instead"

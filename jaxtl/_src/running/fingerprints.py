@@ -93,7 +93,11 @@ def of_closed(closed: Any) -> Fingerprint:
 def trace(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     """The closed jaxpr of ``fn`` as it is now, and the shapes of what it returns."""
     # Through a new function, so that JAX does not answer from an earlier trace.
-    return jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
+    closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
+    # JAX reuses its float32 copy of a NumPy array while anything holds that copy, even once the
+    # array has changed or float64 is enabled. So the jaxpr, which may be kept, gets another.
+    own = [v.copy() if isinstance(v, np.ndarray) else v for v in closed.consts]
+    return closed.replace(consts=own), shapes
 
 
 def of_derivative(closed: Any) -> Fingerprint | None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxtl._src.running import jaxprs
+from jaxtl._src.running import fingerprints, jaxprs
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ def mark(converged: jax.Array) -> None:
 
 def collected(fn: Callable[[], T]) -> tuple[T, jax.Array]:
     """``fn()``, and whether every flag that it marked is True, inside ``jit`` and ``scan`` too."""
-    closed, shapes = jax.make_jaxpr(fn, return_shape=True)()
+    closed, shapes = fingerprints.trace(fn)
     outputs, converged = _evaluate(closed)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs), converged
 
