@@ -3,15 +3,14 @@
 import argparse
 import importlib
 import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from benchmarks import first_calls, timing
-from benchmarks.work import Unavailable, relative_error
+from benchmarks import first_calls, quick, timing
+from benchmarks.timing import in_fresh_process
+from benchmarks.work import Unavailable, race, relative_error, versus
 
 FAMILIES = (
     "covariate_shift",
@@ -27,7 +26,6 @@ WORKLOADS = {
     for line in importlib.import_module(f"benchmarks.{family}.speed").LINES
 }
 SCALES = {"small": 1, "large": 10}
-CLOSE_ENOUGH = 1e-3  # A peer runs at its loosest tolerance that comes this near to float64.
 COLUMNS = "work", "size", "compile", "warm", "peak memory", "error", "of ceiling", "speed over peer"
 
 
@@ -40,13 +38,7 @@ def measure(name, scale, ceilings):
         return None
     warm, compiling, result = timing.time_jaxtl(work.run)
     memory, numbers = timing.peak_memory_mib(), np.asarray(work.numbers(result))
-    flops, traffic = work.cost(result)
-    shares = {
-        "products": flops / ceilings["flops"] / warm,
-        "memory": traffic / ceilings["bytes_per_second"] / warm,
-    }
-    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
-        exact = np.asarray(work.numbers((work.tight or work.run)()))
+    exact = work.in_float64()
     peers = work.peers if scale == 1 else {}  # Most would take hours on the large size.
     return {
         "shape": work.shape,
@@ -55,8 +47,7 @@ def measure(name, scale, ceilings):
         "peak_memory_mib": memory,
         "error": relative_error(numbers, exact),
         "truth_error": None if work.truth is None else truth_error(numbers, work.truth),
-        "ceiling": max(shares, key=shares.get),
-        "share_of_ceiling": float(max(shares.values())),
+        **timing.share_of_ceiling(work.cost(result), warm, ceilings),
         "peers": {peer: race(prepare, exact, warm) for peer, prepare in peers.items()},
     }
 
@@ -65,35 +56,9 @@ def truth_error(weights, ratio):
     return float(np.linalg.norm(weights - ratio) / np.linalg.norm(1 - ratio))
 
 
-def race(prepare, exact, warm):
-    try:
-        rival = prepare()
-        for tol in rival.tolerances:
-            found = rival.run(tol)
-            error = None if rival.part is None else relative_error(found, exact[rival.part])
-            if error is None or error <= CLOSE_ENOUGH:
-                break
-        taken = rival.factor * timing.time_peer(lambda: rival.run(tol))
-    except ModuleNotFoundError as missing:
-        return {"skipped": f"{missing.name} is not installed"}
-    return {"seconds": taken, "ratio": taken / warm, "error": error, "tolerance": tol}
-
-
-def in_fresh_process(fn, *args):
-    """So that nothing is compiled yet, the peak memory is its own, and the device is free."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(fn, *args).result()
-
-
 def table_row(row):
     if "skipped" in row:
         return row["work"], f"skipped: {row['skipped']}", *[""] * 6
-
-    def versus(name, peer):
-        if "skipped" in peer:
-            return f"skipped {name}: {peer['skipped']}"
-        error = "" if peer["error"] is None else f" (error {peer['error']:.0e})"
-        return f"{peer['ratio']:.3g}x {name}{error}"
 
     return (
         row["work"],
@@ -115,7 +80,10 @@ def main():
     parser.add_argument(
         "--against", type=Path, help="another checkout, to compare first calls with"
     )
+    parser.add_argument("--quick", action="store_true", help=quick.__doc__.splitlines()[0])
     options = parser.parse_args()
+    if options.quick:
+        sys.exit(quick.main(WORKLOADS, options.output))
     report = {
         "machine": in_fresh_process(timing.describe_machine),
         "ceilings": (ceilings := in_fresh_process(timing.ceilings)),

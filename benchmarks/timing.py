@@ -2,10 +2,12 @@
 
 import functools
 import importlib.metadata
+import multiprocessing
 import os
 import platform
 import re
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
@@ -59,6 +61,23 @@ def ceilings():
 
     reading = min(best(tall, tall[0]), best(tall[:, 0], tall))
     return {"flops": 2 * side**3 / best(square, square), "bytes_per_second": tall.nbytes / reading}
+
+
+def share_of_ceiling(cost, taken, ceilings):
+    """Of whichever ceiling the given operations and bytes come nearer to."""
+    rates = ceilings["flops"], ceilings["bytes_per_second"]
+    shares = dict(zip(("products", "memory"), np.divide(cost, rates) / taken, strict=True))
+    return {"ceiling": max(shares, key=shares.get), "share_of_ceiling": float(max(shares.values()))}
+
+
+def fresh_processes(count):
+    """So that nothing is compiled yet, the peak memory is each call's own, and the device free."""
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+
+
+def in_fresh_process(fn, *args):
+    with fresh_processes(1) as pool:
+        return pool.submit(fn, *args).result()
 
 
 def peak_memory_mib():

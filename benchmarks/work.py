@@ -7,9 +7,12 @@ Peers are imported where they are used, so that one can be skipped.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from benchmarks import cases
+from benchmarks import cases, timing
+
+CLOSE_ENOUGH = 1e-3  # A peer runs at its loosest tolerance that comes this near to float64.
 
 
 class Unavailable(Exception):
@@ -37,6 +40,11 @@ class Work(NamedTuple):
     truth: np.ndarray | None = None
     tight: Callable | None = None
 
+    def in_float64(self):
+        """The numbers, from a CPU."""
+        with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
+            return np.asarray(self.numbers((self.tight or self.run)()))
+
 
 class Rival(NamedTuple):
     """A peer's call.
@@ -52,6 +60,28 @@ class Rival(NamedTuple):
     tolerances: Any = (None,)
     part: Any = ...
     factor: float = 1
+
+
+def race(prepare, exact, warm):
+    try:
+        rival = prepare()
+        for tol in rival.tolerances:
+            found = rival.run(tol)
+            error = None if rival.part is None else relative_error(found, exact[rival.part])
+            if error is None or error <= CLOSE_ENOUGH:
+                break
+        taken = rival.factor * timing.time_peer(lambda: rival.run(tol))
+    except ModuleNotFoundError as missing:
+        return {"skipped": f"{missing.name} is not installed"}
+    return {"seconds": taken, "ratio": taken / warm, "error": error, "tolerance": tol}
+
+
+def versus(name, peer):
+    """The outcome of a :func:`race`, in words."""
+    if "skipped" in peer:
+        return f"skipped {name}: {peer['skipped']}"
+    error = "" if peer["error"] is None else f" (error {peer['error']:.0e})"
+    return f"{peer['ratio']:.3g}x {name}{error}"
 
 
 def gaussians(n, d):

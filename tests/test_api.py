@@ -119,6 +119,7 @@ def test_gradients_match_differences_and_lower_for_accelerators_at_full_precisio
         compare_gradients(step(*args)[1], lambda *v: step(*v)[0], args, rtol=2e-3, step=1e-6)
         program = jax.export.export(step, platforms=["cuda", "tpu"])(*args).mlir_module()
     assert "callback" not in program
+    assert not re.search(r"bitcast_convert.*(f64.*i64|i64.*f64)", program)  # A TPU has none.
     products = re.findall("stablehlo.dot_general.*", program)
     assert [line for line in products if "[HIGHEST, HIGHEST]" not in line] == []
 

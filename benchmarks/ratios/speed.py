@@ -66,6 +66,11 @@ def rulsif_sweep(scale):
     )
 
 
+def fit_ratio(scale):
+    n = 1000 * scale
+    return estimator(jaxtl.fit_ratio, n, lambda _: (2 * 65**2 * 33 * min(n, 10_000), 0))
+
+
 def kliep(scale):
     n = 2000 * scale
     return estimator(jaxtl.fit_kliep, n, lambda _: (45 * 1e4 * min(n, 5000), 0))
@@ -99,4 +104,4 @@ def default_densratio(source, target):
     return Rival(lambda _: peers.densratio(source, target)(source), part=None)
 
 
-LINES = logistic_ratio, kmm, low_rank_kmm, rulsif, rulsif_sweep, kliep, kde_ratio
+LINES = fit_ratio, logistic_ratio, kmm, low_rank_kmm, rulsif, rulsif_sweep, kliep, kde_ratio

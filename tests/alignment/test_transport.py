@@ -32,7 +32,7 @@ def test_old_and_new_rows_against_pot(epsilon):
 
 def test_in_row_blocks(monkeypatch):
     monkeypatch.setattr(sinkhorn, "_STORED", 0)
-    monkeypatch.setattr(sinkhorn.rows, "_BLOCK_ENTRIES", 2000)
+    monkeypatch.setattr(sinkhorn.blocks, "_CPU_ENTRIES", 2000)
     moved = jax.jit(lambda s: jaxtl.fit_transport(s, T, epsilon=0.03, max_steps=999))(S)
     assert relative_error(moved.transform_source(S), by_pot(S, 0.03)) < 1e-3
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import blocks, scaling
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
@@ -60,7 +60,7 @@ def _coral(
         ridge = d / jnp.minimum(source.total, target.total)
 
     def roots(x: Sample) -> tuple[jax.Array, jax.Array]:
-        covariance = rows.gram(x.rows / scale, x.shares * x.total / jnp.maximum(x.total - 1, 1))
+        covariance = blocks.gram(x.rows / scale, x.shares * x.total / jnp.maximum(x.total - 1, 1))
         return square_roots(covariance + ridge * jnp.eye(d))
 
     matrix = roots(source)[1] @ roots(target)[0] * scale / scale[:, None]

@@ -103,7 +103,7 @@ def read_onto_target(
     """
     sides, fix = tables.read_apart(x_source, x_target), "subtract an offset first"
     limit(*(side.rows.shape for side in sides))
-    tables.warn_if_narrowing_loses("x_target", checks.numeric("x_target", x_target), fix)
+    tables.warn_if_narrowing_loses("x_target", checks.numeric("x_target", x_target, stay=True), fix)
     source, target = (
         far_cells.without_lone_rows(v) if robust else v for v in samples(*sides, fine)
     )

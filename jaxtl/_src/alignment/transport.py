@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits
@@ -40,7 +40,7 @@ class TransportMap(RowFunction, tag="jaxtl/transport-map"):
             return sums[:, :-1] / sums[:, -1:]
 
         x = (x - self.mean) / self.unit * self.sharpness
-        return self.unit * rows.map_blocks(move, rows.block_rows(len(self.rows)), x) + self.level
+        return self.unit * blocks.map_rows(move, blocks.size(len(self.rows)), x) + self.level
 
 
 def fit_transport(
@@ -169,7 +169,7 @@ def _linear(
     d, unit = len(origin), _common_unit(source, target)
 
     def covariance(x: Sample) -> jax.Array:
-        plain = rows.gram(x.rows / unit, x.shares)
+        plain = blocks.gram(x.rows / unit, x.shares)
         share = (d - 1) / jnp.minimum(source.total, target.total)
         return plain + jnp.eye(d) * (share * plain if ridge is None else ridge / unit / unit)
 

@@ -1,10 +1,10 @@
-"""Work over many rows in bounded memory: blocked sums and subsamples.
+"""Samples of rows: their masks, weights and groups, and subsamples of them.
 
 A ``mask`` here is ``None`` for all rows, booleans, or floats that say what each row counts for.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,76 +13,6 @@ import numpy as np
 from jaxtl._src.base import reductions, shards
 from jaxtl._src.base.reductions import count_true, largest
 from jaxtl._src.running.cores import core
-
-T = TypeVar("T")
-
-# Small enough that a block times a few dozen weightings stays in a CPU's cache.
-_BLOCK_ROWS = 512
-_BLOCK_ENTRIES = 2**20
-_SYMMETRY_WIDTH = 32  # From here on, skipping a quarter of a Gram matrix repays a second product.
-
-
-def block_rows(width: int) -> int:
-    """How many rows of a pairwise matrix to hold at once."""
-    return max(1, _BLOCK_ENTRIES // width)
-
-
-def split_rows(array: jax.Array, max_rows: int, mode: str = "constant") -> jax.Array:
-    """Reshapes ``(n, ...)`` to ``(blocks, rows, ...)``, padding the end with zeros.
-
-    ``mode="edge"`` repeats the last row instead, for functions that are undefined at zero.
-    """
-    if (devices := shards.count(len(array))) > 1:  # A block takes rows from every device.
-        split = jax.vmap(lambda part: _split(part, max_rows, mode), out_axes=1)
-        blocks = split(shards.by_device(array))
-        return blocks.reshape(len(blocks), devices * blocks.shape[2], *array.shape[1:])
-    return _split(array, max_rows, mode)
-
-
-def _split(array: jax.Array, max_rows: int, mode: str) -> jax.Array:
-    num_blocks = -(-len(array) // max_rows)
-    rows = -(-len(array) // num_blocks)
-    padding = [(0, num_blocks * rows - len(array))] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding, mode).reshape(num_blocks, rows, *array.shape[1:])
-
-
-def sum_blocks(fn: Callable[..., T], *blocks: jax.Array) -> T:
-    """Sums ``fn`` over the leading axis of its arguments, holding one term at a time."""
-    first = [block[0] for block in blocks]
-    if len(blocks[0]) == 1:
-        return fn(*first)
-    fn = jax.checkpoint(fn, prevent_cse=False)  # Gradients too.
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(fn, *first))
-    return jax.lax.scan(lambda s, b: (jax.tree.map(jnp.add, s, fn(*b)), None), zeros, blocks)[0]
-
-
-def map_blocks(fn: Callable[..., T], max_rows: int, *arrays: jax.Array) -> T:
-    """Applies a function of rows to a block at a time. The last row is repeated as padding."""
-    n = len(arrays[0])
-    if n <= max_rows:
-        return fn(*arrays)
-    blocks = jax.lax.map(lambda b: fn(*b), [split_rows(v, max_rows, "edge") for v in arrays])
-
-    def join(leaf: jax.Array) -> jax.Array:
-        rest, devices = leaf.shape[2:], shards.count(n)
-        parts = leaf.reshape(len(leaf), devices, -1, *rest).swapaxes(0, 1)
-        return parts.reshape(devices, -1, *rest)[:, : n // devices].reshape(n, *rest)
-
-    return jax.tree.map(join, blocks)
-
-
-def gram(x: jax.Array, weights: jax.Array) -> jax.Array:
-    """``x.T @ diag(weights) @ x``, with no (batch, rows, features) array under ``vmap``."""
-    width = x.shape[1]
-    size = max(_BLOCK_ROWS, 2 * width)
-    parts = split_rows(x, size).mT, split_rows(weights, size)
-    if width < _SYMMETRY_WIDTH:
-        return sum_blocks(lambda z, w: (z * w) @ z.T, *parts)
-    half = width // 2
-    top, bottom = sum_blocks(
-        lambda z, w: ((z[:half] * w) @ z[:half].T, (z[half:] * w) @ z.T), *parts
-    )
-    return jnp.block([[top, bottom[:, :half].T], [bottom]])
 
 
 def with_ones(x: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import far_cells, reductions, rows, shards
+from jaxtl._src.base import blocks, far_cells, reductions, rows, shards
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.running.branches import rarely
@@ -111,7 +111,7 @@ def by_part(
     scale does not set the others' rounding, nor their tolerance.
     """
     y, used = jax.lax.stop_gradient(y), weights.astype(bool)[:, None]
-    sums = jax.ops.segment_sum(jnp.where(used, rows.with_ones(y), 0), parts, count)
+    sums = blocks.sum_by(jnp.where(used, rows.with_ones(y), 0), parts, count)
     mean = divide_or_zero(sums[:, :-1], sums[:, -1:])
     spread = jax.ops.segment_max(jnp.where(used, jnp.abs(y - mean[parts]), 0), parts, count)
     size = jnp.maximum(spread, epsilon() * jnp.abs(mean))

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.reductions import some
+from jaxtl._src.running.cores import is_direct
+from jaxtl._src.running.devices import is_resident
 
 T = TypeVar("T")
 
@@ -15,6 +17,16 @@ T = TypeVar("T")
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, whose value cannot be read."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def off_host(*trees: Any) -> bool:
+    """Whether any leaf is traced or on an accelerator, so that a core must do what NumPy would."""
+    return is_traced(trees) or any(map(stays_on_device, jax.tree.leaves(trees)))
+
+
+def stays_on_device(value: Any) -> bool:
+    """Whether a direct call leaves it where it is. Inside ``jit`` it is a constant to be read."""
+    return is_resident(value) and is_direct()
 
 
 def array_module(*trees: Any) -> Any:

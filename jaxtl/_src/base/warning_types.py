@@ -3,6 +3,8 @@
 import inspect
 import warnings
 
+import jax
+
 
 class ConvergenceWarning(UserWarning):
     """A solver stopped short of its tolerance; the result's ``info.converged`` is False."""
@@ -18,6 +20,8 @@ class UnreachedWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warns at the line that called into jaxtl."""
+    if jax.default_backend() == "tpu":  # It has no float64 of its own.
+        message = message.replace("enable float64", "run it in float64 on a CPU")
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("jaxtl."):
         frame, level = frame.f_back, level + 1

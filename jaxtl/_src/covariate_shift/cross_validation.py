@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.logistic_objective import MAX_STEPS
@@ -42,13 +42,13 @@ def squared_losses(
     # fits are taken relative to a rough one.
     order, owners = folds.chunks()
     real = jnp.where(order < 0, 0, counts[order])
-    blocks = rows.with_ones(jnp.concatenate([x, y], axis=1))[order]
-    pilot, residuals = _pilot_fit(blocks, real, d)
-    blocks = blocks.at[..., d:-1].set(residuals)
+    chunks = rows.with_ones(jnp.concatenate([x, y], axis=1))[order]
+    pilot, residuals = _pilot_fit(chunks, real, d)
+    chunks = chunks.at[..., d:-1].set(residuals)
 
     weightings = jnp.vstack([candidates, ratio])[:, order] * (real / real.sum())
-    each = jax.vmap(rows.gram, (None, 0))
-    grams = jax.lax.map(lambda chunk: each(*chunk), (blocks, weightings.swapaxes(0, 1)))
+    each = jax.vmap(blocks.gram, (None, 0))
+    grams = jax.lax.map(lambda chunk: each(*chunk), (chunks, weightings.swapaxes(0, 1)))
     own, sizes = jax.nn.one_hot(owners, folds.num_folds).T, real.sum(axis=1) / real.sum()
     training = jnp.einsum("fg,gcij->cfij", (1 - own) / ((1 - own) @ sizes)[:, None], grams[:, :-1])
     validation = jnp.tensordot(own / (own @ sizes)[:, None] / folds.num_folds, grams[:, -1], 1)
@@ -63,14 +63,14 @@ def squared_losses(
     return jax.vmap(jax.vmap(score), (0, None))(training, validation).sum(axis=1)
 
 
-def _pilot_fit(blocks: jax.Array, real: jax.Array, d: int) -> tuple[jax.Array, jax.Array]:
+def _pilot_fit(chunks: jax.Array, real: jax.Array, d: int) -> tuple[jax.Array, jax.Array]:
     """The slopes and residuals of a rough fit. Any slopes give the same losses, up to rounding."""
-    data = jax.lax.stop_gradient(blocks).reshape(real.size, -1)
-    mean, scatter = center(rows.gram(data, real.ravel() / real.sum()))
+    data = jax.lax.stop_gradient(chunks).reshape(real.size, -1)
+    mean, scatter = center(blocks.gram(data, real.ravel() / real.sum()))
     root = whitening(scatter[:d, :d] + 1e-3 * jnp.eye(d))
     coef = root.T @ (root @ scatter[:d, d:])
     level = mean[d:] - mean[:d] @ coef
-    return coef, blocks @ -_error_map(coef, level)
+    return coef, chunks @ -_error_map(coef, level)
 
 
 def _error_map(coef: jax.Array, level: jax.Array) -> jax.Array:

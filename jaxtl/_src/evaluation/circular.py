@@ -13,6 +13,7 @@ from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.targets import read_targets
+from jaxtl._src.running.devices import beside, fetch
 from jaxtl._src.validation.folds import kfold_masks
 
 
@@ -58,12 +59,16 @@ def circular_risk(
     """
     if not callable(fit_predict):
         raise TypeError(f"fit_predict is {shown(fit_predict)}; pass a function of four arrays.")
-    source, target = (table.given for table in tables.read_apart(x_source, x_target))
+    source, target = (fetch(table.given) for table in tables.read_apart(x_source, x_target))
     n, checked = len(source), read_targets("y_source", y_source, len(source), None, num_classes)
-    y: Any = checked.values.astype("int32") if num_classes else checks.numeric("y_source", y_source)
+    y: Any = (
+        fetch(checked.values).astype("int32")
+        if num_classes
+        else checks.numeric("y_source", y_source)
+    )
     y = y if num_classes or y.dtype.kind == "f" else checks.narrow(y)
     strata = y if num_classes else np.zeros(n, np.int32)
-    masks = kfold_masks(key, n, num_folds=num_folds, groups=groups, stratify=strata)
+    masks = fetch(kfold_masks(key, n, num_folds=num_folds, groups=groups, stratify=strata))
     if groups is not None and is_traced(masks):
         raise TypeError(
             "groups decide the folds' sizes, so call circular_risk outside jit and sweep."
@@ -82,7 +87,7 @@ def circular_risk(
         guessed = predict(source[kept], y[kept], target, target)
         back = predict(target, guessed, source[kept], source[held_out])
         total += _summed_loss(back, y[held_out], guessed, num_classes)
-    return jax.device_put(checks.narrow(array_module(total).asarray(total / n)))
+    return beside(checks.narrow(array_module(total).asarray(total / n)), x_source)
 
 
 def _read_predictions(value: Any, num_rows: int, y: Any, num_classes: int | None) -> Any:

@@ -43,11 +43,14 @@ def conformal_threshold(
         >>> jaxtl.conformal_threshold([1.0, 2.0, 3.0], coverage=0.7, new_weights=[1, 2]).tolist()
         [3.0, inf]
     """
-    array = checks.vector("scores", checks.numeric("scores", scores))
+    array = checks.vector("scores", checks.numeric("scores", scores, stay=True))
     keep = checks.mask(mask, len(array))
     data = checks.finite("scores", array, keep), checks.optional_weights(weights, len(array), keep)
     data, coverage = Padding.of(len(array))(data), checks.fraction("coverage", coverage)
-    if new_weights is not None and (new := checks.numeric("new_weights", new_weights)).ndim:
+    if (
+        new_weights is not None
+        and (new := checks.numeric("new_weights", new_weights, stay=True)).ndim
+    ):
         new = checks.weights("new_weights", new, allow_all_zero=True)
         padding = Padding.of(len(new))
         return padding.trim(boundary.run(threshold, padding(new), *data, coverage))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
@@ -73,7 +73,7 @@ def _units(
 def _features(both: Sample, shares: jax.Array, centers: jax.Array, real: jax.Array) -> jax.Array:
     """Each column's rank and squared distance from the middle rank; then joint features."""
     x = jnp.where(both.keep[:, None], both.rows, jnp.inf)
-    ranks = jax.lax.map(lambda column: mid_ranks(column, shares), x.T).T
+    ranks = blocks.map_items(lambda column: mid_ranks(column, shares), x.T, 8 * len(x)).T
 
     def standardized(v: jax.Array) -> jax.Array:
         v -= shares @ v
@@ -102,7 +102,7 @@ def mid_ranks(column: jax.Array, shares: jax.Array) -> jax.Array:
 
 
 def _whitened(v: jax.Array, shares: jax.Array) -> jax.Array:
-    gram = rows.gram(v, shares)
+    gram = blocks.gram(v, shares)
     return v @ whitening(gram + 0.1 * jnp.trace(gram) / len(gram) * jnp.eye(len(gram))).T
 
 
@@ -127,9 +127,10 @@ def _relabelled(
             rolled = jax.vmap(lambda i: jax.lax.dynamic_slice(twice, (i,), places.shape))(starts)
             return rolled @ units
 
-        return rows.sum_blocks(block, *(rows.split_rows(v, _BLOCK_ROWS) for v in (units, own)))
+        return blocks.sum_rows(block, blocks.size(_ROTATIONS, _BLOCK_ROWS), units, own)
 
-    return jax.lax.map(family, jnp.arange(_SHUFFLES)).reshape(-1, units.shape[1])
+    sums = blocks.map_items(family, jnp.arange(_SHUFFLES), _ROTATIONS * len(own))
+    return sums.reshape(-1, units.shape[1])
 
 
 @core

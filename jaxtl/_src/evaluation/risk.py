@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from jaxtl._src.base import far_cells, rows, scaling
+from jaxtl._src.base import blocks, far_cells, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.results import Info, Result, flag_field, given_field
 from jaxtl._src.base.rows import Sample
@@ -19,7 +19,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
 from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.candidates import BLOCK_ROWS, Basis
+from jaxtl._src.ratios.candidates import Basis
 from jaxtl._src.ratios.far_rows import stratify
 from jaxtl._src.ratios.support import MOST_UNSUPPORTED, Support, measure_support
 from jaxtl._src.ratios.trust import Trust
@@ -112,7 +112,7 @@ def estimate_risk(
     domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups))
     n, keep, padding = domains.num_source, domains.kept, domains.padding
     values = checks.finite(
-        "losses", checks.vector("losses", checks.numeric("losses", losses), n), keep
+        "losses", checks.vector("losses", checks.numeric("losses", losses, stay=True), n), keep
     )
     if not is_traced(keep):
         check_num_folds(2, n, domains.source.mask, domains.source.groups)
@@ -178,20 +178,20 @@ def _regress(
         design = design @ span
     data, size = jnp.column_stack([design, y]), design.shape[1]
     held_out = jax.lax.map(
-        lambda train: rows.gram(data, jnp.where(train, 0, weights)), folds.masks()
+        lambda train: blocks.gram(data, jnp.where(train, 0, weights)), folds.masks()
     )
 
     def fit(gram: jax.Array) -> jax.Array:
         ridges, zero = jnp.asarray(_RIDGES, float), jnp.zeros((size, 1))
         return ridge_path(gram[:-1, :-1], gram[:-1, -1:], ridges, zero, jnp.zeros(()))[..., 0]
 
-    coefs = jax.lax.map(fit, held_out.sum(axis=0) - held_out)
+    coefs = blocks.map_items(fit, held_out.sum(axis=0) - held_out, 4 * size**2)
     errors = jnp.pad(coefs, ((0, 0), (0, 0), (0, 1)), constant_values=-1)
     chosen = best_elsewhere(jnp.einsum("fri,fij,frj->fr", errors, held_out, errors))
     best = coefs[np.arange(_FOLDS), chosen]
     at_source = jnp.take_along_axis(design @ best.T, folds.ids[:, None].clip(0), axis=1)[:, 0]
     coef = best.mean(axis=0) if span is None else span @ best.mean(axis=0)
-    at_target = rows.map_blocks(lambda x: features(x) @ coef, BLOCK_ROWS, target)
+    at_target = blocks.map_rows(lambda x: features(x) @ coef, basis.block, target)
     low, high = (f(y, where=source.keep, initial=0) for f in (jnp.min, jnp.max))
     return level + unit * at_source.clip(low, high), level + unit * at_target.clip(low, high)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.geometry import kernels
 from jaxtl._src.solvers.fixed_point import iterate
 
@@ -30,14 +30,19 @@ def search(x: jax.Array, keep: jax.Array, k: int, key: jax.Array) -> jax.Array:
     """``k`` kept others for each row. Halving the rows must lead to leaves of one size."""
     n, (forest_key, descent_key) = len(x), jax.random.split(key)
     own, count = jnp.arange(n, dtype=jnp.int32), k + _SPARE
-    trees = jax.lax.map(lambda key: _tree(x, keep, key), jax.random.split(forest_key, _TREES))
+    keys = jax.random.split(forest_key, _TREES)
+    trees = blocks.map_items(lambda key: _tree(x, keep, key), keys, 2 * x.size)
     # In the order of one tree, near rows are near in memory too.
     order = trees[0].ravel()
     place = own.at[order].set(own)
     x, keep, trees = x[order], keep[order], place[trees]
 
     def from_tree(lists: Lists, leaves: jax.Array) -> tuple[Lists, None]:
-        found = jax.lax.map(lambda leaf: _within(x[leaf], keep[leaf], leaf, count), leaves)
+        found = blocks.map_items(
+            lambda leaf: _within(x[leaf], keep[leaf], leaf, count),
+            leaves,
+            _LEAF_ROWS * (_LEAF_ROWS + x.shape[1]),
+        )
         found = found.reshape(n, count)[own.at[leaves.ravel()].set(own)]
         return _improved(x, keep, lists, lambda block: found[block]), None
 
@@ -104,4 +109,5 @@ def _improved(x: jax.Array, keep: jax.Array, lists: Lists, candidates: Candidate
         distances = jnp.where(repeated, jnp.inf, distances)
         return nearest(jnp.hstack([ids, new]), jnp.hstack([squared, distances]), count)
 
-    return rows.map_blocks(improve, _BLOCK_ROWS, jnp.arange(len(x), dtype=jnp.int32), *lists)
+    size = blocks.size(2 * (count + _FOLLOWED) * _FOLLOWED * x.shape[1], _BLOCK_ROWS)
+    return blocks.map_rows(improve, size, jnp.arange(len(x), dtype=jnp.int32), *lists)

@@ -8,7 +8,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import far_cells, reductions, rows, scaling
+from jaxtl._src.base import blocks, far_cells, reductions, rows, scaling
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import CustomKernel
@@ -70,7 +70,7 @@ def log_density(x: jax.Array, sample: Sample, width: jax.Array) -> jax.Array:
 
     custom = isinstance(width, CustomKernel)  # Its volume is unknown, and cancels in a ratio.
     log_volume = 0 if custom else d * (jnp.log(width).mean() + math.log(2 * math.pi) / 2)
-    return rows.map_blocks(log_sums, rows.block_rows(m), x) - jnp.log(sample.total) - log_volume
+    return blocks.map_rows(log_sums, blocks.size(m), x) - jnp.log(sample.total) - log_volume
 
 
 @core

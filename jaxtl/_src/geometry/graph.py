@@ -18,6 +18,7 @@ from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import beside, fetch
 
 # Maps an edge's weight, the value at a node and the value at its neighbour to a term.
 EdgeTerm = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
@@ -51,7 +52,7 @@ class Graph(Result):
             >>> jaxtl.Graph.from_adjacency([[0, 3], [1, 0]]).to_dense().tolist()
             [[0.0, 2.0], [2.0, 0.0]]
         """
-        sparse = hasattr(a, "tocoo")
+        given, sparse = a, hasattr(a, "tocoo")
         a = a if sparse else checks.numeric("a", a)
         _require_square("a", a)
         if sparse:
@@ -63,11 +64,11 @@ class Graph(Result):
             a = _edge_weights("a", a)
             if is_traced(a) or np.count_nonzero(a) > _DENSEST_SPARSE * a.size:
                 padding = Padding.of(len(a), fine=True)
-                return dense_graph(padding(padding(a), axis=1))._trimmed(padding)
+                return beside(dense_graph(padding(padding(a), axis=1))._trimmed(padding), given)
             senders, receivers = np.nonzero(a)
             values = a[senders, receivers]
         ends = senders.astype(np.int32), receivers.astype(np.int32)
-        return sparse_graph(*ends, values, num_nodes=a.shape[0])
+        return beside(sparse_graph(*ends, values, num_nodes=a.shape[0]), given)
 
     @staticmethod
     def from_edges(
@@ -89,7 +90,7 @@ class Graph(Result):
             raise ValueError(f"The lengths differ, {lengths}; pass one of each for every edge.")
         values = _edge_weights("weights", edges.pop("weights"))
         first, second = (checks.indices(name, ids, n, "node ids") for name, ids in edges.items())
-        return sparse_graph(first, second, values, num_nodes=n)
+        return beside(sparse_graph(first, second, values, num_nodes=n), given)
 
     def to_dense(self) -> jax.Array:
         """The symmetric adjacency matrix, shape ``(n, n)``."""
@@ -220,8 +221,8 @@ class SparseGraph(Graph, tag="jaxtl/sparse-graph"):
 
     def _trimmed_edges(self, nodes: Padding) -> dict[str, Any]:
         last = nodes.num_rows - 1
-        ends = {k: np.asarray(getattr(self, k)).clip(max=last) for k in ("_neighbors", "_owners")}
-        return jax.device_put(ends)
+        ends = {k: fetch(getattr(self, k)).clip(max=last) for k in ("_neighbors", "_owners")}
+        return beside(ends, self._weights)
 
 
 class DenseGraph(Graph, tag="jaxtl/dense-graph"):

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import blocks, rows, scaling
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import all_finite, nan_unless
 from jaxtl._src.geometry.custom_kernel import CustomKernel, read_kernel
@@ -144,7 +144,7 @@ def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
             total += (a[:, None] - b) ** 2
         return total, None
 
-    left, right = (rows.split_rows(v.T, _FUSED_FEATURES) for v in (x, z))
+    left, right = (blocks.split(v.T, _FUSED_FEATURES) for v in (x, z))
     if len(right) == 1 and len(x) >= _FUSED_FEATURES:
         # XLA would fuse the transpose into the pass, whose strided reads then double its time.
         # A product with the identity is exact, and makes it store the columns first.
@@ -188,9 +188,9 @@ def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
 
 def kernel_sum(kernel: Kernel, x: jax.Array, z: jax.Array, weights: jax.Array) -> jax.Array:
     """``weights @ kernel(z, x)``, a block of ``z`` at a time."""
-    size = rows.block_rows(len(x))
-    blocks = rows.split_rows(z, size, "edge"), rows.split_rows(weights, size)
-    return rows.sum_blocks(lambda z, w: w @ kernel(z, x), *blocks)
+    return blocks.sum_rows(
+        lambda z, w: w @ kernel(z, x), blocks.size(len(x)), z, weights, mode="edge"
+    )
 
 
 @core

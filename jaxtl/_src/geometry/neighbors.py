@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.geometry import approximate
@@ -72,15 +72,14 @@ def nearest(
         padded = jnp.pad(fixed[0], (extra, (0, 0))), jnp.pad(keep, extra)
         indices = approximate.search(*padded, k, key)[: len(x)].clip(max=len(x) - 1)
     measure = jax.checkpoint(lambda block, ids: _distances(block, x, ids))
-    squared = rows.map_blocks(measure, rows.block_rows(k * x.shape[1]), queries, indices)
+    squared = blocks.map_rows(measure, blocks.size(k * x.shape[1]), queries, indices)
     return Neighbors(indices, nan_unless(finite, squared), unit)
 
 
 def typical_length(x: jax.Array) -> jax.Array:
     """A power of two, so that dividing by it is exact."""
     sizes = jnp.abs(jax.lax.stop_gradient(x)).max(axis=1)
-    exponent = jnp.nan_to_num(jnp.mean(jnp.log2(sizes), where=sizes > 0))
-    return jnp.ldexp(1.0, exponent.astype(jnp.int32))
+    return 2 ** jnp.trunc(jnp.nan_to_num(jnp.mean(jnp.log2(sizes), where=sizes > 0)))
 
 
 def in_units(x: jax.Array, unit: jax.Array) -> jax.Array:
@@ -122,7 +121,7 @@ def _search(x: jax.Array, queries: jax.Array, own: jax.Array, keep: jax.Array, k
         doubt = jnp.any(farthest * (1 - epsilon() ** 0.6) > cutoff)  # Ties raise none.
         return jax.lax.cond(any_in_batch(doubt), by_differences, lambda: found)
 
-    return rows.map_blocks(search_block, _BLOCK_ROWS, queries, own)
+    return blocks.map_rows(search_block, blocks.size(n, _BLOCK_ROWS), queries, own)
 
 
 def _smallest(values: jax.Array, size: int, group: int) -> tuple[jax.Array, jax.Array]:

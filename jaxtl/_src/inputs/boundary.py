@@ -18,6 +18,7 @@ from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 from jaxtl._src.running import flags
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,7 +40,7 @@ def finish(name: str, result: R, table: Any, fix: str) -> R:
     info = result.info
     if is_traced(info):
         flags.mark(info.converged)
-    elif not info.converged:
+    elif not (info := fetch(info)).converged:
         warn(
             f"{name} did not converge (residual {info.residual:.2g} after {info.num_steps} "
             f"steps); {fix}.",

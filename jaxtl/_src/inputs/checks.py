@@ -11,7 +11,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,23 +22,33 @@ from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.reductions import some
 from jaxtl._src.base.results import over_batch
-from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.tracing import is_traced, nan_unless, stays_on_device
 from jaxtl._src.inputs import frames, sharded
+from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 
 ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
 
 _MAX_DENSIFIED_ENTRIES = 250_000_000
 _NOT_NUMBERS = str, bytes, np.datetime64, np.timedelta64  # Though NumPy would convert them.
+_REAL = "bool", "integral", "real floating"
 _KEYS = "threefry2x32"
 _TO_NUMBERS = "encode it as numbers, as with jaxtl.fit_table_encoder"
 _ENCODE = "convert labels with jaxtl.encode_labels"
 
 
-def numeric(name: str, value: Any, fix: str = _TO_NUMBERS) -> Any:
-    """Returns a tracer or a NumPy array of real numbers, not yet narrowed to the working type."""
+def numeric(name: str, value: Any, fix: str = _TO_NUMBERS, *, stay: bool = False) -> Any:
+    """Returns a tracer or a NumPy array of real numbers, not yet narrowed to the working type.
+
+    With ``stay``, an array on an accelerator is left there, for checks that work there too.
+    """
     sharded.refuse(name, value)
     if is_traced(value):
         return jnp.asarray(value)
+    if isinstance(value, jax.Array):
+        if stay and stays_on_device(value) and jnp.isdtype(value.dtype, _REAL):
+            return value
+        value = fetch(value)
     if value is None:
         raise TypeError(f"{name} is None; pass numbers.")
     if hasattr(value, "toarray"):
@@ -80,6 +90,11 @@ def require(
     """Requires ``ok(array)`` of every entry outside the masked rows, which become zero."""
     if is_traced(array, mask):
         return _marked(array, mask, ok)
+    if stays_on_device(array):
+        checked, sound = _checked(array, mask, ok=ok)
+        if fetch(sound):
+            return checked
+        array = fetch(array)  # For the message.
     good = ok(array)
     if mask is not None:
         keep = np.asarray(mask).reshape(-1, *[1] * (array.ndim - 1))
@@ -100,6 +115,14 @@ def _marked(array: jax.Array, mask: jax.Array | None, ok: Callable[[Any], Any]) 
     if mask is not None:
         array = jnp.where(mask.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
     return nan_unless(ok(array), array)
+
+
+@core
+def _checked(
+    array: jax.Array, mask: jax.Array | None, *, ok: Callable[[Any], Any]
+) -> tuple[jax.Array, jax.Array]:
+    marked = _marked(array, mask, ok)
+    return marked, ~some(jnp.isnan(marked))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,14 +204,14 @@ def weights(
     allow_all_zero: bool = False,
 ) -> jax.Array:
     """Checks non-negative row weights. Masked rows get zero."""
-    array = narrow(vector(name, numeric(name, value), num_rows))
+    array = narrow(vector(name, numeric(name, value, stay=True), num_rows))
     fix = "pass finite, non-negative values"
     array = require(name, array, _Range(), fix, mask)
     if allow_all_zero:
         return array
     if is_traced(array):
         return _marked(array, None, _any_positive)
-    if not array.any():
+    if not fetch(array.any()):
         raise ValueError(f"{name} is zero for every row in use; give some row a positive value.")
     return array
 
@@ -326,7 +349,7 @@ def key(value: Any) -> jax.Array:
     if isinstance(value, jax.Array | np.ndarray):
         if value.dtype == np.uint32 and value.shape in ((2,), (4,)):
             value = jax.random.wrap_key_data(
-                cast(Any, value), impl=_KEYS if len(value) == 2 else "rbg"
+                jax.device_put(value), impl=_KEYS if len(value) == 2 else "rbg"
             )
         if jnp.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
             return batchable(value)

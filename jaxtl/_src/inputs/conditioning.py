@@ -14,11 +14,12 @@ import numpy as np
 
 from jaxtl._src.base import rows, shards
 from jaxtl._src.base.floats import epsilon
-from jaxtl._src.base.tracing import array_module, gradient_nan_unless, is_traced
+from jaxtl._src.base.tracing import array_module, gradient_nan_unless, is_traced, off_host
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.tables import Table
 from jaxtl._src.running import versions
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import beside, fetch
 
 R = TypeVar("R", bound=Any)
 
@@ -61,21 +62,27 @@ def check_conditioning(
 ) -> R:
     """Clears a fit's ``converged`` if rounding hid a direction that ``ridge`` leaves free."""
     # Traced rows are already rounded, and a QR factorisation sees all that is left in them.
-    if by_qr and is_traced(table.given):
+    if by_qr and off_host(table.given):
         return result
-    found = _of_table(table.given, None if mask is None else mask[: len(table.rows)], intercept)
+    found = _of_table(
+        table.given, None if mask is None else fetch(mask)[: len(table.rows)], intercept
+    )
     if found is None:
         return result
     # A Hessian squares the condition number, and a QR factorisation does not.
+    found, ridge, standardize = fetch((found, ridge, standardize))
     hidden = found.hides(ridge, 64 * epsilon() if by_qr else epsilon() ** 0.5, standardize)
-    return gradient_nan_unless(~hidden, result)._replace(info=result.info._and(~hidden))
+    if not (is_traced(hidden) or hidden):
+        return result
+    sound = beside(~hidden, result)
+    return gradient_nan_unless(sound, result)._replace(info=result.info._and(sound))
 
 
 def _of_table(x: Any, mask: Any, intercept: bool) -> Spectrum | None:
     """That of a matrix that has not been narrowed; ``None`` if it is too wide to be worth it."""
     if x.shape[1] > min(_MOST_FEATURES, len(x) - 2):
         return None
-    if is_traced(x, mask):
+    if off_host(x, mask):
         return _traced_spectrum(checks.narrow(x), mask, intercept=intercept)
     eps = float(np.finfo(x.dtype if x.dtype == np.float32 else float).eps)
     kept = x if mask is None else x[mask]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import array_module
+from jaxtl._src.base.tracing import array_module, off_host
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import read_groups
@@ -83,14 +83,19 @@ def read_sample(
     """Checks the weights and groups of checked rows, and pads them all."""
     if weights is not None:
         weights = checks.weights(names[0], weights, len(x), mask)
-        xp = array_module(weights, x)
-        mask = weights != 0
-        # Whole weights are copies. Weights on any other scale must not claim far more rows.
-        mean = xp.sum(weights / len(x)) * (len(x) / xp.sum(mask, dtype=weights.dtype))
-        weights = weights * (xp.clip(mean, 1, _MOST_COPIES) / mean)
-        x = xp.where(mask[:, None], x, 0)
+        x, weights, mask = (_on_device if off_host(weights, x) else _as_copies)(x, weights)
     groups = read_groups(names[1], groups, len(x), mask)
     return Sample(padding(x), padding.mask(mask), padding(weights), padding(groups))
+
+
+def _as_copies(x: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """Whole weights are copies. Weights on any other scale must not claim far more rows."""
+    xp, mask = array_module(weights, x), weights != 0
+    mean = xp.sum(weights / len(x)) * (len(x) / xp.sum(mask, dtype=weights.dtype))
+    return xp.where(mask[:, None], x, 0), weights * (xp.clip(mean, 1, _MOST_COPIES) / mean), mask
+
+
+_on_device = core(_as_copies)
 
 
 @core

@@ -17,6 +17,8 @@ _REAL = numbers.Real, decimal.Decimal, np.bool_
 
 def as_frame(name: str, value: Any) -> nw.DataFrame[Any] | None:
     """A table, or a column as a table of one; ``None`` for anything else."""
+    if isinstance(value, np.ndarray | numbers.Number):  # narwhals is slow to rule them out.
+        return None
     value = _whole(value)
     if nw.dependencies.is_pandas_like_dataframe(value):  # Only pandas lets names repeat.
         value = value.set_axis(range(value.shape[1]), axis=1)

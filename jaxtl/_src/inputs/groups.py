@@ -9,10 +9,11 @@ import numpy as np
 from jaxtl._src.base import rows
 from jaxtl._src.base.reductions import count_true, some
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.tracing import is_traced, off_host
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.labels import encode
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 
 _HASHED_COLUMNS = 32
 _ROUNDS = 12  # Each settles at least three quarters of the rows that are left.
@@ -34,6 +35,7 @@ def num_groups(groups: Any, mask: Any) -> int | None:
     """How many groups have a kept row; ``None`` if that is traced."""
     if is_traced(groups, mask):
         return None
+    groups, mask = fetch((groups, mask))
     return len(np.unique(np.asarray(groups)[slice(None) if mask is None else np.asarray(mask)]))
 
 
@@ -60,7 +62,7 @@ def copy_groups(sample: Sample, y: jax.Array) -> jax.Array | None:
 
 def first_copies(sample: Sample) -> jax.Array | None:
     """For each row, the first that equals it; ``None`` if each is known to be the only one."""
-    if not is_traced(sample) and not _may_repeat(sample):
+    if not _may_repeat(sample):
         return None
     return _first_copy(jax.lax.stop_gradient(sample.rows), sample.keep)
 
@@ -77,11 +79,22 @@ def _copies(sample: Sample, y: jax.Array) -> jax.Array:
 
 def _may_repeat(sample: Sample) -> bool:
     """A quick test on the host, which spares most calls the search and its compilation."""
+    if is_traced(sample):
+        return True
+    if off_host(sample):
+        return bool(fetch(_repeats(sample)))
     x = np.asarray(sample.rows)[:, :: -(-sample.rows.shape[1] // _HASHED_COLUMNS)]
     bits = (x + 0.0).astype(np.float32, copy=False).view(np.uint32)
     codes = np.einsum("nd,d->n", bits, _odd_numbers(x.shape[1], np.uint64))
     codes = np.sort(codes if sample.mask is None else codes[np.asarray(sample.mask)])
     return bool(np.any(codes[1:] == codes[:-1]))
+
+
+@core
+def _repeats(sample: Sample) -> jax.Array:
+    return some(
+        _first_copy(sample.rows, sample.keep) != jnp.arange(len(sample.rows), dtype=jnp.int32)
+    )
 
 
 def _evened(*samples: Sample) -> tuple[Sample, Sample]:

@@ -1,7 +1,7 @@
 """Size classes, so that a direct call's program does not depend on its exact number of rows.
 
 Rows are padded with zeros and masked, after they are checked, so errors name the user's own rows.
-It is all done on the host: on the device, each padding or slice would itself compile.
+On a device, each padding or slice compiles, so whatever is on the host is padded there.
 """
 
 import math
@@ -9,11 +9,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.results import Result, is_result
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.running.cores import is_direct
+from jaxtl._src.running.cores import core, is_direct
+from jaxtl._src.running.devices import Staged, beside, is_resident
 
 T = TypeVar("T")
 
@@ -61,13 +63,15 @@ class Padding(NamedTuple):
             whole = getattr(array, "padded", None)
             if whole is not None and len(whole) == self.size and not fill:
                 return whole
+            if is_resident(array):
+                return _padded(array, size=self.size, fill=fill, axis=axis)
             array = np.asarray(array)
             padded = _aligned(
                 (*array.shape[:axis], self.size, *array.shape[axis + 1 :]), array.dtype
             )
             view = np.moveaxis(padded, axis, 0)
             view[: self.num_rows], view[self.num_rows :] = np.moveaxis(array, axis, 0), fill
-            return padded
+            return padded.view(Staged)
 
         return _map_rows(pad, value) if self.active else value
 
@@ -81,10 +85,24 @@ class Padding(NamedTuple):
 
     def trim(self, value: T, axis: int = 0) -> T:
         """Undoes the padding of an output."""
-        real = (slice(None),) * axis + (slice(self.num_rows),)
-        if not self.active or self.size == self.num_rows:
-            return value
-        return _map_rows(lambda array: jax.device_put(np.asarray(array)[real]), value)
+
+        def cut(array: Any) -> Any:
+            if is_resident(array):
+                return _trimmed(array, size=self.num_rows, axis=axis)
+            return beside(np.asarray(array)[(slice(None),) * axis + (slice(self.num_rows),)], array)
+
+        return _map_rows(cut, value) if self.active and self.size != self.num_rows else value
+
+
+@core
+def _padded(array: jax.Array, *, size: int, fill: float, axis: int) -> jax.Array:
+    widths = [(0, size - n if i == axis else 0) for i, n in enumerate(array.shape)]
+    return jnp.pad(array, widths, constant_values=array.dtype.type(fill))
+
+
+@core
+def _trimmed(array: jax.Array, *, size: int, axis: int) -> jax.Array:
+    return jax.lax.slice_in_dim(array, 0, size, axis=axis)
 
 
 def padded_sample(rows: Any, mask: Any = None, *, fine: bool = False) -> Sample:
@@ -110,7 +128,7 @@ def empty_rows(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         return whole
     whole[shape[0] :] = 0
     rows = whole[: shape[0]].view(_PaddedView)
-    rows.padded = whole
+    rows.padded = whole.view(Staged)
     return rows
 
 

@@ -13,6 +13,7 @@ from jaxtl._src.inputs import frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import beside, fetch
 
 F = TypeVar("F", bound="RowFunction")
 
@@ -31,7 +32,7 @@ class RowFunction(Result):
 
     def _placed(self, x: tables.Table) -> Self:
         """Moves a result fitted on ``x.rows`` to the data's own coordinates."""
-        return self._replace(origin=jax.device_put(x.origin), _columns=x.columns)
+        return self._replace(origin=beside(x.origin, self), _columns=x.columns)
 
     def _evaluate(
         self,
@@ -43,8 +44,8 @@ class RowFunction(Result):
 
         Each of ``others`` checks and returns a further argument, given the number of rows.
         """
-        xp = array_module(self.origin)
-        first = xp.nan_to_num(xp.asarray(self.origin).reshape(-1, self.origin.shape[-1])[0])
+        origin = fetch(self.origin)
+        first = array_module(origin).nan_to_num(origin.reshape(-1, origin.shape[-1])[0])
         rows = tables.read_like("x", x, "the training data", first, self._columns)
         padding, extra = Padding.of(len(rows)), [check(len(rows)) for check in others]
         # Its own per-row outputs are not read, and their length would fix the program's shape.

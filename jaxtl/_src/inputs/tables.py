@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.tracing import array_module, is_traced
+from jaxtl._src.base.tracing import array_module, is_traced, off_host, stays_on_device
 from jaxtl._src.base.warning_types import warn
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
@@ -23,6 +23,7 @@ from jaxtl._src.inputs.frames import Columns, column_names
 from jaxtl._src.inputs.padding import empty_rows
 from jaxtl._src.inputs.rounding import made_constant, made_constant_in_both
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 
 _ORIGIN_SAMPLE = 31
 _NAMED = 10  # Columns in one error.
@@ -56,6 +57,15 @@ def read(
     array = _matrix(name, x)
     keep = checks.mask(mask, len(array))
     columns = column_names(x)
+    if stays_on_device(array):
+        origin = fetch(_origin(array, keep, small=small)) if center else None
+        origin = checks.narrow(
+            np.zeros(array.shape[1]) if origin is None else np.nan_to_num(origin)
+        )
+        centered = _subtract(name, array, origin, keep, columns)
+        return Table(
+            _made_constant(centered, origin, keep, dtype=array.dtype), origin, keep, columns, array
+        )
     if not center:
         warn_if_narrowing_loses(name, array, "subtract its mean first", keep)
         origin = checks.narrow(np.zeros(array.shape[1]))
@@ -83,7 +93,7 @@ def read_pair(
     """Checks both domains, and returns the source with the target's rows about the same origin."""
     source = read("x_source", x_source, mask, center=center)
     target = read_like("x_target", x_target, "x_source", source.origin, source.columns)
-    snap = _traced_in_both if is_traced(source.rows, target) else made_constant_in_both
+    snap = _traced_in_both if off_host(source.rows, target) else made_constant_in_both
     first, target = snap(source.rows, target, source.origin, source.mask)
     return source._replace(rows=first, columns=source.columns or column_names(x_target)), target
 
@@ -98,7 +108,7 @@ def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:
 
 def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
     """Stacks named tables of the same columns, not yet narrowed, and gives their lengths."""
-    arrays = {name: checks.numeric(name, x) for name, x in parts.items()}
+    arrays = {name: checks.numeric(name, x, stay=True) for name, x in parts.items()}
     filled = {name: _matrix(name, a) for name, a in arrays.items() if a.shape[:1] != (0,)}
     first = next(iter(filled or parts))
     width = _matrix(first, arrays[first]).shape[1]
@@ -107,9 +117,14 @@ def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
         same_columns(name, column_names(parts[name]), named, column_names(parts[named]))
         _same_width(name, array, first, width)
     sizes = [len(array) for array in arrays.values()]
-    if is_traced(filled):
-        return jnp.concatenate([checks.narrow(array) for array in filled.values()]), sizes
+    if off_host(filled):
+        return _stacked([checks.narrow(array) for array in filled.values()]), sizes
     return np.concatenate(list(filled.values())), sizes
+
+
+@core
+def _stacked(parts: list[jax.Array]) -> jax.Array:
+    return jnp.concatenate(parts)
 
 
 def same_columns(name: str, columns: Columns, other: str, expected: Columns) -> None:
@@ -154,7 +169,7 @@ def _same_width(name: str, array: Any, other: str, width: int) -> None:
 
 
 def _matrix(name: str, x: ArrayLike) -> Any:
-    array = checks.numeric(name, x)
+    array = checks.numeric(name, x, stay=True)
     if array.ndim not in (1, 2):
         raise ValueError(
             f"{name} has shape {array.shape}; pass (rows, features), and use jax.vmap for a batch."
@@ -184,13 +199,27 @@ def _host_origin(array: np.ndarray, mask: jax.Array | None, small: bool = False)
 @core
 def _centered(array: jax.Array, mask: jax.Array | None, *, small: bool) -> tuple[Any, jax.Array]:
     """What :func:`read` does to a traced table: its checked rows, and their origin."""
+    origin = _origin(array, mask, small=small)
+    centered = _subtract("", array, origin, mask, None)
+    return made_constant(centered, origin, mask, array.dtype), origin
+
+
+@core
+def _origin(array: jax.Array, mask: jax.Array | None, *, small: bool) -> jax.Array:
     sample, real = rows.sample_rows(
         jax.lax.stop_gradient(checks.narrow(array)), mask, _ORIGIN_SAMPLE
     )
-    origin = _usual(jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0), real.sum(), small)
-    return made_constant(
-        _subtract("", array, origin, mask, None), origin, mask, array.dtype
-    ), origin
+    return _usual(jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0), real.sum(), small)
+
+
+@core
+def _made_constant(rows: jax.Array, origin: jax.Array, mask: Any, *, dtype: Any) -> jax.Array:
+    return made_constant(rows, origin, mask, dtype)
+
+
+@core
+def _less(array: jax.Array, origin: jax.Array) -> jax.Array:
+    return checks.narrow(array) - origin
 
 
 _traced_in_both = core(made_constant_in_both)
@@ -207,6 +236,8 @@ def _subtract(
 ) -> jax.Array:
     if is_traced(array):
         return checks.finite(name, checks.narrow(array) - origin[None], mask)
+    if stays_on_device(array):
+        return checks.finite(name, _less(array, origin), mask, columns)
     if is_traced(origin):
         near = _host_origin(array, mask)
         return _subtract(name, array, near, mask, columns) + (near - origin)[None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtl._src.base import reductions
 from jaxtl._src.base.results import Result, row_field, static_field
-from jaxtl._src.base.tracing import array_module, is_traced
+from jaxtl._src.base.tracing import array_module, off_host
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
@@ -56,7 +56,9 @@ def read_targets(
         num_classes = checks.count("num_classes", num_classes, 2)
         ids = checks.labels(name, y, num_rows, num_classes, mask)
         return Targets(values=ids, origin=checks.narrow(np.zeros(())), num_classes=num_classes)
-    array = checks.numeric(name, y, "for classes, use jaxtl.encode_labels and pass num_classes")
+    array = checks.numeric(
+        name, y, "for classes, use jaxtl.encode_labels and pass num_classes", stay=True
+    )
     checks.same_rows(name, array, num_rows)
     table = tables.read(name, array, mask, center=center, small=True)
     values, origin = table.rows.reshape(array.shape), table.origin.reshape(array.shape[1:])
@@ -98,10 +100,11 @@ def mask_huge_unweighted(data: Weighted) -> Weighted:
 
     Other such rows stay, since they count toward the mean and have a gradient in their weight.
     """
-    if is_traced(data):
+    if off_host(data):
         return _traced_mask(data)
     used = data.weights != 0
-    return data if used.all() else _masked(data, used, np.max, np.any)
+    unused = ~used if data.mask is None else ~used & data.mask
+    return data if not unused.any() else _masked(data, used, np.max, np.any)
 
 
 @core

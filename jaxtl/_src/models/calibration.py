@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.results import Info
 from jaxtl._src.models.classifier import floored
 from jaxtl._src.objectives.losses import categorical_nll
@@ -51,7 +51,7 @@ class Calibration(NamedTuple):
         mixed, ridges = self.weights @ (p * z), 2 * np.repeat(_RIDGES, [1, p.shape[1]])
         # With many rows, rounding would outweigh the ridge. So the diagonal is not a difference,
         # and a move of all the offsets together, which changes nothing, is given a curvature.
-        confusion = rows.gram(p, self.weights) * (1 - jnp.eye(p.shape[1]))
+        confusion = blocks.gram(p, self.weights) * (1 - jnp.eye(p.shape[1]))
         offsets = jnp.diag(confusion.sum(axis=1)) - confusion + confusion.mean()
         hessian = jnp.block(
             [[self.weights @ jnp.vecdot(p * z, z), mixed], [mixed[:, None], offsets]]

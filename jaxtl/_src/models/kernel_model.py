@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import far_cells, rows, scaling
+from jaxtl._src.base import blocks, far_cells, rows, scaling
 from jaxtl._src.base.floats import default_tolerance, divide_or_zero
 from jaxtl._src.base.results import Info, row_field
 from jaxtl._src.base.rows import Sample
@@ -26,6 +26,7 @@ from jaxtl._src.models.learned_kernel import LearnedKernel, Nystrom, Squash, nys
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import composite, core
+from jaxtl._src.running.devices import fetch
 from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds
 
 NUM_FOLDS = 5
@@ -61,7 +62,10 @@ class KernelModel(RowFunction):
         def block(x: jax.Array) -> jax.Array:
             return learned_kernel.features(self._kernel, self._squash.apply(x)) @ self._coef
 
-        return rows.map_blocks(jax.checkpoint(block), _BLOCK_ROWS, x) + self._level
+        return (
+            blocks.map_rows(jax.checkpoint(block), blocks.size(len(self._coef), _BLOCK_ROWS), x)
+            + self._level
+        )
 
 
 class KernelRegressor(KernelModel, tag="jaxtl/kernel-regressor"):
@@ -135,7 +139,7 @@ def fit_kernel_model(
         data.x, data.mask, data.weights, padding(read_groups("groups", groups, n, table.mask))
     )
     check_num_folds(2, n, sample.mask, sample.groups)
-    used = sample._replace(mask=data.weights != 0)
+    used = sample._replace(mask=fetch(data.weights.astype(bool)))
     model = boundary.run(
         _fit,
         sample._replace(groups=copy_groups(sample, data.y.values)),
@@ -320,15 +324,15 @@ def _fit_ridges(
         design = basis.design(z)
         return design.T * shares @ jnp.hstack([design, y])
 
-    blocks = (rows.split_rows(v, _BLOCK_ROWS) for v in (z.rows, y - level, shares))
-    sums = rows.sum_blocks(gram, *blocks)
+    size = blocks.size(basis.design(z.rows[:1]).shape[1], _BLOCK_ROWS)
+    sums = blocks.sum_rows(gram, size, z.rows, y - level, shares)
     matrix, b = jnp.split(sums, [len(sums)], axis=1)
-    coefs = jax.lax.map(lambda ridge: basis.solve(matrix, ridge, b), ridges)
+    coefs = blocks.map_items(lambda ridge: basis.solve(matrix, ridge, b), ridges, 2 * matrix.size)
 
     def predict(z: jax.Array) -> jax.Array:
         return jnp.einsum("np,rpk->nrk", learned_kernel.features(basis.kernel, z), coefs) + level
 
-    found = rows.map_blocks(jax.checkpoint(predict), _BLOCK_ROWS, z.rows).swapaxes(0, 1)
+    found = blocks.map_rows(jax.checkpoint(predict), size, z.rows).swapaxes(0, 1)
     fold = _Fold(basis.kernel, importance, ridges, coefs, level)
     return jnp.where(train[:, None], held_out, found), fold
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import blocks, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
@@ -157,6 +157,6 @@ def relearn(basis: Nystrom, sample: Sample, y: jax.Array, mixing: jax.Array) -> 
         gradient = (pulls[:, :-1] - pulls[:, -1:] * u + _LINEAR * coef[size:-1]) @ kernel.metric.T
         return gradient.T * shares @ gradient
 
-    product = rows.sum_blocks(outer_product, coef.T)
+    product = blocks.sum_over(outer_product, coef.T)
     product *= mixing + (1 - mixing) * jnp.eye(len(product))
     return divide_or_zero(product, jnp.trace(product))

@@ -17,6 +17,7 @@ from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 
 SEPARABLE_FIX = (
     "raise ridge if a hyperplane separates the rows, enable float64 if features are nearly "
@@ -77,7 +78,7 @@ def fit_logistic(
         fit_intercept=fit_intercept,
         max_steps=checks.count("max_steps", max_steps),
     )
-    count = len(table.rows) if data.mask is None else data.mask.sum(dtype=float)
+    count = len(table.rows) if data.mask is None else fetch(data.mask).sum(dtype=float)
     ridge = ridge_or_default(ridge, count)
     model = check_conditioning(model, table, data.mask, ridge, intercept=fit_intercept)
     return boundary.finish("fit_logistic", model, table, SEPARABLE_FIX)

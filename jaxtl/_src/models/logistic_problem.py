@@ -6,7 +6,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.base.results import Info
 from jaxtl._src.models.classifier import all_classes
@@ -91,7 +91,7 @@ class LogisticProblem(LogisticObjective):
 
     def hessian_block(self, curvature: jax.Array) -> jax.Array:
         """The Hessian of one row of parameters."""
-        block = rows.gram(self.design, curvature) + jnp.diag(2 * self.penalty)
+        block = blocks.gram(self.design, curvature) + jnp.diag(2 * self.penalty)
         return block if self.coupling is None else block + 2 * self.coupling
 
     def derivatives(self, params: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -101,6 +101,6 @@ class LogisticProblem(LogisticObjective):
 
     def invert_classes(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """Factors each class's block."""
-        blocks = jax.vmap(self.hessian_block)(self.curvatures(params))
-        roots = jax.vmap(whitening)(blocks)
-        return functools.partial(solve_blocks, roots), jnp.diagonal(blocks, axis1=1, axis2=2)
+        hessians = jax.vmap(self.hessian_block)(self.curvatures(params))
+        roots = jax.vmap(whitening)(hessians)
+        return functools.partial(solve_blocks, roots), jnp.diagonal(hessians, axis1=1, axis2=2)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.objectives.penalties import variation
@@ -62,19 +62,19 @@ class MeanCoupling(NamedTuple):
         """Roughly the penalty on a parameter when the other tasks stay still, shape ``(1, p)``."""
         return self.strength[None]
 
-    def invert(self, blocks: jax.Array) -> Partial:
+    def invert(self, grams: jax.Array) -> Partial:
         """Block elimination: one factorisation a task, and one for their mean."""
         tie = jnp.diag(self.strength)
         if self.agreement is not None:
             design, weight = self.agreement
-            tie += rows.gram(design, jnp.full(len(design), 2 * weight))
+            tie += blocks.gram(design, jnp.full(len(design), 2 * weight))
         margin = _MARGIN * epsilon() * jnp.diag(tie)
 
         def factor(state: _Factors) -> tuple[_Factors, jax.Array]:
-            roots = jax.vmap(jittered_whitening, (0, None))(blocks + tie, state.jitter)
+            roots = jax.vmap(jittered_whitening, (0, None))(grams + tie, state.jitter)
             moved = roots * self.strength if self.agreement is None else roots @ tie
             moved = moved.reshape(-1, len(tie))
-            schur_root = whitening(len(blocks) * (tie + jnp.diag(margin)) - moved.T @ moved)
+            schur_root = whitening(len(grams) * (tie + jnp.diag(margin)) - moved.T @ moved)
             return _Factors(roots, schur_root, 16 * state.jitter), jnp.isnan(schur_root).sum(
                 dtype=float
             )
@@ -82,11 +82,11 @@ class MeanCoupling(NamedTuple):
         # Jitter acts as a ridge, and the true one is faint, so take the least that works.
         # With no tie at all, more of it keeps rounding error out of what the rows leave open.
         jitter = jnp.where(tie.any(), 2, 512).astype(float) * epsilon()
-        start = _Factors(jnp.zeros_like(blocks), tie, jitter)
+        start = _Factors(jnp.zeros_like(grams), tie, jitter)
         (roots, schur_root, _), _ = iterate(factor, start, tol=0.0, max_steps=4)
         # Where the tie dwarfs the data, that difference loses the data, and the tasks move as one.
-        pooled = blocks.sum(axis=0)
-        rigid = len(blocks) * margin > jnp.diag(pooled) / 10
+        pooled = grams.sum(axis=0)
+        rigid = len(grams) * margin > jnp.diag(pooled) / 10
         pooled_root = whitening(jnp.where(rigid & rigid[:, None], pooled, 0)) * rigid.astype(float)
         return Partial(_eliminate, roots, tie, schur_root, pooled_root)
 
@@ -127,14 +127,14 @@ class GraphCoupling(NamedTuple):
         """The penalty on a parameter when the other tasks stay still, shape ``(tasks, 1)``."""
         return self.strength * self.graph._degrees()
 
-    def invert(self, blocks: jax.Array) -> Partial:
+    def invert(self, grams: jax.Array) -> Partial:
         """Inverts the diagonal blocks in two bases: the tasks, and the Laplacian's eigenvectors.
 
         The first suits a weak coupling and the second a strong one. Their sum serves both.
         """
-        tie = self.strength * jnp.eye(blocks.shape[-1])
-        by_task = blocks + self.graph._degrees()[..., None] * tie
-        by_mode = jnp.tensordot(self.vectors**2, blocks, (0, 0)) + self.values[:, None, None] * tie
+        tie = self.strength * jnp.eye(grams.shape[-1])
+        by_task = grams + self.graph._degrees()[..., None] * tie
+        by_mode = jnp.tensordot(self.vectors**2, grams, (0, 0)) + self.values[:, None, None] * tie
         roots = jax.vmap(whitening)(jnp.concatenate([by_task, by_mode]))
         return Partial(_in_two_bases, roots, jnp.where(self.lam > 0, self.vectors, 0))
 

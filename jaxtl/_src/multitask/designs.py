@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jax.tree_util import Partial
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.multitask.couplings import Coupling
 from jaxtl._src.running.versions import uses_lapack
@@ -49,14 +49,14 @@ class TallDesign(NamedTuple):
 
     def task_sums(self, values: jax.Array, num_tasks: int) -> jax.Array:
         """Sums arranged values over each task's rows."""
-        return jax.ops.segment_sum(values.reshape(self.order.shape).sum(1), self.owners, num_tasks)
+        return blocks.sum_by(values.reshape(self.order.shape).sum(1), self.owners, num_tasks)
 
     def invert(
         self, weights: jax.Array, ridge: jax.Array, coupling: Coupling, num_tasks: int
     ) -> Partial:
         """Approximately inverts the Hessian of one output, from each task's Gram matrix."""
         weighted = self.chunks * weights.reshape(*self.order.shape, 1)
-        grams = jax.ops.segment_sum(weighted.mT @ self.chunks, self.owners, num_tasks)
+        grams = blocks.sum_by(weighted.mT @ self.chunks, self.owners, num_tasks)
         return coupling.invert(grams + jnp.diag(ridge))
 
 

@@ -13,6 +13,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.multitask import fitting, models, ties
 from jaxtl._src.multitask.inputs import Inputs, read
+from jaxtl._src.running.devices import fetch
 from jaxtl._src.validation.tuning import Settings, Validation
 
 FIX = (
@@ -180,7 +181,7 @@ def shared(
     pairs = zip(("shared_lam", "lam"), penalties, strict=True)
     lams = {k: checks.optional_setting(k, v) for k, v in pairs if validation or v is not None}
     model = fitting.fit(ties.SHARED, inputs, settings | lams, validation, *agreement)
-    used: Any = [(model.settings or lams)[k] for k in lams]
+    used: Any = fetch([(model.settings or lams)[k] for k in lams])
     weakest = array_module(used).minimum(used[0], used[-1]) / inputs.static.num_tasks
     return reported(name, model, inputs, settings, weakest, "lam or shared_lam")
 

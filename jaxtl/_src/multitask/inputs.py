@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import blocks, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import checks, limits, tables
@@ -129,14 +129,14 @@ class Layout(NamedTuple):
 
     def by_task(self, values: jax.Array) -> jax.Array:
         """Sums over each task's rows."""
-        return jax.ops.segment_sum(values, self.task, len(self.centers))
+        return blocks.sum_by(values, self.task, len(self.centers))
 
     def constant_logits(
         self, weights: jax.Array, groups: jax.Array, num_classes: int
     ) -> tuple[jax.Array, jax.Array]:
         """:func:`best_constant` over each task's group, shape ``(outputs, tasks)``."""
         counts = one_hot(self.y, num_classes).T.astype(float) * weights[:, None]
-        totals = jax.ops.segment_sum(counts, groups[self.task], len(groups))[groups]
+        totals = blocks.sum_by(counts, groups[self.task], len(groups))[groups]
         return jax.vmap(best_constant, out_axes=1)(totals)
 
 
@@ -154,7 +154,7 @@ def lay_out(
     mean = scaling.mean_and_deviation(x, mask)[0] * float(static.fit_intercept)
     centers = jnp.broadcast_to(mean, (num_tasks, len(mean)))
     if static.joint and static.fit_intercept:
-        sums = jax.ops.segment_sum(weights[:, None] * rows.with_ones(x - mean), task, num_tasks)
+        sums = blocks.sum_by(weights[:, None] * rows.with_ones(x - mean), task, num_tasks)
         centers += divide_or_zero(sums[:, :-1], sums[:, -1:])
     scale = jnp.ones_like(mean)
     if "standardize" in settings:  # With no intercept, an offset is part of a column's size.

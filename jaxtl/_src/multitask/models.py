@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.models.classifier import from_logits
@@ -31,7 +31,7 @@ def _own_task(model: TaskModels, x: jax.Array, task: jax.Array) -> jax.Array:
         outputs = jnp.einsum("nd,nd...->n...", x, model.coef[task]) + model._level[task]
         return nan_unless(task >= 0, outputs.T).T
 
-    return rows.map_blocks(block, rows.block_rows(model.coef[0].size), x, task)
+    return blocks.map_rows(block, blocks.size(model.coef[0].size), x, task)
 
 
 class TaskRegressor(TaskModels, tag="jaxtl/task-regressor"):

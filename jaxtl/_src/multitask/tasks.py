@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero
-from jaxtl._src.base.tracing import array_module, nan_unless
+from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
@@ -65,7 +65,7 @@ def multitask_risk(
         >>> jaxtl.multitask_risk([1.0, 3.0, 10.0], [0, 0, 1], num_tasks=2).item()
         12.0
     """
-    array = checks.vector("losses", checks.numeric("losses", losses))
+    array = checks.vector("losses", checks.numeric("losses", losses, stay=True))
     keep, num_tasks = checks.mask(mask, len(array)), checks.count("num_tasks", num_tasks)
     padding = Padding.of(len(array))
     data = (
@@ -118,7 +118,11 @@ def pooling_weights(
         allow_all_zero=True,
     )
     share = checks.setting("source_share", source_share, 1)
-    factors = array_module(factors).pad(factors, (0, sizes[1]), constant_values=1)
+    factors = (
+        Padding(sizes[0], sum(sizes), True)(factors, 1)
+        if not is_traced(factors)
+        else jnp.pad(factors, (0, sizes[1]), constant_values=1)
+    )
     padding = Padding.of(sum(sizes))
     domain: Any = np.repeat(np.array([0, 1], np.int32), sizes)
     return padding.trim(
@@ -140,7 +144,7 @@ def task_ids(
 def task_shares(task: jax.Array, mask: jax.Array | None, num_tasks: int) -> jax.Array:
     """One over the number of its task's kept rows, for each kept row. NaN if there are none."""
     keep = rows.row_mask(task, mask).astype(float)
-    shares = divide_or_zero(keep, jax.ops.segment_sum(keep, task, num_tasks)[task])
+    shares = divide_or_zero(keep, blocks.sum_by(keep, task, num_tasks)[task])
     return nan_unless((task >= 0) & keep.any(), shares)
 
 

@@ -35,7 +35,7 @@ def weighted_risk(
         >>> jaxtl.weighted_risk([1.0, 2.0, 9.0], weights=[4, 1, 1], mask=[True, True, False]).item()
         3.0
     """
-    array = checks.vector("losses", checks.numeric("losses", losses))
+    array = checks.vector("losses", checks.numeric("losses", losses, stay=True))
     keep = checks.mask(mask, len(array))
     weights = checks.optional_weights(weights, len(array), keep, allow_all_zero=True)
     padding = Padding.of(len(array))
@@ -68,7 +68,7 @@ def weighted_nll(
         0.6931
     """
     checks.choice("likelihood", likelihood, _LIKELIHOODS)
-    f = checks.numeric("outputs", outputs)
+    f = checks.numeric("outputs", outputs, stay=True)
     if f.ndim not in (1, 2) or f.size == 0:
         raise ValueError(f"outputs has shape {f.shape}; pass shape (n,) or (n, k), with n > 0.")
     keep = checks.mask(mask, len(f))
@@ -86,7 +86,7 @@ def _check_y(y: ArrayLike, f: jax.Array, likelihood: str, mask: jax.Array | None
                 "outputs has one column; pass a logit for each class, or likelihood='bernoulli'."
             )
         return checks.labels("y", y, n, k, mask)
-    array = checks.numeric("y", y, "convert labels with jaxtl.encode_labels")
+    array = checks.numeric("y", y, "convert labels with jaxtl.encode_labels", stay=True)
     if array.shape != (n, k) and (array.shape, k) != ((n,), 1):
         raise ValueError(
             f"y has shape {array.shape} but outputs has {n} rows of {k}; pass the same shape."

@@ -15,7 +15,7 @@ from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.running.cores import core
+from jaxtl._src.running.cores import composite, core
 
 
 def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) -> jax.Array:
@@ -78,7 +78,7 @@ def task_graph_penalty(params: chex.ArrayTree, similarity: ArrayLike | Graph) ->
                 f"params has a leaf of shape {leaf.shape} but similarity has {graph.num_nodes} "
                 "tasks; pass arrays that lead with the task axis."
             )
-    return sum((variation(leaf, graph) for leaf in leaves), jnp.zeros(()))
+    return _summed_variation(leaves, graph)
 
 
 @shardable
@@ -111,7 +111,7 @@ def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:
             continue
         if np.iscomplexobj(leaf):
             leaf = array_module(leaf).stack([leaf.real, leaf.imag], axis=-1)
-        array = checks.narrow(checks.numeric(label, leaf))
+        array = checks.narrow(checks.numeric(label, leaf, stay=True))
         leaves.append(checks.require(label, array, checks.is_finite, "every value must be finite"))
     return leaves
 
@@ -122,6 +122,11 @@ def _squared_distance(
 ) -> jax.Array:
     squares = (jnp.sum((a - b) ** 2) for a, b in zip(leaves, anchors, strict=True))
     return sum(squares, jnp.zeros(())) / count
+
+
+@composite
+def _summed_variation(leaves: list[jax.Array], graph: Graph) -> jax.Array:
+    return sum((variation(leaf, graph) for leaf in leaves), jnp.zeros(()))
 
 
 @core

@@ -113,7 +113,11 @@ def ratio_from_logits(
     """
     return row_by_row(
         _ratio_from_logits,
-        (checks.finite("logits", checks.vector("logits", checks.numeric("logits", logits))),),
+        (
+            checks.finite(
+                "logits", checks.vector("logits", checks.numeric("logits", logits, stay=True))
+            ),
+        ),
         checks.setting("num_source", num_source, positive=True),
         checks.setting("num_target", num_target, positive=True),
     )

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows, scaling
+from jaxtl._src.base import blocks, scaling
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
@@ -22,6 +22,7 @@ from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.logistic import LogLinear
 from jaxtl._src.ratios.result import RatioFunction
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import whitening
@@ -89,7 +90,7 @@ def fit_entropy_balancing(
     settings = checks.setting("ridge", ridge), checks.tolerance(tol)
     steps = checks.count("max_steps", max_steps)
     fit, blame = boundary.run(_balance, domains.source, domains.target, *settings, max_steps=steps)
-    if not is_traced(blame) and (sizes := np.asarray(blame)).any():
+    if not is_traced(blame) and (sizes := np.asarray(fetch(blame))).any():
         worst = [i for i in np.argsort(-sizes)[:_NAMED].tolist() if sizes[i] > sizes.max() / 4]
         columns = [domains.table.columns[i] for i in worst] if domains.table.columns else worst
         raise ValueError(
@@ -151,7 +152,7 @@ class _Dual(NamedTuple):
 
     def derivatives(self, params: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         weights = self.tilted(params)[1]
-        hessian = rows.gram(self.gaps - weights @ self.gaps, weights)
+        hessian = blocks.gram(self.gaps - weights @ self.gaps, weights)
         damping = 2 * self.ridge * self.root @ self.root.T + epsilon() * jnp.eye(len(hessian))
         return self.objective(params), self.gradient(params), hessian + damping
 
@@ -178,7 +179,7 @@ def _balance(
     )
     gaps = (source.rows - goal) / scale
     # Two close columns can each be balanced while their difference is not, so it is magnified.
-    covariance = rows.gram(*jax.lax.stop_gradient((gaps - source.shares @ gaps, source.shares)))
+    covariance = blocks.gram(*jax.lax.stop_gradient((gaps - source.shares @ gaps, source.shares)))
     root = whitening(covariance + epsilon() ** 0.5 * jnp.eye(len(goal)))
     dual = _Dual(gaps @ root.T, source.shares, ridge, root)
     params, info = newton.minimize(

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import reductions, rows, scaling
+from jaxtl._src.base import blocks, reductions, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.reductions import total
 from jaxtl._src.base.results import Result
@@ -24,7 +24,7 @@ from jaxtl._src.running.cores import core
 _CENTERS = 64
 _CENTERS_PER_FEATURE = 24
 _BANDWIDTH_ROWS = 256
-BLOCK_ROWS = 4096
+_BLOCK_ROWS = 4096
 _MOST_COLUMNS = 3
 _MOST_PAIRED = 512  # Of more columns, pairs are too many to hold, or to rise above chance.
 _KNOT_ROWS = 512
@@ -82,6 +82,11 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
         """The number of features of the widest kind."""
         return max(2 * len(self.mean) + 1, self.kernels._centers.shape[1])
 
+    @property
+    def block(self) -> blocks.Size:
+        """How many rows' features to hold at once."""
+        return blocks.size(4 * self.width, _BLOCK_ROWS)
+
     def features(self, x: jax.Array, kind: jax.Array, narrow: bool = False) -> jax.Array:
         """One kind of feature, padded so that one solver fits all, or all the ``narrow`` ones."""
         fields = BY_FIELD.form, BY_FIELD.ranked, BY_FIELD.kernel
@@ -113,7 +118,7 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
     def logits(self, x: jax.Array, kind: jax.Array, coef: jax.Array) -> jax.Array:
         """``features @ coef``, a block of rows at a time."""
         block = jax.checkpoint(lambda x: self.features(x, kind) @ coef)
-        return rows.map_blocks(block, BLOCK_ROWS, x)
+        return blocks.map_rows(block, self.block, x)
 
 
 @core
@@ -183,11 +188,8 @@ def _shifted_columns(both: Sample, signed: jax.Array) -> jax.Array:
             [jnp.hstack([jnp.tensordot(w, a, 1), b.T * w @ b[:, :paired]]) for w, a, b in terms]
         )
 
-    blocks = (
-        rows.split_rows(v, min(BLOCK_ROWS, rows.block_rows(d)))
-        for v in (both.rows, signed, both.shares)
-    )
-    gap, mean, square = rows.sum_blocks(sums, *blocks)
+    size = blocks.size(12 * d, min(_BLOCK_ROWS, blocks.size(d).cpu))
+    gap, mean, square = blocks.sum_rows(sums, size, both.rows, signed, both.shares)
     signed = both.by_group(signed)  # As if the rows of a group were all alike.
     scores = jnp.max(gap**2 / (jnp.maximum(square - mean**2, 1e-4) * (signed @ signed)), axis=1)
     chance = 2 * math.log(20 * (6 * d + d * paired / 2))

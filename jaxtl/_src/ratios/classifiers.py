@@ -6,13 +6,13 @@ from typing import NamedTuple, Self, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.losses import bernoulli_nll
-from jaxtl._src.ratios.candidates import BLOCK_ROWS, Basis
+from jaxtl._src.ratios.candidates import Basis
 from jaxtl._src.ratios.logistic import domain_problem
 from jaxtl._src.running.branches import any_in_batch, select
 from jaxtl._src.running.cores import core
@@ -148,13 +148,13 @@ class AllRows(NamedTuple):
     Attributes:
         basis: The features.
         kind: Which of them.
-        blocks: The rows, their domains and their weights, split into blocks.
+        columns: The rows, their domains and their weights.
         sample: The same problem on a subsample, which supplies the penalty and measures steps.
     """
 
     basis: Basis
     kind: jax.Array
-    blocks: tuple[jax.Array, ...]
+    columns: tuple[jax.Array, ...]
     sample: LogisticProblem
 
     @classmethod
@@ -172,23 +172,25 @@ class AllRows(NamedTuple):
         ids = (jnp.arange(len(both.rows)) >= len(source.rows)).astype(float)
         start = sample.start.at[0, -1].set(jnp.log(target.total / source.total))
         columns = both.rows, ids, rows.row_counts(ids, both.counts)
-        blocks = tuple(rows.split_rows(v, BLOCK_ROWS) for v in columns)
         return cls(
-            basis, kind, blocks, sample._replace(start=start, penalty=strength * sample.penalty)
+            basis, kind, columns, sample._replace(start=start, penalty=strength * sample.penalty)
         )
 
     def total(self, fn: Callable[[LogisticProblem], T]) -> T:
         """Sums ``fn`` over each block's problem. The blocks share the penalty equally."""
         narrow = self.sample.design.shape[1] <= self.basis.width
 
-        def term(x: jax.Array, ids: jax.Array, weights: jax.Array) -> T:
-            design = rows.with_ones(self.basis.features(x, self.kind, narrow))
-            penalty = self.sample.penalty / len(self.blocks[0])
-            return fn(
-                self.sample._replace(design=design, ids=ids, weights=weights, penalty=penalty)
-            )
+        def over(count: int) -> T:
+            parts = [blocks.split(v, count) for v in self.columns]
+            problem = self.sample._replace(penalty=self.sample.penalty / len(parts[0]))
 
-        return rows.sum_blocks(term, *self.blocks)
+            def term(x: jax.Array, ids: jax.Array, weights: jax.Array) -> T:
+                design = rows.with_ones(self.basis.features(x, self.kind, narrow))
+                return fn(problem._replace(design=design, ids=ids, weights=weights))
+
+            return blocks.sum_over(term, *parts)
+
+        return blocks.sized(over, self.basis.block, len(self.columns[0]))
 
     def objective(self, params: jax.Array) -> jax.Array:
         """The summed loss plus the penalty."""

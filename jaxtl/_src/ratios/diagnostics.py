@@ -17,6 +17,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
 from jaxtl._src.ratios.support import ADVICE, LOW_OVERLAP, Support, measure_overlap, measure_support
 from jaxtl._src.running.cores import composite, core, is_direct
+from jaxtl._src.running.devices import fetch
 
 _SCREENED_ROWS, _CLEAR_OVERLAP = 256, 0.75  # So much overlap among so few rules out a warning.
 
@@ -89,13 +90,13 @@ def warn_if_disjoint(domains: Domains) -> None:
     """Measures the overlap and warns if it is low. Under a transformation it is not measured."""
     if is_direct():
         both = domains.source, domains.target
-        if float(measure_overlap(*both, size=_SCREENED_ROWS)) < _CLEAR_OVERLAP:
+        if fetch(measure_overlap(*both, size=_SCREENED_ROWS)) < _CLEAR_OVERLAP:
             warn_if_low(measure_overlap(*both))
 
 
 def warn_if_low(overlap: jax.Array) -> None:
     """Warns of a low overlap, unless it is traced."""
-    if not is_traced(overlap) and float(overlap) < LOW_OVERLAP:
+    if not is_traced(overlap) and (overlap := fetch(overlap)) < LOW_OVERLAP:
         warn(
             f"Only {overlap:.0%} of x_target lies near a row of x_source, and weights cannot stand "
             f"in for missing rows; {ADVICE}.",

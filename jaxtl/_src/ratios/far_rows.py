@@ -11,14 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import far_cells, reductions, rows
+from jaxtl._src.base import blocks, far_cells, reductions, rows
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs.domains import Domains
+from jaxtl._src.running.branches import any_in_batch
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 
 _NAMED = 5  # Rows in one warning.
 
@@ -48,8 +50,9 @@ class Stratified(NamedTuple):
 def stratify(source: Sample, target: Sample, reach: jax.Array) -> Stratified:
     """Target rows in a stratum that the source lacks do not count, so the ratio has mean 1."""
     strata = [_strata(sample.rows, reach) for sample in (source, target)]
+    count = 2 * len(reach) + 1
     p, q = (
-        jnp.zeros(2 * len(reach) + 1).at[ids].add(rows.row_counts(ids, sample.counts))
+        blocks.sum_by(rows.row_counts(ids, sample.counts), ids % count, count)
         for ids, sample in zip(strata, (source, target), strict=True)
     )
     # If most rows are far in some column or other, they are no exception.
@@ -75,16 +78,24 @@ def supported(source: Sample, target: Sample, reach: jax.Array) -> Sample:
 
 def _strata(x: jax.Array, reach: jax.Array) -> jax.Array:
     """That of each row's last far cell, or -1."""
-    ids = jnp.arange(len(reach), dtype=jnp.int32) + len(reach) * (x > 0).astype(jnp.int32)
-    return reductions.reduce(jax.lax.max, jnp.where(far_cells.is_far(x, reach), ids, -1), -1, 1)
+
+    def search() -> jax.Array:
+        ids = jnp.arange(len(reach), dtype=jnp.int32) + len(reach) * (x > 0).astype(jnp.int32)
+        return reductions.reduce(jax.lax.max, jnp.where(far_cells.is_far(x, reach), ids, -1), -1, 1)
+
+    if x.size <= reductions.SMALL:
+        return search()
+    any_far = reductions.some(reductions.largest(jnp.abs(x), 0) > reach)  # Ten times as quick.
+    return jax.lax.cond(any_in_batch(any_far), search, lambda: jnp.full(len(x), -1, jnp.int32))
 
 
 def warn_of_unmatched(far: FarRows, domains: Domains) -> None:
     """Names the source rows that got weight zero, unless the fit is traced."""
-    if is_traced(far) or not (empty := np.flatnonzero(np.asarray(far.ratios) == 0)).size:
+    if is_traced(far) or not (empty := np.flatnonzero(fetch(far.ratios) == 0)).size:
         return
     side, columns = np.divmod(empty, len(far.reach))
-    cells = np.asarray(domains.source.rows)[:, columns] * (2 * side - 1)
+    far = fetch(far)
+    cells = fetch(domains.source.rows)[:, columns] * (2 * side - 1)
     found, where = np.nonzero(cells > np.asarray(far.reach)[columns])
     names = domains.table.columns or range(len(far.reach))
     listed = ", ".join(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import checked
@@ -86,15 +86,16 @@ def _low_rank(
     """Both domains get the same features: an exact gap beside an approximate kernel diverges."""
     few = rows.sample_pool(source, target, rank, key)
     centers, real = few.rows, few.keep
-    matrix, size = kernel(centers, centers), rows.block_rows(len(centers))
+    matrix, size = kernel(centers, centers), blocks.size(len(centers))
     root = nystrom_root(matrix, real)
     level = jax.lax.stop_gradient(rows.row_shares(centers, real) @ matrix)
 
     def features(x: jax.Array) -> jax.Array:
         return (kernel(x, centers) - level) @ root.T
 
-    blocks = rows.split_rows(target.rows, size, "edge"), rows.split_rows(target.shares, size)
-    goal = rows.sum_blocks(lambda x, shares: shares @ features(x), *blocks)
-    at_source = rows.map_blocks(jax.checkpoint(features), size, source.rows)
+    goal = blocks.sum_rows(
+        lambda x, shares: shares @ features(x), size, target.rows, target.shares, mode="edge"
+    )
+    at_source = blocks.map_rows(jax.checkpoint(features), size, source.rows)
     mean = source.shares @ at_source
     return LowRank(at_source - mean, root @ level + mean, goal - mean)

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.results import Info, Result, flag_field, over_batch
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.tracing import is_traced, stays_on_device
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
@@ -27,6 +27,7 @@ from jaxtl._src.models.classifier import ABSENT_LOGIT, floored
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import beside, fetch
 from jaxtl._src.solvers.linear import whitening
 from jaxtl._src.solvers.simplex import best_mixture
 
@@ -131,20 +132,21 @@ def fit_label_shift(
     )
     ids = padding(checks.labels("y_source", y_source, n, num_classes, keep))
     if not is_traced(ids, source.mask):
-        present = np.asarray(ids)[slice(None) if source.mask is None else source.mask]
+        present = np.asarray(ids)[slice(None) if source.mask is None else fetch(source.mask)]
         for absent in np.setdiff1d(np.arange(num_classes), present)[:1]:
             raise ValueError(
                 f"y_source has no row of class {absent}, so its share is unknown; hold out "
                 "some of its rows, or drop its column."
             )
     settings = checks.fraction("level", level), checks.tolerance(tol)
+    source = beside(source, source_log_probs) if stays_on_device(source_log_probs) else source
     fit, fits = boundary.run(
         _fit, source, ids, target, *settings, max_steps=checks.count("max_steps", max_steps)
     )
-    if not is_traced(fit) and fit.info.converged and not fit.reliable:
+    if not is_traced(fit) and fetch(fit.info.converged & ~fit.reliable):
         cause = (
             "the classifier is too unsure to support these shares"
-            if fits
+            if fetch(fits)
             else "the target's scores are not those of any mixture of the source's classes"
         )
         warn(
@@ -209,13 +211,13 @@ def _interval(
 
     # The shares solve Σ (posterior - prior) = 0, where the imagined rows count too.
     p = jax.nn.softmax(calibrated(params, target.rows) + jnp.log(prior / source_prior))
-    information = rows.gram(p - prior, counts) + _IMAGINED_ROWS * rows.gram(
+    information = blocks.gram(p - prior, counts) + _IMAGINED_ROWS * blocks.gram(
         jnp.eye(num_classes) - prior, jnp.ones(num_classes)
     )
     root = whitening(information + counts.sum() * jnp.outer(prior, prior))
     response = root.T @ root @ (jnp.diag(prior) - jnp.outer(prior, prior))
     # The derivatives of Σ posterior, by hand, since autodiff would hold rows x classes x classes.
-    z, by_offsets = floored(target.rows), jnp.diag(counts @ p) - rows.gram(p, counts)
+    z, by_offsets = floored(target.rows), jnp.diag(counts @ p) - blocks.gram(p, counts)
     by_slope = counts @ (p * (z - jnp.vecdot(p, z)[:, None]))
     by_params, by_prior = jnp.column_stack([by_slope, by_offsets]), -by_offsets / source_prior
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
@@ -279,7 +279,7 @@ class _Fit(NamedTuple):
     def create(
         cls, bumps: jax.Array, mixture: jax.Array, in_target: jax.Array, ridge: jax.Array
     ) -> Self:
-        values, vectors = eigh(jax.lax.stop_gradient(rows.gram(bumps, mixture)))
+        values, vectors = eigh(jax.lax.stop_gradient(blocks.gram(bumps, mixture)))
         noise = epsilon() * jnp.maximum(values[-1] / 8, epsilon())
         return cls(bumps, mixture, in_target, ridge, jnp.maximum(values, noise), vectors)
 
@@ -326,11 +326,11 @@ def _held_out_losses(
         if folds is None:
             fitted, held_out = _leave_one_out(_Fit.create(bumps, mixture, in_target, ridges), own)
         else:
-            fitted = held_out = rows.sum_blocks(lambda train: held_out_fold(bumps, train), folds)
+            fitted = held_out = blocks.sum_over(lambda train: held_out_fold(bumps, train), folds)
         largest = jnp.max(fitted, axis=0, where=in_target[:, None] > 0, initial=0)
         return (mixture @ held_out**2 + source_share * largest**2) / 2 - in_target @ held_out
 
-    return jax.lax.map(at_width, factors)
+    return blocks.map_items(at_width, factors, 4 * exponents.size)
 
 
 def _leave_one_out(fit: _Fit, own: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -351,5 +351,5 @@ def _leave_one_out(fit: _Fit, own: jax.Array) -> tuple[jax.Array, jax.Array]:
         rest = jnp.maximum(1 - mixture[:, None] * leverage, 1e-3)
         return g, jnp.maximum((g - in_target[:, None] * leverage) / rest, 0)
 
-    size = rows.block_rows(len(inverse))
-    return rows.map_blocks(block, size, fit.bumps, own, fit.mixture, fit.in_target)
+    size = blocks.size(len(inverse))
+    return blocks.map_rows(block, size, fit.bumps, own, fit.mixture, fit.in_target)

@@ -10,6 +10,7 @@ from jaxtl._src.base.rows import Sample, effective_size
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.ratios.support import ADVICE, LOW_OVERLAP, MOST_UNSUPPORTED, Support
+from jaxtl._src.running.devices import fetch
 
 _HANDFUL = 8  # Effective rows.
 _SEPARABLE = 0.75  # The share of the domains' entropy that a held-out classifier explains.
@@ -85,5 +86,5 @@ class Trust(Result):
 
     def warn(self, consequence: str) -> None:
         """Warns unless it is reliable, or traced."""
-        if not is_traced(self) and not self.reliable:
-            warn(f"{consequence}, and `reliable` is False: {self.cause()}.", OverlapWarning)
+        if not is_traced(self) and not (trust := fetch(self)).reliable:
+            warn(f"{consequence}, and `reliable` is False: {trust.cause()}.", OverlapWarning)

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-from jaxtl._src.running import fingerprints, jaxprs
+from jaxtl._src.running import devices, fingerprints, jaxprs
 from jaxtl._src.running.plans import Plan
 
 P = ParamSpec("P")
@@ -68,8 +68,10 @@ def _runnable(fn: Callable[P, T], name: str) -> Callable[P, T]:
         kind = jax.dtypes.canonicalize_dtype(float), jax.sharding.get_abstract_mesh()
         settings = tuple(sorted(kwargs.items()))
         plan, outputs = _plan(jitted, structure, (*map(jax.typeof, leaves),), settings, kind)
-        # Ctrl-C interrupts this wait, but not one in a later conversion to NumPy.
-        return jax.tree.unflatten(outputs, jax.block_until_ready(plan(*leaves)))
+        found = plan(*leaves)
+        if devices.platform(found) == "cpu":  # NumPy will read it, and Ctrl-C cannot end that wait.
+            jax.block_until_ready(found)
+        return jax.tree.unflatten(outputs, found)
 
     return call
 

@@ -45,6 +45,8 @@ def wraps_core(eqn: JaxprEqn) -> bool:
     """Whether it is a ``jit``, a ``scan`` or a ``cond`` with a core's call inside."""
     if is_core(eqn) or eqn.primitive.name not in ("jit", "scan", "cond"):
         return False
+    if eqn.params.get("branches_platforms"):  # Lowering picks its branch.
+        return False
     return any(map(_calls_core, jaxprs_in_params(eqn.params)))
 
 

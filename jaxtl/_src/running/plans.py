@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-from jaxtl._src.running import fingerprints, jaxprs, programs
+from jaxtl._src.running import devices, fingerprints, jaxprs, programs
 from jaxtl._src.running.programs import Program
 
 _MOST_TURNS = 128  # Of nested loops on the host. Longer ones are compiled whole.
@@ -49,7 +49,7 @@ class Plan:
     """The steps that compute a closed jaxpr."""
 
     def __init__(self, closed: Any, turns: int = _MOST_TURNS):
-        self._template = closed.jaxpr
+        self._template, self._uploaded = closed.jaxpr, (None, dict[Var, Any]())
         divisible = _is_divisible(closed)
         opened = jaxprs.flatten(closed, _outer_jit if divisible else lambda *_: None)
         self.constants, self.inputs = opened.constants, opened.inputs
@@ -71,6 +71,7 @@ class Plan:
 
     def __call__(self, *args: Any) -> list[Any]:
         """Compiles what is new, and runs it."""
+        args = (*devices.upload(args, devices.placement(args)),)
         if len(self.steps) > 1:
             self.compile(args)
         return self.run(args, None)
@@ -99,15 +100,24 @@ class Plan:
         self, args: Sequence[Any], guard: Guard, tasks: Sequence[Task | None] | None = None
     ) -> list[Any]:
         """As in :class:`Task`. Other ``tasks`` may stand in for the steps'; ``None`` skips one."""
-        values = self.constants | dict(zip(self.inputs, args, strict=True))
+        place = devices.placement(args)
+        values = self._constants_at(place) | dict(zip(self.inputs, args, strict=True))
         tasks = [step.task for step in self.steps] if tasks is None else tasks
         for step, task, finished in zip(self.steps, tasks, self._last_uses, strict=True):
             if task is not None:
                 outputs = task.run([values.get(v) for v in step.inputs], guard)
+                outputs = devices.upload(outputs, place) if not step.inputs else outputs
                 values.update(zip(step.outputs, outputs, strict=True))
             for variable in finished:
                 values.pop(variable, None)
         return [values[v] for v in self.outputs]
+
+    def _constants_at(self, place: Any) -> dict[Var, Any]:
+        where = place or devices.default_device()
+        if self._uploaded[0] != where:
+            values = devices.upload([*self.constants.values()], place)
+            self._uploaded = where, dict(zip(self.constants, values, strict=True))
+        return self._uploaded[1]
 
     @functools.cached_property
     def _last_uses(self) -> list[set[Var]]:
@@ -119,10 +129,11 @@ class Plan:
 
     def _with_stand_ins(self, like: Sequence[Any]) -> Iterator[tuple[Step, list[Any]]]:
         """Work on an array that was committed to a device is committed there too."""
-        values = self.constants | dict(zip(self.inputs, like, strict=True))
+        values = self._constants_at(devices.placement(like))
+        values = values | dict(zip(self.inputs, like, strict=True))
         for step in self.steps:
             yield step, (inputs := [values[v] for v in step.inputs])
-            place = programs.placement(inputs)
+            place = devices.placement(inputs)
             values.update((v, jaxprs.shape_of(v.aval, place)) for v in step.outputs)
 
     def _variable(self, operand: Any) -> Var:
@@ -181,7 +192,7 @@ class _Stage:
 
     def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
         outputs, count = self._program(args, False)(*args), len(self._jaxpr.outvars)
-        if not any(map(np.asarray, jax.block_until_ready(outputs[count:]))):
+        if not any(devices.fetch(outputs[count:])):
             return outputs[:count]
         del outputs
         if guard is not None:
@@ -199,7 +210,7 @@ class _Stage:
             name = names[0].removeprefix(jaxprs.CORE) if len(names) == 1 else "stage"
             return Program(name, jaxpr, constants, like)
 
-        return programs.find((self._fingerprint, usual, programs.platform(like)), create)
+        return programs.find((self._fingerprint, usual, devices.platform(like)), create)
 
 
 class _Branch:
@@ -216,7 +227,7 @@ class _Branch:
         return max(plan.working_bytes(like[1:], rare) for plan in self._plans)
 
     def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
-        return self._plans[int(jax.block_until_ready(args[0]))].run(args[1:], guard)
+        return self._plans[int(devices.fetch(args[0]))].run(args[1:], guard)
 
 
 class _Loop:
@@ -249,8 +260,9 @@ class _Loop:
     def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
         args, carry = list(args), slice(self._whole - self._carried, self._whole)
         found: list[Any] = [None] * len(self._order)
-        for index in self._order:
-            outputs = self._turn.run([index, *args], guard)
+        indices = devices.upload([*self._order], devices.placement(args))
+        for index, placed in zip(self._order, indices, strict=True):
+            outputs = self._turn.run([placed, *args], guard)
             args[carry], found[index] = outputs[: self._carried], outputs[self._carried :]
         columns = [item for column in zip(*found, strict=True) for item in column]
         return [*args[carry], *self._stack.run(columns, guard)]

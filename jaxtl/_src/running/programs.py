@@ -16,13 +16,15 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jaxtl._src.running import jaxprs, threads, versions
+from jaxtl._src.running import devices, jaxprs, threads, versions
 
 MOST_OPERATIONS = 60_000  # About 20,000 mappings.
 _LEAST_OPERATIONS = 20  # What even the smallest program is charged.
-_BRIEF = 1e7  # Numbers, below which optimising a stage takes longer than it saves.
+# Compiling takes time in proportion to the operations, and saves it in proportion to the work.
+_BRIEF, _LONG = 4e4, 5e5  # Numbers for each operation, from which more effort repays.
+_NEVER_BRIEF = 1e7  # Numbers in all.
 _READS_ALL = "dot", "reduce", "arg", "scatter", "top_k"  # Their outputs understate their work.
-_SORT_PASSES = 50
+_PASSES = {"sort": 50, "cumsum": 25}
 _USUAL_TURNS = 10  # Of a while loop.
 _FACTORISATIONS = "cholesky", "eigh", "svd", "qr", "geqrf", "lu", "triangular_solve"
 _THREADED_SIDE = 2048  # From here on, a factorisation repays its threads.
@@ -40,14 +42,14 @@ class Program:
             return jax.core.eval_jaxpr(jaxpr, (), *constants, *args)
 
         evaluate.__name__ = name
-        self._on_cpu, self._brief = platform(like) == "cpu", _work(jaxpr) < _BRIEF
-        options = (
-            versions.cpu_options(self._brief, name.startswith(jaxprs.USERS))
-            if self._on_cpu
-            else None
-        )
-        self._one_thread = self._on_cpu and 0 < _factored_side(jaxpr) < _THREADED_SIDE
-        self.size = _LEAST_OPERATIONS + _operations(jaxpr)
+        self.size, work = _LEAST_OPERATIONS + _operations(jaxpr), _work(jaxpr)
+        self._brief = work < min(_BRIEF * self.size, _NEVER_BRIEF)
+        long = work > _LONG * self.size or name.startswith(jaxprs.USERS)
+        on_cpu = devices.platform(like) == "cpu"
+        options = versions.cpu_options(self._brief, long) if on_cpu else None
+        self._one_thread = on_cpu and 0 < _factored_side(jaxpr) < _THREADED_SIDE
+        # A CPU allocates for work as it is queued, so queued stages would hold every array.
+        self._waits = on_cpu and (self._one_thread or not self._brief)
         self._jitted = jax.jit(evaluate, compiler_options=options)
         self._compiled = _compilers.submit(self._jitted.lower(*like).compile)
         self._working_bytes: float | None = None
@@ -57,8 +59,7 @@ class Program:
         self._compiled.exception()  # Waits. If that failed, the call tries again and raises.
         with threads.one_blas_thread() if self._one_thread else contextlib.nullcontext():
             outputs = self._jitted(*args)
-            # A CPU allocates for work as it is queued, so queued stages would hold every array.
-            return jax.block_until_ready(outputs) if self._on_cpu else outputs
+            return jax.block_until_ready(outputs) if self._waits else outputs
 
     def working_bytes(self) -> float:
         """What it allocates beside its inputs and outputs."""
@@ -80,24 +81,6 @@ class Program:
         return sizes.temp_size_in_bytes + unseen
 
 
-def placement(args: Sequence[Any]) -> Any:
-    """The sharding of the first argument that is committed to its devices, if any is."""
-    placed = (getattr(arg, "sharding", None) for arg in args if getattr(arg, "committed", True))
-    return next((v for v in placed if v is not None and not _is_abstract(v)), None)
-
-
-def _is_abstract(sharding: Any) -> bool:
-    return isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh)
-
-
-def platform(args: Sequence[Any]) -> str:
-    """Where work on these arguments runs."""
-    if (place := placement(args)) is not None:
-        return next(iter(place.device_set)).platform
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return getattr(device, "platform", device) or jax.default_backend()
-
-
 def find(key: Hashable, create: Callable[[], Program]) -> Program:
     """The program with that key. A new one pushes out those that were used least recently."""
     with _lock:
@@ -115,7 +98,12 @@ def find(key: Hashable, create: Callable[[], Program]) -> Program:
 
 @jaxprs.per_jaxpr
 def _operations(jaxpr: Jaxpr) -> int:
-    return sum(1 + sum(map(_operations, jaxprs_in_params(eqn.params))) for eqn in jaxpr.eqns)
+    return sum(1 + sum(map(_operations, _inside(eqn))) for eqn in jaxpr.eqns)
+
+
+def _inside(eqn: JaxprEqn) -> list[Jaxpr]:
+    """Its jaxprs. Of those for each platform, one is compiled, and the CPU's stands for it."""
+    return [*jaxprs_in_params(eqn.params)][: 1 if eqn.params.get("branches_platforms") else None]
 
 
 @jaxprs.per_jaxpr
@@ -136,12 +124,12 @@ def _work(jaxpr: Jaxpr) -> float:
 
     def of(eqn: JaxprEqn) -> float:
         reads_all = eqn.primitive.name.startswith(_READS_ALL)
-        if not reads_all and (inner := [*map(_work, jaxprs_in_params(eqn.params))]):
+        if not reads_all and (inner := [*map(_work, _inside(eqn))]):
             if eqn.primitive.name == "while":
                 return _USUAL_TURNS * sum(inner)
             return eqn.params.get("length", 1) * max(inner)
-        if eqn.primitive.name == "sort":
-            return _SORT_PASSES * eqn.outvars[0].aval.size  # type: ignore[attr-defined]
+        if passes := _PASSES.get(eqn.primitive.name):
+            return passes * eqn.outvars[0].aval.size  # type: ignore[attr-defined]
         arrays = eqn.invars if reads_all else []
         return max((getattr(v.aval, "size", 1) for v in (*arrays, *eqn.outvars)), default=1)
 

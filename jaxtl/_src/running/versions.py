@@ -14,13 +14,12 @@ _VERSION = jax.__version_info__[:2]
 BATCHED_LAPACK_DEADLOCKS = _VERSION < (0, 12)
 
 
-def cpu_options(brief: bool, users: bool) -> dict[str, Any]:
+def cpu_options(brief: bool, long: bool) -> dict[str, Any]:
     """The compiler's options for a stage. A ``brief`` one is not worth optimising."""
     # Stages compile side by side, so splitting each among the cores only adds work.
     options: dict[str, Any] = {"xla_cpu_parallel_codegen_split_count": 1} if brief else {}
-    # The older code generator compiles a third sooner. It runs jaxtl's cores as fast, but not a
-    # user's network.
-    if _VERSION == (0, 10) and (brief or not users):
+    # The older code generator compiles in half the time, and its loops are often slower.
+    if _VERSION == (0, 10) and (brief or not long):
         options |= {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
     if BATCHED_LAPACK_DEADLOCKS:  # This schedule runs one operation at a time.
         options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"

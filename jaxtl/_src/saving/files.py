@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxtl._src.base.archives import SIGNS_OF_DAMAGE, read_archive, write_archive
@@ -69,6 +70,8 @@ def load(path: str | os.PathLike[str]) -> Any:
                 f"{path} holds {error} arrays, which would lose digits; first call "
                 "jax.config.update('jax_enable_x64', True)."
             ) from None
+        except jax.errors.JaxRuntimeError:  # The device is at fault, as when its memory is full.
+            raise
         except SIGNS_OF_DAMAGE as error:
             raise ValueError(
                 f"{path} is truncated, damaged or not a jaxtl file ({error!r}); pass a whole file "

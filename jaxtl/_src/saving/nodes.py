@@ -104,7 +104,7 @@ def _on_device(array: np.ndarray) -> jax.Array:
     narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
     if narrowed.dtype != array.dtype and not np.array_equal(narrowed, array, equal_nan=True):
         raise OverflowError(array.dtype)
-    return jnp.asarray(narrowed)
+    return jax.device_put(narrowed)
 
 
 def _field_names(kind: Any) -> dict[str, str]:

@@ -7,7 +7,7 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, label_field
 from jaxtl._src.base.rows import Sample
@@ -133,7 +133,7 @@ def _seed_centers(key: jax.Array, sample: Sample, num_clusters: int) -> jax.Arra
 
 def _means(x: jax.Array, members: jax.Array, empty: jax.Array) -> jax.Array:
     """The mean of each cluster's rows, or its row of ``empty`` if it has none."""
-    sums = jax.ops.segment_sum(rows.with_ones(x), members, len(empty))
+    sums = blocks.sum_by(rows.with_ones(x), members, len(empty))
     return jnp.where(sums[:, -1:] == 0, empty, divide_or_zero(sums[:, :-1], sums[:, -1:]))
 
 
@@ -148,7 +148,7 @@ def _k_means(
             squared = squared_distances(state[0], block)
             return squared.argmin(axis=0).astype(jnp.int32), squared.min(axis=0)
 
-        members, squared = rows.map_blocks(assign, rows.block_rows(num_clusters), x)
+        members, squared = blocks.map_rows(assign, blocks.size(num_clusters), x)
         members, squared = jnp.where(keep, members, -1), jnp.where(keep, squared, 0)
         moved = jnp.sum(members != state[1], dtype=float)
         return (_means(x, members, state[0]), members, squared), moved
@@ -182,7 +182,7 @@ def _fit(
     (centers, members, squared), info = jax.tree.map(lambda leaf: leaf[best], runs)
 
     given = (one_hot(ids, num_classes) & labeled).T
-    votes = jax.ops.segment_sum(given.astype(jnp.int32), members, num_clusters)
+    votes = blocks.sum_by(given.astype(float), members, num_clusters)
     closest = jax.ops.segment_min(
         jnp.where(given, squared[:, None], jnp.inf), members, num_clusters
     )

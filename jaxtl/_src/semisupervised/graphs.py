@@ -23,6 +23,7 @@ from jaxtl._src.inputs.groups import first_copies
 from jaxtl._src.inputs.padding import Padding, row_by_row
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import beside, fetch
 
 _MAX_DENSE_ROWS = 15_000
 _HUB_SHARE, _HUB_EDGES = 0.5, 10  # A hub is chosen by that share of rows, and that many times k.
@@ -70,15 +71,15 @@ def knn_graph(
     key = checks.key(key) if checks.flag("approximate", approximate) else None
     sample = padding.sample(table.rows, keep)
     edges = _edges(sample.rows, sample.mask, width, key, k=k)
-    chosen, weights = cast(Any, padding.trim(edges))
+    chosen, weights = cast(Any, fetch(edges))  # Their layout depends on their values.
+    chosen, weights = chosen[:n], weights[:n]
     first = first_copies(sample)
     if not is_traced(chosen):
-        chosen, weights = np.asarray(chosen), np.asarray(weights)
-        _warn_of_hubs(chosen, first, table)
+        _warn_of_hubs(chosen, fetch(first), table)
     if first is not None:
         return GraphOfCopies.create(first, *edges, padding)
     senders: Any = np.repeat(np.arange(n, dtype=np.int32), k)
-    return sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n)
+    return beside(sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n), edges)
 
 
 def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:

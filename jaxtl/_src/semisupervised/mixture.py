@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import far_cells, rows, scaling
+from jaxtl._src.base import blocks, far_cells, scaling
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.rows import Sample
@@ -44,10 +44,10 @@ class _Gaussians(Result, tag="jaxtl/gaussians"):
             mean = divide_or_zero(w @ z, total)
             # A constant feature has variance one in every class, so that it favours none.
             ridge = jnp.diag(shrinkage + jnp.where(constant, total, 0))
-            covariance = (rows.gram(z - mean, w) + ridge) / (total + shrinkage)
+            covariance = (blocks.gram(z - mean, w) + ridge) / (total + shrinkage)
             return total, mean, covariance, whitening(covariance)
 
-        totals, means, covariances, roots = jax.lax.map(one_class, weights)
+        totals, means, covariances, roots = blocks.map_items(one_class, weights, 2 * z.size)
         return cls(priors=totals / totals.sum(), means=means, covariances=covariances, roots=roots)
 
     def log_joint(self, z: jax.Array) -> jax.Array:

@@ -21,6 +21,7 @@ from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 from jaxtl._src.semisupervised import laplace_system
 from jaxtl._src.semisupervised.class_prior import against_collapse, read_prior, shifted
 
@@ -171,13 +172,13 @@ def _reported(name: str, fit: S, prior: jax.Array | None, padding: Padding) -> S
     fix = laplace_system.FIX
     if prior is not None:
         scores, matched = shifted(fit.scores, fit.reached, prior)
-        if not is_traced(matched, fit) and fit.info.converged:
+        if not is_traced(matched, fit) and fetch(fit.info.converged):
             fix = (
                 "tied scores keep the shares from class_prior, so check it, or raise the graph's k"
             )
         fit = fit._replace(scores=scores, info=fit.info._and(matched))
     fit = padding.trim(fit)
-    if not is_traced(fit.reached) and (count := np.sum(~np.asarray(fit.reached))):
+    if not is_traced(fit.reached) and (count := np.sum(~np.asarray(fetch(fit.reached)))):
         warn(
             f"{count} of {len(fit.reached)} rows are in components of the graph with no label, so "
             "their `reached` is False; label a row in each, or raise the graph's k or bandwidth.",

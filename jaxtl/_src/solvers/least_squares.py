@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxtl._src.base import rows, shards
+from jaxtl._src.base import blocks, rows, shards
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import all_finite, nan_unless
@@ -74,7 +74,7 @@ def least_squares(
     """
     d = x.shape[1]
     data = jnp.concatenate([x, y], axis=1)
-    gram = rows.gram(rows.with_ones(data), weights)
+    gram = blocks.gram(rows.with_ones(data), weights)
     mean, scatter = center(gram) if fit_intercept else (jnp.zeros(len(gram) - 1), gram[:-1, :-1])
     xx, xy, squares = scatter[:d, :d], scatter[:d, d:], jnp.diag(gram)[:d]
     if coupling is not None:
@@ -201,11 +201,10 @@ def _solve_compressed(
 def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> jax.Array:
     """The triangle ``R`` with ``R.T @ R`` equal to the weighted scatter, by blockwise QR."""
     width = data.shape[1] + fit_intercept
-    size = max(_QR_BLOCK_ROWS, 4 * width)
+    size = blocks.size(width, max(_QR_BLOCK_ROWS, 4 * width))
     if fit_intercept:  # Starting from a row makes a column exactly zero if it is constant.
         data -= shards.first(data, weights == weights.max())
-        blocks = (rows.split_rows(v, size) for v in (data, weights))
-        data -= rows.sum_blocks(lambda x, w: w @ x, *blocks) / weights.sum()
+        data -= blocks.sum_rows(lambda x, w: w @ x, size, data, weights) / weights.sum()
         # The mean's rounding would give collinear columns a direction, so it is projected out too.
         data = jnp.pad(data, ((0, 0), (1, 0)), constant_values=1)
 
@@ -214,7 +213,10 @@ def _compress_rows(data: jax.Array, weights: jax.Array, fit_intercept: bool) -> 
         def absorb(triangle: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:
             return jnp.linalg.qr(jnp.concatenate([triangle, block]), mode="r"), None
 
-        return jax.lax.scan(absorb, jnp.zeros((width, width)), rows.split_rows(x, size))[0]
+        start = jnp.zeros((width, width))
+        return blocks.sized(
+            lambda count: jax.lax.scan(absorb, start, blocks.split(x, count))[0], size, len(x)
+        )
 
     weighted = jnp.sqrt(weights)[:, None] * data
     if shards.count(len(data)) == 1:

@@ -88,7 +88,7 @@ def rounding_jitter(matrix: jax.Array) -> float:
 def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Ascending eigenvalues, and eigenvectors in columns."""
     # A TPU iterates until a sum of squares is small, which must neither overflow nor underflow.
-    unit = jnp.ldexp(1.0, jnp.frexp(jnp.abs(matrix).max())[1])
+    unit = 2 ** jnp.floor(jnp.log2(jnp.fmax(jnp.abs(matrix).max(), jnp.finfo(matrix.dtype).tiny)))
     values, vectors = jnp.linalg.eigh(matrix / unit)
     return values * unit, vectors
 

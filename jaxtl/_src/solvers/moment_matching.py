@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.floats import default_tolerance, divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.solvers import newton
@@ -66,7 +66,7 @@ class Moments(NamedTuple):
         t = self._affine(params)
         free = jnp.where((t > 0) & (t < self.cap), self.shares, 0)
         sums = free @ self.features
-        gram = rows.gram(self.features, free) + self.strength * jnp.eye(len(sums))
+        gram = blocks.gram(self.features, free) + self.strength * jnp.eye(len(sums))
         hessian = jnp.block([[gram, sums[:, None]], [sums, free.sum() + 1 / (8 * len(free))]])
         if self.mean_weight is None:
             tie = jnp.vstack([jnp.eye(len(sums)), self.means])

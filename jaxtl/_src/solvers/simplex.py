@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.solvers.fixed_point import Pair, iterate
@@ -40,7 +40,7 @@ def best_mixture(
     def step(point: Pair) -> tuple[Pair, jax.Array]:
         w, slack = point
         gains = fixed_shares @ excess(w)
-        hessian = rows.gram(excess(w), fixed_shares)
+        hessian = blocks.gram(excess(w), fixed_shares)
         barrier = _BARRIER_DECAY * jnp.maximum(w @ slack, w @ jnp.abs(gains)) / size
         barrier = jnp.maximum(barrier, _BARRIER_DECAY**2 * tol / size)
         # The Hessian is singular along w. A constant cures that, and a move of sum zero ignores it.
@@ -74,7 +74,7 @@ class _Barrier(NamedTuple):
         return w.sum() - self.shares @ jnp.log(self.likelihoods @ w) - self.barrier @ jnp.log(w)
 
     def preconditioner(self, w: jax.Array) -> tuple[Operator, jax.Array]:
-        hessian = rows.gram(self.likelihoods / (self.likelihoods @ w)[:, None], self.shares)
+        hessian = blocks.gram(self.likelihoods / (self.likelihoods @ w)[:, None], self.shares)
         hessian += jnp.diag(self.barrier / w**2)
         root = whitening(hessian)
         return lambda v: (root @ v) @ root, jnp.diag(hessian)

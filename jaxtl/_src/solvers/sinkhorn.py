@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.solvers import newton
@@ -38,9 +38,7 @@ class Problem(NamedTuple):
 
     def over_blocks(self, fn: Any) -> jax.Array:
         """Sums ``fn(rows, masses)`` over the source."""
-        size = rows.block_rows(len(self.target))
-        blocks = (rows.split_rows(v, size) for v in (self.source, self.source_masses))
-        return rows.sum_blocks(fn, *blocks)
+        return blocks.sum_rows(fn, blocks.size(len(self.target)), self.source, self.source_masses)
 
     def objective(self, potential: jax.Array) -> jax.Array:
         """The semi-dual, with a term that fixes the potential's level."""

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.running.branches import any_in_batch
 from jaxtl._src.running.cores import precise
@@ -24,7 +24,7 @@ def principal_directions(x: jax.Array, count: int, num_rows: jax.Array) -> jax.A
     x = x / jax.lax.stop_gradient(jnp.maximum(jnp.abs(x).max(), jnp.finfo(x.dtype).tiny))
     wide = x.shape[1] > len(x)
     tall = x.T if wide else x
-    values, vectors = _eigenpairs(rows.gram(tall, jnp.ones(len(tall))))
+    values, vectors = _eigenpairs(blocks.gram(tall, jnp.ones(len(tall))))
     directions = vectors[:, :count]
     floor = epsilon() * jnp.maximum(values[0], 1)
     if wide:
@@ -147,7 +147,7 @@ def transport_matrix(first: jax.Array, second: jax.Array) -> jax.Array:
         return root.T @ root
 
     def step(state: jax.Array) -> tuple[jax.Array, jax.Array]:
-        new = (state + jax.lax.map(inverse, state[::-1])) / 2
+        new = (state + blocks.map_items(inverse, state[::-1], 4 * first.size)) / 2
         change = jnp.diagonal(new - state, axis1=1, axis2=2) / jnp.diagonal(new, axis1=1, axis2=2)
         return new, jnp.abs(change).max() > 16 * linear.rounding_jitter(first)
 

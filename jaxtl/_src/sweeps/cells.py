@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.running import fingerprints
+from jaxtl._src.running.devices import fetch, is_resident
 from jaxtl._src.sweeps.layout import Function, take
 from jaxtl._src.sweeps.result import is_numeric_axis
 
@@ -31,13 +32,17 @@ def fingerprint(fn: Function, data: tuple[Any, ...], grid: dict[str, Any]) -> An
 def explain_nan(fn: Function, data: tuple[Any, ...], grid: dict[str, Any], value: Any) -> None:
     """Raises if bad input explains a NaN cell. A mask that is empty there leaves it NaN."""
     for leaf in jax.tree.leaves(value):
-        if jnp.issubdtype(leaf.dtype, jnp.floating) and (nan := np.isnan(leaf)).any():
+        if jnp.issubdtype(leaf.dtype, jnp.floating) and (nan := _is_nan(leaf)).any():
             cell = np.unravel_index(nan.argmax(), nan.shape)
             settings = _settings_at(grid, dict(zip(grid, cell, strict=False)))
             masks = {k: v for k, v in settings.items() if getattr(v, "dtype", None) == np.bool_}
             concrete = functools.partial(fn, *jax.tree.map(jnp.asarray, data), **settings)
             jax.eval_shape(concrete, **masks)
             break
+
+
+def _is_nan(leaf: jax.Array) -> Any:
+    return fetch(jnp.isnan(leaf)) if is_resident(leaf) else np.isnan(leaf)
 
 
 @contextlib.contextmanager
@@ -75,14 +80,14 @@ def _trace(fn: Function, data: tuple[Any, ...], settings: dict[str, Any], /, **t
 
 
 def _numeric_axes(grid: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {k: np.asarray(v) for k, v in grid.items() if is_numeric_axis(v) and not is_traced(v)}
+    return {k: fetch(v) for k, v in grid.items() if is_numeric_axis(v) and not is_traced(v)}
 
 
 def _settings_at(grid: dict[str, Any], cell: Mapping[str, Any]) -> dict[str, Any]:
     """One cell's settings, concrete wherever the grid is. Unnamed axes take their first value."""
 
     def pick(axis: Any, index: int) -> Any:
-        return jax.tree.map(lambda leaf: jnp.asarray(take(leaf, index)), axis)
+        return jax.tree.map(lambda leaf: jax.device_put(take(leaf, index)), axis)
 
     with jax.ensure_compile_time_eval():
         return {name: pick(axis, cell.get(name, 0)) for name, axis in grid.items()}

@@ -35,17 +35,17 @@ class Parts(NamedTuple):
     position: int | None = None
 
     @classmethod
-    def of(cls, grid: dict[str, Any], layout: Layout, cut: bool) -> Self:
+    def of(cls, grid: dict[str, Any], layout: Layout, data: Any, cut: bool) -> Self:
         """Unless they are to be ``cut``, the axes are one part."""
         sizes = [length(axis) for axis in grid.values()]
         if not (cut and grid):
-            return cls(layout.scatter([grid]), [math.prod(sizes)])
+            return cls(layout.scatter([grid], data), [math.prod(sizes)])
         position, width = layout.parts(sizes)
         name, size = layout.names[position], sizes[position]
         grids = [grid | {name: take(grid[name], i)} for i in padded_indices(size, width)]
         spans = [range(i, min(i + width, size)) for i in range(0, size, width)]
         counts = [len(span) * math.prod(sizes) // size for span in spans]
-        return cls(layout.scatter(grids), counts, spans, position)
+        return cls(layout.scatter(grids, data), counts, spans, position)
 
 
 class Combination:
@@ -58,7 +58,7 @@ class Combination:
         )
         self.fingerprint, self._plan = fingerprints.of_jaxpr(closed), Plan(closed)
         constants = self._plan.constants
-        constants.update(zip(constants, layout.scatter([*constants.values()]), strict=True))
+        constants.update(zip(constants, layout.scatter([*constants.values()], data), strict=True))
         self._like = jax.tree.leaves((data, parts.grids[0]))
 
     def compile(self) -> set[programs.Program]:
@@ -90,7 +90,7 @@ class Combination:
         else:
             outputs = shared.run(self._plan, args, index, self._before_rare_branch)
         value = jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
-        return self._layout.gather(jax.block_until_ready(value))
+        return self._layout.gather(jax.block_until_ready(value))  # So that progress is real.
 
     def _before_rare_branch(self, working_bytes: float) -> None:
         """The full check compiles every rare branch, so it is made only for a large one."""
@@ -119,7 +119,7 @@ def trace_all(
     compile_ahead: bool,
 ) -> list[Combination]:
     """Traces each. Those before it may compile meanwhile, while all their programs can be kept."""
-    placed, traced, started = layout.scatter(data), [], set[programs.Program]()
+    placed, traced, started = layout.scatter(data, data), [], set[programs.Program]()
     for fn in functions:
         with cells.naming_static_axes(fn, data, grid):
             traced.append(Combination(fn, layout, placed, parts))

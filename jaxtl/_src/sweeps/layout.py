@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtl._src.running import flags
+from jaxtl._src.running.devices import beside, default_device
 
 Function = Callable[..., Any]
 
@@ -53,10 +54,10 @@ class Layout(NamedTuple):
         )
         return take(value, slice(size))
 
-    def scatter(self, tree: Any) -> Any:
-        """Copies concrete input to each of this process's devices."""
+    def scatter(self, tree: Any, data: Any) -> Any:
+        """Copies concrete input to each of this process's devices, or else beside the ``data``."""
         if self.devices is None:
-            return tree
+            return beside(tree, data)
         everywhere = self._replicated()
 
         def copy(leaf: Any) -> jax.Array:
@@ -73,7 +74,7 @@ class Layout(NamedTuple):
 
     def local_devices(self) -> list[Any]:
         """The devices of this process that the sweep runs on."""
-        devices = self.devices or jax.device_put(False).devices()
+        devices = self.devices or [default_device()]
         return [device for device in devices if device.process_index == jax.process_index()]
 
     def share(self, position: int, size: int) -> int:

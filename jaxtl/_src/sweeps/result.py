@@ -21,6 +21,7 @@ from jaxtl._src.base.results import (
 )
 from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.inputs import checks
+from jaxtl._src.running.cores import core
 from jaxtl._src.sweeps import table
 from jaxtl._src.sweeps.static_axes import StaticAxis
 from jaxtl._src.sweeps.statistics import lowest, lowest_along, spread
@@ -267,8 +268,13 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         """For each cell, whether its fits, and every ``Info`` in its value, converged."""
         flags = [node.converged for node in _nodes(self.value) if isinstance(node, Info)]
         flags += [] if self._fits_converged is None else [self._fits_converged]
-        cells = (flag.reshape(*self._shape, -1).all(-1) for flag in flags)
-        return functools.reduce(jnp.logical_and, cells, jnp.ones(self._shape, bool))
+        return _all_in_cells(flags, shape=self._shape)
+
+
+@core
+def _all_in_cells(flags: list[jax.Array], *, shape: tuple[int, ...]) -> jax.Array:
+    cells = (flag.reshape(*shape, -1).all(-1) for flag in flags)
+    return functools.reduce(jnp.logical_and, cells, jnp.ones(shape, bool))
 
 
 def is_numeric_axis(axis: Any, batch_rank: int = 0) -> bool:

@@ -14,6 +14,7 @@ from jaxtl._src.base.messages import shown
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 from jaxtl._src.running.cores import is_direct
+from jaxtl._src.running.devices import fetch
 from jaxtl._src.running.reuse import Results
 from jaxtl._src.sweeps import cells, inputs
 from jaxtl._src.sweeps import progress as bars
@@ -107,7 +108,7 @@ def sweep(
         return values
 
     def direct(data: tuple[Any, ...]) -> list[Any]:
-        parts = Parts.of(mapped, layout, in_parts)
+        parts = Parts.of(mapped, layout, data, in_parts)
         resuming = folder is not None and any(folder.iterdir())
         traced = trace_all(functions, layout, data, mapped, parts, compile_ahead=not resuming)
         require_same_shapes(settings, [one.shapes[0] for one in traced], len(mapped))
@@ -131,7 +132,7 @@ def sweep(
         value, fits = stacked(values, axes)
         value = inputs.with_columns(value, data)
         result = SweepResult._from_grid(value, dict(zip(axes, own, strict=True)), fits)
-        if not is_traced(result) and not (converged := np.asarray(result._converged())).all():
+        if not is_traced(result) and not (converged := fetch(result._converged())).all():
             warn(
                 f"{np.sum(~converged)} of the sweep's {converged.size} cells did not converge; "
                 "best() skips them.",

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.results import Result
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.padding import Padding, row_by_row
@@ -165,9 +165,9 @@ def _walk(ranks: jax.Array, trees: tuple[jax.Array, ...]) -> jax.Array:
             answers = (table[columns[i]] >= limits[i] for i in range(_DEPTH))
             return leaves[sum(yes.astype(jnp.int32) << i for i, yes in enumerate(answers))]
 
-        return rows.sum_blocks(jax.vmap(tree), *trees).swapaxes(0, 1)
+        return blocks.sum_over(jax.vmap(tree), *trees).swapaxes(0, 1)
 
-    return rows.map_blocks(block, _BLOCK_ROWS, ranks)
+    return blocks.map_rows(block, blocks.size(trees[2][0].size, _BLOCK_ROWS), ranks)
 
 
 @core
@@ -223,5 +223,5 @@ def _ask(
 
 
 def _leaves(nodes: jax.Array, slopes: jax.Array, curvature: jax.Array) -> jax.Array:
-    sums = jax.ops.segment_sum(jnp.vstack([slopes, curvature]).T, nodes, 2**_DEPTH)
+    sums = blocks.sum_by(jnp.vstack([slopes, curvature]).T, nodes, 2**_DEPTH)
     return _RATE * sums[:, :-1] / (sums[:, -1:] + _RIDGE)

@@ -147,5 +147,5 @@ def easy_adapt_features(
 
 @core
 def _easy_adapt(shared: jax.Array, x: jax.Array, task: jax.Array, *, num_tasks: int) -> jax.Array:
-    blocks = jax.nn.one_hot(task, num_tasks)[:, :, None] * x[:, None]
-    return nan_unless(task[:, None] >= 0, jnp.hstack([shared, blocks.reshape(len(x), -1)]))
+    parts = jax.nn.one_hot(task, num_tasks)[:, :, None] * x[:, None]
+    return nan_unless(task[:, None] >= 0, jnp.hstack([shared, parts.reshape(len(x), -1)]))

@@ -9,7 +9,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
@@ -71,7 +71,7 @@ class PosteriorProblem(LogisticObjective):
         diagonal = curvatures @ self.design**2 + 2 * self.ridge
 
         def block_root(curvature: jax.Array, free: jax.Array) -> jax.Array:
-            block = rows.gram(self.design, curvature) + jnp.diag(2 * self.ridge)
+            block = blocks.gram(self.design, curvature) + jnp.diag(2 * self.ridge)
             return whitening(jnp.where(free & free[:, None], block, 0))
 
         damping = jnp.maximum(diagonal, floor * self.weights @ self.design**2 / 8)

@@ -16,6 +16,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import num_groups, read_groups
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 
 _CHUNKS_A_FOLD = 4  # Of uneven folds, whose last chunks then waste a quarter.
 
@@ -65,7 +66,10 @@ def kfold_masks(
 def check_num_folds(num_folds: int, num_rows: int, mask: Any = None, groups: Any = None) -> int:
     """Requires two folds or more, and a kept row or group for each."""
     num_folds = checks.count("num_folds", num_folds, 2)
-    count, unit = num_rows if mask is None or is_traced(mask) else np.count_nonzero(mask), "rows"
+    count, unit = (
+        num_rows if mask is None or is_traced(mask) else np.count_nonzero(fetch(mask)),
+        "rows",
+    )
     if groups is not None and (found := num_groups(groups, mask)) is not None:
         count, unit = found, "groups"
     if num_folds > count:
