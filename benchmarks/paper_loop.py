@@ -54,9 +54,9 @@ def losses(a, y, a_target, y_target, ratio, weights):
     return np.mean(validation), np.mean((a_target @ fit(weights) - y_target) ** 2)
 
 
-def table(num_seeds, sizes=(50, 100, 200), draw=draw):
+def table(num_seeds, sizes=(50, 100, 200), draw=draw, weightings=WEIGHTS):
     """The tuned test loss, by weighting, estimator, size and seed."""
-    found = np.empty((3, 3, len(sizes), num_seeds))
+    found = np.empty((1 + len(weightings), 3, len(sizes), num_seeds))
     for k, seed in np.ndindex(len(sizes), num_seeds):
         x, y, target, y_target = draw(np.random.default_rng(seed), sizes[k])
         data = np.c_[x, np.ones(len(x))], y, np.c_[target, np.ones(len(target))], y_target
@@ -64,7 +64,7 @@ def table(num_seeds, sizes=(50, 100, 200), draw=draw):
         for j, estimator in enumerate((logistic, kmm, kde)):
             ratio = estimator(x / scale, target / scale)
             found[0, j, k, seed] = losses(*data, ratio, np.ones(len(x)))[1]
-            for i, weights in enumerate(WEIGHTS, 1):
+            for i, weights in enumerate(weightings, 1):
                 found[i, j, k, seed] = min(
                     losses(*data, ratio, weights(ratio, s)) for s in STRENGTHS
                 )[1]

@@ -51,8 +51,8 @@ def paper_seeds(full):
     def loop():
         from benchmarks import paper_loop
 
-        # It also fits the relative weights, which are about a third of its time.
-        return Rival(lambda _: paper_loop.table(5, sizes=[100]), part=None, factor=count / 5)
+        run = partial(paper_loop.table, 5, sizes=[100], weightings=paper_loop.WEIGHTS[:1])
+        return Rival(lambda _: run(), part=None, factor=count / 5)
 
     count = 10_000 if full else 100
     trial = partial(paper_table.trial, weights=paper_table.WEIGHTS["flattened"], n=100)
