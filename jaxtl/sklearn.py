@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from jaxtl._src.inputs import checks, frames
 from jaxtl._src.tables.adapt import fit_inputs
+from jaxtl._src.tables.columns import read_columns
+from jaxtl._src.tables.estimators import check_estimators
 from jaxtl._src.tables.reading import read_inputs
 
 __all__ = ["AdaptedClassifier", "AdaptedRegressor"]
@@ -32,9 +36,11 @@ class _Adapted(BaseEstimator):
     ) -> Self:
         """Fits a model for ``X_target``, or with none for rows like those of ``X``.
 
-        A ``Pipeline`` passes ``X_target`` on untransformed, unless its ``transform_input`` names
-        it.
+        A ``Pipeline`` that changes ``X`` must name ``X_target`` in its ``transform_input``, and
+        cross-validation would split an ``X_target`` as long as ``X``. Both mistakes are refused.
         """
+        if X_target is not None:
+            _check_callers(self, X_target, np.shape(X)[0] == np.shape(X_target)[0])
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -60,7 +66,7 @@ class _Adapted(BaseEstimator):
         key = checks.key(
             np.array([0, check_random_state(self.random_state).randint(2**31)], np.uint32)
         )
-        self.fit_ = fit_inputs(inputs, self.estimators, key, progress=False)
+        self.fit_ = fit_inputs(inputs, check_estimators(self.estimators, self._classifies), key)
         if self._classifies:
             self.classes_ = self.fit_.classes
         return self
@@ -115,6 +121,41 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         """Calibrated probabilities, shape ``(n, C)``."""
         check_is_fitted(self)
         return self.fit_.predict_proba(self._table(X))
+
+
+def _check_callers(estimator: Any, target: Any, as_long: bool) -> None:
+    """What scikit-learn did to a fit's parameters shows only in the calls that led here."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        module, owner = frame.f_globals.get("__name__", ""), frame.f_locals.get("self")
+        if as_long and module == "sklearn.model_selection._validation":
+            raise ValueError(
+                "X_target is as long as X, so cross-validation has split it too; drop a few of its "
+                "rows, and it is passed whole."
+            )
+        if isinstance(owner, Pipeline) and owner.steps[-1][1] is estimator:
+            if "X_target" not in (owner.transform_input or ()) and _changes(owner, target):
+                raise ValueError(
+                    "The Pipeline has transformed X but not X_target; give it "
+                    "transform_input=['X_target'], enable metadata routing, and call "
+                    "set_fit_request(X_target=True) on this step."
+                )
+            estimator = owner
+
+
+def _changes(pipeline: Pipeline, table: Any) -> bool:
+    """Whether its earlier steps would do more to a table than choose among its columns."""
+    if len(pipeline) == 1:
+        return False
+    try:
+        new = pipeline[:-1].transform(table)
+    except (ValueError, KeyError):  # It is not like their input, so it is their output.
+        return False
+    old, found = (read_columns("X_target", v) for v in (table, new))
+    return not all(
+        name in old and np.array_equal(old[name].values, column.values, equal_nan=True)
+        for name, column in found.items()
+    )
 
 
 def _in_order(x: np.ndarray, y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -35,7 +35,9 @@ def calibration(x, y):
 
 
 def early_stopping(x, y):
-    return squared(boost(x, y[:, None], np.ones(N), FOLDS, np.random.default_rng(0))[1], y)
+    return squared(
+        boost(x, y[:, None], np.ones(N), (FOLDS, ~FOLDS), np.random.default_rng(0))[1], y
+    )
 
 
 def tuner(x, y):

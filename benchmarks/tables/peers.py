@@ -1,6 +1,10 @@
 """What a practitioner fits anyway: a linear model and boosted trees, with default settings."""
 
+import warnings
+
+import numpy as np
 import pandas as pd
+from scipy.linalg import fractional_matrix_power
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
@@ -9,19 +13,42 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 
-def predictions(x, y, new):
-    """Of both peers, after imputing, scaling and one-hot encoding."""
+def predictions(x, y, new, trees=None):
+    """Of both peers, after imputing, scaling and one-hot encoding. Given ``trees`` get it raw."""
     both = pd.concat([x, new]).rename(columns=str)
+    for name in both.select_dtypes("datetime"):
+        both[name] = (both[name] - both[name].min()).dt.days
     numeric = list(both.select_dtypes("number"))
     text = [name for name in both if name not in numeric]
-    both[text] = both[text].astype(object).fillna("").astype(str)
+    both[text] = both[text].astype(object).fillna("").astype(str).astype("category")
     prepare = make_column_transformer(
         (make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()), numeric),
-        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), text),
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False, max_categories=100), text),
     )
     train, test = prepare.fit_transform(both[: len(x)]), prepare.transform(both[len(x) :])
     if y.dtype.kind == "f":
-        models = RidgeCV(), HistGradientBoostingRegressor()
+        linear, boosted = RidgeCV(), HistGradientBoostingRegressor()
     else:
-        models = LogisticRegression(), HistGradientBoostingClassifier()
-    return [model.fit(train, y).predict(test) for model in models]
+        linear, boosted = LogisticRegression(), HistGradientBoostingClassifier()
+    with warnings.catch_warnings(action="ignore"):  # Of the default number of iterations.
+        first = linear.fit(train, y).predict(test)
+    if trees is None:
+        return first, boosted.fit(train, y).predict(test)
+    return first, trees(both[: len(x)], y, both[len(x) :])
+
+
+def lightgbm(x, y, new):
+    """With its own handling of categories and gaps."""
+    import lightgbm
+
+    model = (lightgbm.LGBMRegressor if y.dtype.kind == "f" else lightgbm.LGBMClassifier)(verbose=-1)
+    x, new = (v.set_axis(range(v.shape[1]), axis=1) for v in (x, new))
+    return model.fit(x, y).predict(new)
+
+
+def after_coral(x, y, new):
+    """Logistic regression on standardised domains, the source given the target's covariance."""
+    x, new = (StandardScaler().fit_transform(v) for v in (x, new))
+    own, other = (np.cov(v.T) + np.eye(v.shape[1]) for v in (x, new))
+    x = x @ fractional_matrix_power(own, -0.5) @ fractional_matrix_power(other, 0.5)
+    return LogisticRegression(max_iter=1000).fit(x, y).predict(new)

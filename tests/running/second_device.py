@@ -14,7 +14,7 @@ import jaxtl
 from benchmarks.work import relative_error
 from tests import catalog
 
-SECOND = jax.devices()[1]
+SECOND = jax.devices()[-1]
 # They lay out a graph, or call the user's own function, on the host.
 READ_ROWS = "graph", "circular_risk", "log_probs", "fit_label_shift"
 # Their entries in the catalog compute with their arguments first.
@@ -93,6 +93,7 @@ def check_a_sweep_follows_its_data():
 
 
 if __name__ == "__main__":
+    assert jax.device_count() == 2
     warnings.simplefilter("error", UserWarning)
     check_errors_name_the_cell()
     check_a_sweep_follows_its_data()

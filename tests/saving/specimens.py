@@ -16,12 +16,15 @@ import pandas as pd
 
 import jaxtl
 from jaxtl._src.tables.boosted_trees import boost
+from jaxtl._src.tables.distant_folds import Folds
+from jaxtl._src.tables.level_effects import fit_effects
 
 _RNG = np.random.default_rng(0)
 X, Z = _RNG.normal(size=(30, 2)) + 50, 0.6 * _RNG.normal(size=(24, 2)) + 50.7
 Y = X[:, 0] - X[:, 1] + _RNG.normal(size=30) / 3
 IDS, TASK, LABELED = Y.argsort().argsort() // 10, np.arange(30) % 2, np.arange(30) % 3 != 1
 LOG_PROBS, PAIR, C = np.sin(np.arange(90.0)).reshape(30, 3) - 2, 1 - np.eye(2), {"num_classes": 3}
+HALVES = np.arange(2)[:, None] != TASK
 ADAM = optax.adam(0.1)
 ARGUMENTS = {"x": Z[:5], "task": TASK[:5], "source_log_probs": LOG_PROBS[:5]}
 
@@ -93,8 +96,12 @@ MAKERS = {
 ON_THE_HOST = {  # These have no batch.
     "table-encoder": lambda x: jaxtl.fit_table_encoder(x),
     "adapted": lambda x: jaxtl.adapt(x, np.array(list("abc"))[IDS], Z),
+    "adapted-prices": lambda x: jaxtl.adapt(x, np.exp(2 * Y), Z),
+    "level-effects": lambda x: fit_effects(  # Inside an adapted fit, for a column of many levels.
+        np.c_[IDS, IDS], np.arange(1), np.asarray(x)[:, :1], np.ones(30),
+        Folds(HALVES, ~HALVES))[0],
     "boosted-trees": lambda x: boost(  # Inside an adapted fit of a long table.
-        np.asarray(x), Y[:, None], np.ones(30), np.arange(2)[:, None] != TASK,
+        np.asarray(x), Y[:, None], np.ones(30), (HALVES, ~HALVES),
         np.random.default_rng(0))[0],
 }
 # fmt: on

@@ -55,9 +55,17 @@ def test_a_good_model_that_knows_its_error(fit):
 
 def test_the_summary(fit):
     text, page = fit.summary(), fit._repr_html_()
-    for words in ("'age <b>' is 0.", "sd higher", "Reliable", "y given x", f"{fit.risk.value:.4g}"):
+    for words in (
+        "'age <b>' is 0.",
+        "sd higher",
+        "Not checked",
+        "y given x",
+        f"{fit.risk.value:.4g}",
+    ):
         assert words in text
-    assert "age &lt;b&gt;" in page and "<b>" not in page and "dose" not in text
+    assert "age &lt;b&gt;" in page and "<b>" not in page and "'dose' is" not in text
+    assert "Reliable" not in text and "The task is regression" in text
+    assert "Levels: 'smokes' (2)" in text and "With gaps: 'dose' (" in text
 
 
 def test_saving_other_libraries_and_the_users_tables(fit, tmp_path):
@@ -118,7 +126,10 @@ def test_groups_and_survey_weights():
     x = X.iloc[rows].assign(dose=X.dose.to_numpy()[rows] + np.arange(250) * 1e-5)
     with warnings.catch_warnings(action="ignore"):
         grouped, plain = (jaxtl.adapt(x, Y[rows], T, groups=v) for v in (rows.astype(str), None))
-    assert grouped.risk.source_value > 3 * plain.risk.source_value
+        alone = jaxtl.adapt(X[:50], Y[:50], T).risk.source_value
+    # The near copies are found without their ids too.
+    assert min(grouped.risk.source_value, plain.risk.source_value) > 0.7 * alone
+    assert "held out by groups" in grouped.summary()
     spoiled = np.where(np.arange(250) < 50, 1e9, Y)
     weighted = jaxtl.adapt(X, spoiled, T, source_weights=900.0 * (spoiled < 1e9))
     assert error(weighted) == pytest.approx(error(jaxtl.adapt(X[50:], Y[50:], T)), rel=0.1)
@@ -137,9 +148,9 @@ def test_columns_that_give_the_domain_away(fit):
         assert words in found.summary()
 
 
-def test_with_no_overlap_it_falls_back_and_says_so():
+def test_with_no_overlap_it_follows_a_trend_and_says_so():
     far = T.assign(dose=T.dose + 8)
-    with pytest.warns(jaxtl.OverlapWarning, match="falls back toward a plain linear model"):
+    with pytest.warns(jaxtl.OverlapWarning, match="separates the domains.*y_target.*align=True"):
         fit = jaxtl.adapt(X.dropna(), (2 * X.dose + Y % 0.1)[X.dose.notna()], far.dropna())
     assert not fit.reliable and not fit.risk.reliable and "'dose' alone" in fit.summary()
     assert error(fit, far.dropna(), 2 * far.dose.dropna() + 0.05) < 0.01

@@ -17,7 +17,9 @@ Y = steps(X)[:, None] + 0.3 * NOISE[:, :1]
 
 
 def boost(x=X, y=Y, weights=1.0):
-    return boosted_trees.boost(x, y, weights * np.ones(N), FOLDS, np.random.default_rng(0))
+    return boosted_trees.boost(
+        x, y, weights * np.ones(N), (FOLDS, ~FOLDS), np.random.default_rng(0)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +33,15 @@ def test_as_good_as_scikit_learns_trees(fit):
     assert ours < 1.1 * theirs
 
 
-def test_held_out_rows_are_walked_down_their_own_folds_trees(fit):
-    model, held_out = fit
+def test_held_out_rows_are_walked_down_their_own_folds_trees(monkeypatch):
+    monkeypatch.setattr(boosted_trees, "_MOST_STAGES", 1)  # Each fold chooses its own number.
+    model, held_out = boost()
+    cuts = np.pad(model.cuts, ((0, 0), (1, 0)), constant_values=-np.inf)
     for row in range(10):
         total = model.level.copy()
         for tree in np.ndindex(model.leaves.shape[:2]):
             at = (*tree, row % 5)
-            yes = X[row, model.columns[at]] > model.cuts[model.columns[at], model.limits[at] - 1]
+            yes = X[row, model.columns[at]] > cuts[model.columns[at], model.limits[at]]
             total += model.leaves[at][yes @ 2 ** np.arange(len(yes))]
         np.testing.assert_allclose(held_out[row], total, atol=1e-5)
 

@@ -50,11 +50,85 @@ def test_categories_new_levels_and_a_column_that_one_table_lacks():
     assert encoder.transform(new).tolist() == [[0, 1, 0, 0, 0, 1, 0], [0] * 7]
 
 
-def test_rare_levels_share_a_feature():
-    table = pd.DataFrame({"town": [f"t{i}" for i in range(60) for _ in range(2 + (i < 48))]})
+def test_only_levels_of_one_row_or_past_the_limit_share_a_feature():
+    table = pd.DataFrame({"town": [f"t{i}" for i in range(300) for _ in range(1 + 2 * (i < 280))]})
     encoder = jaxtl.fit_table_encoder(table)
-    assert encoder.names[48:] == ("town is rare",)
-    assert encoder.transform(table).sum(axis=0).tolist() == [3] * 48 + [24]
+    assert encoder.names[280:] == ("town is rare",)
+    assert encoder.transform(table).sum(axis=0).tolist() == [3] * 280 + [20]
+    assert len(jaxtl.fit_table_encoder(table, max_levels=9).names) == 10
+
+
+NUMBERS = [f"{70 + i / 10}" for i in range(60)]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_text_with_one_meaning_is_parsed(library):
+    text = {
+        "kg": ["?", "#DIV/0!", "refused", *NUMBERS[3:]],
+        "at": ["n/a", *(f"1970-01-02T00:{i:02}" for i in range(1, 60))],
+        "term": ["36 months", "60 months"] * 30,
+        "doors": ["2", "3", "5more"] * 20,
+    }
+    encoder = jaxtl.fit_table_encoder(library(text))
+    assert encoder.names[:5] == ("kg", "kg is missing", "at", "at is missing", "term = 36 months")
+    assert "doors = 5more" in encoder.names
+    x = encoder.transform(library(text))
+    np.testing.assert_allclose(x[3:, 0], np.float64(NUMBERS[3:]))
+    np.testing.assert_allclose(x[1:, 2], 1 + np.arange(1, 60) / 1440)
+    assert x[:, 1].sum() == 3 and x[:, 3].sum() == 1
+    assert encoder.transform(library(text | {"kg": [5.0] * 60}))[0, 0] == 5
+
+
+def test_numbers_with_a_question_mark_in_one_table_or_among_objects():
+    first, second = pd.DataFrame({"a": [1.0, 2.0]}), pd.DataFrame({"a": [3.5, "?"]})
+    assert jaxtl.fit_table_encoder(first, second).transform(second).tolist() == [[3.5, 0], [2, 1]]
+    assert jaxtl.fit_table_encoder(first).transform(pd.DataFrame({"a": ["?"]})).tolist() == [[1.5]]
+
+
+@pytest.mark.parametrize("library", LIBRARIES[:3])
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["75,3", "80", "81,25"] * 9, "'75,3'.*decimal="),
+        (["950", "1,200"] * 9, "'1,200'.*thousands="),
+        ([f"{i} kg" for i in range(12, 40)] * 3, "'12 kg'.*strip the unit"),
+        ([f"${i}.50" for i in range(12, 40)] * 3, "'.12.50'.*strip the unit"),
+        (["03/04/2024", "04/04/2024"] * 9, "'03/04/2024'.*to_datetime"),
+        (["2024-02-30", "2024-02-03"], "'2024-02-30', which is no date"),
+        ([*NUMBERS, "<0.5"], "numbers but also '<0.5'"),
+    ],
+)
+def test_text_with_two_meanings_is_refused(library, cells, message):
+    with pytest.raises(ValueError, match=f"Column 'v' of table 0.*{message}"):
+        jaxtl.fit_table_encoder(library({"v": cells}))
+
+
+def test_a_level_survives_a_round_trip_through_a_file():
+    first = pd.DataFrame(
+        {
+            "ill": pd.Categorical([True, False]),
+            "zip": ["02134", "10001"],
+            "town": ["Zu\u0308rich", "Bern"],
+        }
+    )
+    back = pd.DataFrame(
+        {"ill": [True, False], "zip": [2134, 10001], "town": ["Z\u00fcrich", "bern"]}
+    )
+    encoder = jaxtl.fit_table_encoder(first)
+    assert encoder.transform(back).tolist() == [[1, 0] * 3, [0, 1] * 3]
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
+def test_the_same_instants_in_another_zone(library):
+    times = pd.date_range("2020-03-01", periods=400, freq="5h", tz="America/New_York")
+    own, other = (
+        library(pd.DataFrame({"at": times.tz_convert(z)})) for z in (times.tz, "Asia/Kolkata")
+    )
+    encoder = jaxtl.fit_table_encoder(own, other)
+    np.testing.assert_array_equal(encoder.transform(other), encoder.transform(own))
+    np.testing.assert_allclose(
+        encoder.transform(other)[:, 1], np.sin(times.hour * np.pi / 12), atol=1e-8
+    )
 
 
 def test_times_get_their_cycles_in_local_time():
@@ -68,7 +142,7 @@ def test_times_get_their_cycles_in_local_time():
     ("tables", "message"),
     [
         ([{"a": [1], "b": [2]}, {"a": [1]}], r"table 1 has no columns \['b'\]"),
-        ([{"a": [1]}, {"a": ["1"]}], "'a' holds numbers in table 0 but text in table 1"),
+        ([{"a": [1]}, {"a": ["one"]}], "'a' holds numbers in table 0 but text in table 1"),
         ([{"a": [1, "two"]}], "'a' of table 0 holds numbers and text"),
         ([{"id": [f"p{i}" for i in range(30)]}], "'id' of table 0 has different text in nearly"),
         ([{"a": [1, np.inf]}], "'a' of table 0 has inf at row 1"),

@@ -27,7 +27,8 @@ from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.running.devices import fetch
-from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds
+from jaxtl._src.solvers.fixed_point import Pair
+from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds, read_folds
 
 NUM_FOLDS = 5
 # Over the effective number of rows.
@@ -43,7 +44,8 @@ class KernelModel(RowFunction):
 
     Attributes:
         held_out: For each row, the prediction of a fit without its fold, which learnt its own
-            metric; for classes, probabilities. It is zero at masked rows.
+            metric; for classes, probabilities. It is zero at masked rows, and means nothing at
+            a row that no fold scores.
         relevance: Each column's share of the fit's mean squared slope, on standardised columns.
         ridge: As given or chosen.
         info: Whether the fit is finite; for classes, how its calibration ended.
@@ -93,6 +95,7 @@ def fit_kernel_model(
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     groups: Any = None,
+    folds: tuple[ArrayLike, ArrayLike] | None = None,
     ridge: ArrayLike | None = None,
     mixing: ArrayLike = 0.0,
     num_rounds: int = 4,
@@ -114,6 +117,8 @@ def fit_kernel_model(
         weights: Non-negative, shape ``(n,)``. Only their proportions matter.
         mask: Booleans. False rows are left out, and may hold NaN.
         groups: An id for each row. The five folds are those of :func:`kfold_masks` with ``key``.
+        folds: In their place, two boolean arrays of shape ``(num_folds, n)``: the rows that each
+            fold trains on, and those that it scores. A row is scored once at most.
         ridge: Against the weighted mean squared error. ``None`` is chosen by those folds.
         mixing: From 0, which learns a scale for each column, to 1, which learns any linear map.
         num_rounds: How many times to learn the metric, on at most 4,096 rows.
@@ -142,8 +147,9 @@ def fit_kernel_model(
     used = sample._replace(mask=fetch(data.weights.astype(bool)))
     model = boundary.run(
         _fit,
-        sample._replace(groups=copy_groups(sample, data.y.values)),
+        sample if folds else sample._replace(groups=copy_groups(sample, data.y.values)),
         used,
+        None if folds is None else padding(read_folds(folds, n), axis=1),
         data.y,
         checks.optional_setting("ridge", ridge),
         checks.setting("mixing", mixing, 1),
@@ -163,17 +169,17 @@ def calibrate(
     """For held-out fits of one-hot labels: the calibration, held-out probabilities and ``Info``.
 
     ``trains`` says which rows train each fold, and last the whole. A row's probabilities are
-    calibrated without its fold.
+    calibrated without its fold. A row that every fold trains on is not used.
     """
-    found = jax.lax.map(lambda train: _calibration(scores, ids, weights, train), trains)
+    found = jax.lax.map(lambda train: _calibration(scores, ids, weights, train, trains), trains)
     return _calibrated(found, scores, trains)
 
 
 @core
 def _calibration(
-    scores: jax.Array, ids: jax.Array, weights: jax.Array, train: jax.Array
+    scores: jax.Array, ids: jax.Array, weights: jax.Array, train: jax.Array, trains: jax.Array
 ) -> tuple[jax.Array, Info]:
-    counts = jnp.where(train, to_effective_size(weights), 0)
+    counts = jnp.where(train, to_effective_size(jnp.where(trains.all(axis=0), 0, weights)), 0)
     return Calibration(_SHARPNESS * scores, ids, counts).solve(
         default_tolerance() ** 0.5, MAX_STEPS
     )
@@ -198,6 +204,7 @@ def probabilities(calibration: jax.Array, scores: jax.Array) -> jax.Array:
 def _fit(
     sample: Sample,
     used: Sample,
+    given: jax.Array | None,
     y: Targets,
     ridge: jax.Array | None,
     mixing: jax.Array,
@@ -210,10 +217,11 @@ def _fit(
     reach = far_cells.reach_of((plain,))
     (moments,) = scaling.moments(plain, reach=reach)
     squash, z, units = _standardize(sample, plain, reach, moments, y, tails=num_centers > 0)
-    trains, draws = _draw(sample.mask, sample.groups, key, num_rows=len(sample.rows))
+    roles, draws = _draw(sample.mask, sample.groups, given, key, num_rows=len(sample.rows))
+    others = roles[1]
 
-    def fit(held_out: jax.Array, train: jax.Array) -> tuple[jax.Array, _Fold]:
-        basis, importance = Nystrom(None, None), None
+    def fit(held_out: jax.Array, role: Pair) -> tuple[jax.Array, _Fold]:
+        basis, importance, train = Nystrom(None, None), None, role[0]
         if num_centers:  # The metric sees the labels, so each fold learns its own.
             centers, few, few_y, importance = _subsamples(
                 z, units.y, train, draws, num_centers=num_centers
@@ -225,14 +233,14 @@ def _fit(
                 importance,
             )
             basis = nystrom(centers, importance)
-        return _fit_ridges(basis, importance, z, units.y, train, ridge, held_out)
+        return _fit_ridges(basis, importance, z, units.y, role, ridge, held_out)
 
     num_ridges = 1 if ridge is not None else len(_RIDGES if num_centers else _LINEAR_RIDGES)
-    held_out, folds = jax.lax.scan(fit, jnp.zeros((num_ridges, *units.y.shape)), trains)
-    model = _assemble(sample, y, squash, units, trains, held_out, folds)
+    held_out, folds = jax.lax.scan(fit, jnp.zeros((num_ridges, *units.y.shape)), roles)
+    model = _assemble(sample, y, squash, units, others, held_out, folds)
     if not y.num_classes:
         return KernelRegressor(**vars(model))
-    params, p, info = calibrate(model.held_out, y.values, sample.shares, trains)
+    params, p, info = calibrate(model.held_out, y.values, sample.shares, others)
     changes: Any = {"held_out": jnp.where(sample.keep[:, None], p, 0), "_calibration": params}
     return KernelClassifier(**vars(model) | changes | {"info": info._and(model.info.converged)})
 
@@ -274,13 +282,24 @@ def _standardize(
 
 @core
 def _draw(
-    mask: jax.Array | None, groups: jax.Array | None, key: jax.Array, *, num_rows: int
-) -> tuple[jax.Array, jax.Array]:
-    """The rows that train each fold and then the whole; and a uniform number for each kept row."""
+    mask: jax.Array | None,
+    groups: jax.Array | None,
+    given: jax.Array | None,
+    key: jax.Array,
+    *,
+    num_rows: int,
+) -> tuple[Pair, jax.Array]:
+    """Which rows each fold and then the whole trains on, and does not score; and uniform draws."""
     ranks = jnp.cumsum(jnp.ones(num_rows, bool) if mask is None else mask, dtype=jnp.int32) - 1
     draws = jax.random.uniform(jax.random.fold_in(key, 1), (num_rows,), jnp.float32)[ranks]
+    if given is not None:
+        trains, others = jnp.pad(
+            jnp.stack([given > 0, given >= 0]), ((0, 0), (0, 1), (0, 0)), constant_values=True
+        )
+        return (trains, others), draws.astype(float)
     ids = Folds.create(key, num_rows, mask, NUM_FOLDS, groups).ids
-    return ids != np.arange(NUM_FOLDS + 1, dtype=np.int32)[:, None], draws.astype(float)
+    trains = ids != np.arange(NUM_FOLDS + 1, dtype=np.int32)[:, None]
+    return (trains, trains), draws.astype(float)
 
 
 @core
@@ -310,14 +329,14 @@ def _fit_ridges(
     importance: jax.Array | None,
     z: Sample,
     y: jax.Array,
-    train: jax.Array,
+    role: Pair,
     ridge: jax.Array | None,
     held_out: jax.Array,
 ) -> tuple[jax.Array, _Fold]:
-    """Fits the training rows, and writes its predictions at the others into ``held_out``."""
+    """Fits the training rows, and writes its predictions at the scored ones into ``held_out``."""
     grid = jnp.asarray(_LINEAR_RIDGES if basis.kernel is None else _RIDGES, float)
     ridges = grid * (z.shares @ z.shares) if ridge is None else ridge[None]
-    shares = jnp.where(train, z.shares, 0)
+    shares = jnp.where(role[0], z.shares, 0)
     level = divide_or_zero(shares @ y, shares.sum())
 
     def gram(z: jax.Array, y: jax.Array, shares: jax.Array) -> jax.Array:
@@ -334,7 +353,7 @@ def _fit_ridges(
 
     found = blocks.map_rows(jax.checkpoint(predict), size, z.rows).swapaxes(0, 1)
     fold = _Fold(basis.kernel, importance, ridges, coefs, level)
-    return jnp.where(train[:, None], held_out, found), fold
+    return jnp.where(role[1][:, None], held_out, found), fold
 
 
 @core
@@ -343,16 +362,16 @@ def _assemble(
     y: Targets,
     squash: Squash,
     units: _Units,
-    trains: jax.Array,
+    others: jax.Array,
     held_out: jax.Array,
     folds: _Fold,
 ) -> KernelModel:
     """Chooses the ridge, and goes back to the labels' units."""
     errors = jnp.where(sample.shares[:, None] > 0, held_out - units.y, 0)
-    losses = jnp.where(trains, 0, sample.shares) @ jnp.sum(errors**2, axis=2).T
+    losses = jnp.where(others, 0, sample.shares) @ jnp.sum(errors**2, axis=2).T
     # The last fit holds no row out, so all the folds choose for it.
     chosen = best_elsewhere(jnp.nan_to_num(losses, nan=1e30))
-    own = jnp.take_along_axis(held_out, chosen[trains.argmin(axis=0)][None, :, None], axis=0)[0]
+    own = jnp.take_along_axis(held_out, chosen[others.argmin(axis=0)][None, :, None], axis=0)[0]
     whole = jax.tree.map(lambda leaf: leaf[-1], folds)
     coef = whole.coefs[chosen[-1]]
     slopes = jnp.sum(coef[:-1] ** 2, 1) if whole.importance is None else jnp.diag(whole.importance)

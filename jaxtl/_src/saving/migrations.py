@@ -121,7 +121,24 @@ def _from_3(node: Node, arrays: Arrays) -> Node:
     return node | {"fields": fields}
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(node: Node, arrays: Arrays) -> Node:
+    """An adapted fit gains parts that an earlier one does without."""
+    if node.get("tag") == "jaxtl/column-code":
+        return node | {"fields": node["fields"] | {"zone": None}}
+    if node.get("tag") != "jaxtl/adapted-fit":
+        return node
+    fields, nothing = dict(node["fields"]), {"kind": "tuple", "items": []}
+    fields |= dict.fromkeys(("tested", "score_classes", "noise", "limits", "ranges")) | {
+        "uncalibrated": 0.0
+    }
+    fields |= dict.fromkeys(("numbered", "reading", "checks"), nothing)
+    if fields["power"] or not fields["marks_target"]:
+        fields["checks"] = nothing | {"items": ["Not checked: whether y given x has changed."]}
+    fields["doubt"] = fields["doubt"].removeprefix("Not reliable. ")
+    return node | {"fields": fields}
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
 VERSION = len(_STEPS) + 1
 
 

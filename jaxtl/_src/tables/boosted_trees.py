@@ -1,12 +1,12 @@
 """Boosted oblivious trees (Prokhorenkova et al. 2018), for tables too long for a kernel's rank.
 
-Each level of a tree asks every row the same question, the best of a few drawn at random, so growing
-it takes one matrix product. The folds' models grow side by side, and their mean predicts. A stage
-of trees sees a bounded sample of the rows. It all runs from the host, not under ``jit``.
+Each level of a tree asks every row the same question: the best cut of a few columns drawn at
+random, found from their histograms. Each fold has a model, and their mean predicts. A stage of
+trees sees a bounded sample of the rows. It all runs from the host, not under ``jit``.
 """
 
-import operator
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,11 +22,13 @@ from jaxtl._src.validation.folds import best_elsewhere
 _DEPTH = 6
 _RATE = 0.2
 _RIDGE = 3.0  # On a leaf, in rows.
-_QUESTIONS, _FEW_ROWS = 128, 8192  # How many a tree may choose from; twice that on few rows.
+_COLUMNS, _BINS = 12, 33  # That a level chooses among, and the most bins in each.
 _CUTS = 255  # For each column, so that a rank fits a byte.
 _SKETCH = 3  # Questions are judged on this many random projections of the classes.
 _STAGE_TREES, _STAGE_ROWS, _MOST_STAGES = 20, 32768, 20
 _PROGRESS = 0.002  # It stops once a stage takes less than this share off the held-out loss.
+_TO_COME = 4  # Times a stage's gain: about the most that all later ones will add.
+_BEHIND = 1.3  # A loss this many times the best earns no share of a mixture.
 _BLOCK_ROWS = 4096
 
 
@@ -47,7 +49,12 @@ class BoostedTrees(Result, tag="jaxtl/boosted-trees"):
 
 
 def boost(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: np.ndarray, rng: np.random.Generator
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    folds: tuple[np.ndarray, np.ndarray],
+    rng: np.random.Generator,
+    to_beat: float = np.inf,
 ) -> tuple[BoostedTrees, np.ndarray]:
     """The model, and each row's prediction by trees that did not see its fold.
 
@@ -55,44 +62,49 @@ def boost(
         x: Finite rows.
         y: A column of standardised values, or one-hot labels.
         weights: Non-negative. Only their proportions matter.
-        folds: For each fold, which rows it trains on.
+        folds: For each fold, which rows it trains on, and which it scores.
         rng: Draws the rows and the questions.
+        to_beat: A mean held-out loss. The trees stop once they cannot come near it.
     """
-    used, k = np.flatnonzero(weights), y.shape[1]
+    used, k, (training, scored) = np.flatnonzero(weights), y.shape[1], folds
+    predicting = np.ones(len(training), bool)
+    if not training[:, used].any(axis=0).all():  # As forward in time. One more takes every row.
+        training = np.pad(training, ((0, 1), (0, 0)), constant_values=True)
+        scored, predicting = np.pad(scored, ((0, 1), (0, 0))), np.append(~predicting, True)
     weights = weights / weights[used].mean()
-    num_questions = 2 * _QUESTIONS if len(used) <= _FEW_ROWS else _QUESTIONS
 
     def some() -> np.ndarray:
         return np.sort(rng.permutation(used)[:_STAGE_ROWS])
 
     cuts = np.stack([_cuts(column) for column in x[some()].T])
-    ranks, pool = _ranks(x, cuts), _Pool.of(cuts)
-    own = np.arange(len(y)), folds.argmin(axis=0)  # Each row, and the fold that holds it out.
+    ranks, num_cuts = _ranks(x, cuts), np.isfinite(cuts).sum(axis=1)
+    own = np.arange(len(y)), scored.argmax(axis=0)  # Each row, and the fold that holds it out.
     level = weights @ y / weights.sum()
     level = level if k == 1 else np.log(level + 1 / len(used))
-    scores = checks.narrow(np.zeros((len(y), len(folds), k))) + checks.narrow(level)
-    gains, stages, best = np.zeros((len(folds), len(cuts))), list[Any](), np.inf
+    scores = checks.narrow(np.zeros((len(y), len(scored), k))) + checks.narrow(level)
+    gains, stages, best = np.zeros((len(scored), len(cuts))), list[Any](), np.inf
     found, losses = list[np.ndarray](), list[np.ndarray]()
     for _ in range(_MOST_STAGES):
         ids = some()
-        shares = checks.narrow(weights[ids, None] * folds.T[ids])
+        shares = checks.narrow(weights[ids, None] * training.T[ids])
         data = Padding.of(len(ids))((ranks[ids], checks.narrow(y[ids]), shares, scores[ids]))
-        # Each fold draws its own questions, since the others' gains tell of its labels.
-        questions = np.stack([pool.draw(num_questions, past, rng) for past in gains], axis=1)
-        drawn: Any = *pool.asked(questions), checks.narrow(_sketches(k, rng))
+        # Each fold draws its own columns, since the others' gains tell of its labels.
+        choices = zip(*(_choices(num_cuts, past, rng) for past in gains), strict=True)
+        drawn: Any = [np.stack(v, axis=1) for v in choices], checks.narrow(_sketches(k, rng))
         trees, gained = jax.device_get(_grow(*data, drawn))
-        np.add.at(gains, (np.arange(len(folds))[:, None], trees[0]), gained.clip(0))
+        np.add.at(gains, (np.arange(len(scored))[:, None], trees[0]), gained.clip(0))
         scores += _scores(ranks, trees)
         stages.append(trees)
         found.append(_outputs(scores[own]))
-        losses.append(~folds @ (weights * np.sum((found[-1] - y) ** 2, axis=1)))
-        if losses[-1].sum() >= (1 - _PROGRESS) * best:
+        losses.append(scored @ (weights * np.sum((found[-1] - y) ** 2, axis=1)))
+        loss = losses[-1].sum() / np.sum(scored @ weights)
+        if loss >= (1 - _PROGRESS) * best or loss - _TO_COME * (best - loss) > _BEHIND * to_beat:
             break
-        best = losses[-1].sum()
+        best = loss
     lasts = best_elsewhere(np.column_stack(losses))
     held_out = np.stack(found)[lasts[own[1]], own[0]].astype(float)
     kept = stages[: np.sum(losses, axis=1).argmin() + 1]
-    columns, limits, leaves = map(np.stack, zip(*kept, strict=True))
+    columns, limits, leaves = (np.stack(v)[:, :, predicting] for v in zip(*kept, strict=True))
     model = BoostedTrees(cuts=cuts, level=level, columns=columns, limits=limits, leaves=leaves)
     return model, held_out
 
@@ -123,31 +135,22 @@ def _sketches(k: int, rng: np.random.Generator) -> np.ndarray:
     return np.linalg.qr(draws - (k > 1) * draws.mean(axis=1, keepdims=True))[0]
 
 
-class _Pool(NamedTuple):
-    """Every question, and how many its column has."""
+class _Choices(NamedTuple):
+    """Columns to try, each with its ranks merged into bins: ``(rank + offset) >> shift``."""
 
-    columns: np.ndarray
-    limits: np.ndarray
-    counts: np.ndarray
+    columns: Any
+    offsets: Any
+    shifts: Any
 
-    @classmethod
-    def of(cls, cuts: np.ndarray) -> Self:
-        real = np.isfinite(cuts)
-        real[0, 0] = True  # So that a constant table has one.
-        columns, places = np.nonzero(real)
-        return cls(columns.astype(np.int32), places.astype(np.uint8) + 1, real.sum(axis=1)[columns])
 
-    def draw(self, count: int, gains: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Questions for each tree of a stage. Half the odds go to columns that have helped."""
-        plain, earned = self.counts**-0.5, np.sqrt(gains[self.columns]) / self.counts
-        odds = plain / plain.sum() + earned / (earned.sum() or 1)
-        order = np.argsort(rng.exponential(size=(_STAGE_TREES, len(odds))) / odds)
-        return order.take(np.arange(count), axis=1, mode="wrap")
-
-    def asked(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their columns and limits. Every row answers yes to the last, which so gives totals."""
-        count = chosen.shape[-1]
-        return self.columns[chosen], self.limits[chosen] * (np.arange(count) < count - 1)
+def _choices(num_cuts: np.ndarray, gains: np.ndarray, rng: np.random.Generator) -> _Choices:
+    """For each tree of a stage and each level. Half the odds go to columns that have helped."""
+    plain, earned = np.sqrt(num_cuts.clip(max=_BINS)) + 1e-9, np.sqrt(gains)
+    odds = plain / plain.sum() + earned / (earned.sum() or 1)
+    races = rng.exponential(size=(_STAGE_TREES, _DEPTH, len(odds))) / odds
+    columns = np.argsort(races)[..., :_COLUMNS]
+    shifts = np.ceil(np.log2((num_cuts + 1) / (_BINS - 1))).clip(0).astype(int)[columns]
+    return _Choices(*(v.astype(np.int32) for v in (columns, rng.integers(1 << shifts), shifts)))
 
 
 def _scores(ranks: np.ndarray, trees: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -176,52 +179,52 @@ def _grow(
     y: jax.Array,
     weights: jax.Array,
     scores: jax.Array,
-    draws: tuple[jax.Array, ...],
+    draws: tuple[list[jax.Array], jax.Array],
 ) -> tuple[tuple[jax.Array, ...], jax.Array]:
     """A stage of trees, by Newton steps on the squared or the log loss; and each level's gain."""
-    table = ranks.T
+    table, (choices, sketches) = ranks.T, draws
 
-    def step(scores: jax.Array, drawn: tuple[jax.Array, ...]) -> tuple[jax.Array, tuple]:
-        columns, limits, sketch = drawn
-        answers = (table[columns] >= limits[..., None]).astype(float)
-        fitted, curvature = scores, weights.T
-        if y.shape[1] > 1:
-            fitted = jax.nn.softmax(scores, axis=1)
-            # The Hessian's trace bounds it, and for two classes equals it.
-            curvature *= jnp.sum(fitted * (1 - fitted), axis=1)
-        slopes = weights.T[:, None] * (y.T - fitted)
-        chosen, gains, nodes = jax.vmap(_ask)(answers, sketch.T @ slopes, curvature)
-        leaves = jax.vmap(_leaves)(nodes, slopes, curvature)
-        scores += jax.vmap(operator.getitem)(leaves, nodes).mT
-        asked = (jnp.take_along_axis(v, chosen, axis=1) for v in (columns, limits))
-        return scores, ((*asked, leaves), gains)
+    def one_fold(scores: jax.Array, weights: jax.Array, choices: _Choices) -> tuple:
+        def tree(scores: jax.Array, drawn: tuple[_Choices, jax.Array]) -> tuple[jax.Array, tuple]:
+            fitted, curvature = scores, weights
+            if y.shape[1] > 1:
+                fitted = jax.nn.softmax(scores, axis=1)
+                # The Hessian's trace bounds it, and for two classes equals it.
+                curvature *= jnp.sum(fitted * (1 - fitted), axis=1)
+            slopes = weights[:, None] * (y - fitted)
+            terms = jnp.column_stack([slopes @ drawn[1], curvature])
+            levels = jnp.arange(_DEPTH, dtype=jnp.int32), drawn[0]
+            nodes, found = jax.lax.scan(
+                partial(_ask, table, terms), jnp.zeros(len(y), jnp.int32), levels
+            )
+            columns, limits, gains = found
+            sums = blocks.sum_by(jnp.column_stack([slopes, curvature]), nodes, 2**_DEPTH)
+            leaves = _RATE * sums[:, :-1] / (sums[:, -1:] + _RIDGE)
+            return scores + leaves[nodes], ((columns, limits, leaves), gains)
 
-    return jax.lax.scan(step, scores.transpose(1, 2, 0), draws)[1]
+        return jax.lax.scan(tree, scores, (choices, sketches))[1]
+
+    by_fold = jax.tree.map(lambda v: v.swapaxes(0, 1), (scores, weights, _Choices(*choices)))
+    return jax.tree.map(lambda v: v.swapaxes(0, 1), jax.lax.map(lambda v: one_fold(*v), by_fold))
 
 
 def _ask(
-    answers: jax.Array, slopes: jax.Array, curvature: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The best question for each level, what it gains, and each row's leaf."""
+    table: jax.Array, terms: jax.Array, nodes: jax.Array, level: tuple[jax.Array, _Choices]
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    """Each row's node after the best question; and its column, its limit and what it gains."""
 
-    def worth(sums: jax.Array) -> jax.Array:  # Of sums by node, term and question.
-        return jnp.sum(jnp.sum(sums[:, :-1] ** 2, axis=1) / (jnp.abs(sums[:, -1]) + _RIDGE), axis=0)
+    def worth(sums: jax.Array) -> jax.Array:
+        return jnp.sum(jnp.sum(sums[..., :-1] ** 2, -1) / (jnp.abs(sums[..., -1]) + _RIDGE), -1)
 
-    terms, nodes = jnp.vstack([slopes, curvature]), jnp.zeros(len(curvature), jnp.int32)
-    sums, chosen, gains = jnp.inner(terms, answers)[None], list[Any](), list[Any]()
-    for i in range(_DEPTH):
-        if i:  # A node's sums are its parent's less its sibling's.
-            inside = jnp.where(nodes == np.arange(len(sums))[:, None, None], terms, 0)
-            found = jnp.inner(inside.reshape(-1, len(nodes)), answers).reshape(sums.shape)
-            sums = jnp.concatenate([found, sums - found])
-        yes, whole = sums[..., :-1], sums[..., -1:]
-        gain = worth(yes) + worth(whole - yes) - worth(whole)
-        chosen.append(gain.argmax())
-        gains.append(gain.max())
-        nodes += answers[chosen[-1]].astype(jnp.int32) << i
-    return jnp.stack(chosen), jnp.stack(gains), nodes
-
-
-def _leaves(nodes: jax.Array, slopes: jax.Array, curvature: jax.Array) -> jax.Array:
-    sums = blocks.sum_by(jnp.vstack([slopes, curvature]).T, nodes, 2**_DEPTH)
-    return _RATE * sums[:, :-1] / (sums[:, -1:] + _RIDGE)
+    depth, (columns, offsets, shifts) = level
+    count, width = len(columns), 2 ** (_DEPTH - 1)
+    bins = (table[columns].astype(jnp.int32) + offsets[:, None]) >> shifts[:, None]
+    slots = (bins * count + jnp.arange(count, dtype=jnp.int32)[:, None]) * width + nodes
+    repeated = jnp.broadcast_to(terms, (count, *terms.shape))
+    sums = jnp.zeros((_BINS * count * width, terms.shape[1])).at[slots].add(repeated)
+    yes = (jnp.tri(_BINS, dtype=float).T @ sums.reshape(_BINS, -1)).reshape(_BINS, count, width, -1)
+    gains = worth(yes) + worth(yes[0] - yes) - worth(yes[0])
+    first, chosen = jnp.divmod(gains.argmax().astype(jnp.int32), count)
+    limit = ((first << shifts[chosen]) - offsets[chosen]).clip(0, _CUTS).astype(jnp.uint8)
+    answers = (table[columns[chosen]] >= limit).astype(jnp.int32)
+    return nodes + (answers << depth), (columns[chosen], limit, gains.max())

@@ -1,184 +1,156 @@
-"""The models that ``adapt`` tries, and how it weighs them by their held-out predictions."""
+"""The models that ``adapt`` tries, each with its held-out predictions on the same folds."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxtl._src.base.messages import shown
-from jaxtl._src.base.rows import effective_size
-from jaxtl._src.inputs import checks, tables
-from jaxtl._src.inputs.groups import copy_groups
-from jaxtl._src.inputs.padding import Padding, padded_sample
-from jaxtl._src.models.kernel_model import NUM_FOLDS, fit_kernel_model
+from jaxtl._src.models.kernel_model import fit_kernel_model
 from jaxtl._src.tables.boosted_trees import boost
-from jaxtl._src.validation.folds import kfold_masks
+from jaxtl._src.tables.distant_folds import Folds
+from jaxtl._src.tables.estimators import Wrapped, weight_argument
+from jaxtl._src.tables.log_scale import OnLogScale, zero_of
 
-_STACKING_STEPS = 40
-# The learners, as settings of fit_kernel_model.
-LINEAR = {"num_centers": 0}
-COLUMNS = {"num_rounds": 4}  # It finds the few columns that matter.
-DIRECTIONS = {"num_rounds": 1, "mixing": 0.8}  # It finds combinations of many.
+ROWS_FOR_TREES = 1500  # On fewer, they add under 1% to the kernels, and must be compiled.
 
 
-class Candidate(NamedTuple):
-    """A fitted model. ``held_out`` has a column for each output or class."""
+class Fitted(NamedTuple):
+    """A model. ``held_out`` has a column for each output or class."""
 
-    name: str
     model: Any
     held_out: np.ndarray
     converged: bool = True
 
 
 class Rows(NamedTuple):
-    """The labelled rows: the source's, then any of the target's."""
+    """The labelled rows: the source's, then any of the target's.
+
+    Attributes:
+        x: Their features.
+        y: Their labels, as columns.
+        plain: The features that every model takes.
+        trends: Further ones, on which the target lies beyond the source.
+        folds: Those that every learner uses.
+        key: For the learners' draws.
+        to_beat: The least held-out loss so far.
+    """
 
     x: np.ndarray
     y: np.ndarray
-    groups: np.ndarray | None
+    plain: np.ndarray
+    trends: np.ndarray
+    folds: Folds
     key: jax.Array
-    folds: np.ndarray  # For each, the rows that it trains on.
+    to_beat: float = np.inf
 
-    @classmethod
-    def create(cls, x: np.ndarray, y: np.ndarray, groups: Any, key: jax.Array) -> Self:
-        """Deals the folds that every learner uses. Copies of a row stay together."""
-        n = len(y)
-        if groups is None:
-            sample = padded_sample(tables.read("x", x).rows)
-            copies = copy_groups(sample, Padding.of(n)(checks.narrow(y)))
-            groups = None if copies is None else np.asarray(copies)[:n]
-        count = n if groups is None else len(np.unique(groups))
-        folds = kfold_masks(key, n, num_folds=min(NUM_FOLDS, count), groups=groups)
-        return cls(x, y, groups, key, np.asarray(folds))
-
-    def fit(self, name: str, weights: np.ndarray, settings: dict[str, Any]) -> Candidate:
-        """One of jaxtl's own learners."""
-        model = fit_kernel_model(
-            self.x, self.y, weights=weights, groups=self.groups, key=self.key, **settings
-        )
-        held_out = np.asarray(model.held_out, float)
-        return Candidate(name, model._replace(held_out=None), held_out, bool(model.info.converged))
-
-    def fit_trees(self, name: str, weights: np.ndarray) -> Candidate:
-        """Boosted trees, on the same folds."""
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(self.key)))
-        return Candidate(name, *boost(self.x, self.y, weights, self.folds, rng))
-
-    def fit_estimator(self, name: str, weights: np.ndarray, estimator: Any) -> Candidate:
-        """A scikit-learn estimator, on the same folds."""
-        held_out = np.zeros_like(self.y)
-        for train in self.folds:
-            model = Wrapped.fit(estimator, self.x, self.y, weights * train)
-            held_out[~train] = model.predict(self.x[~train])
-        if not np.isfinite(held_out).all():
-            raise ValueError(
-                f"The estimator {name} predicted NaN or inf; leave it out of estimators."
-            )
-        return Candidate(name, Wrapped.fit(estimator, self.x, self.y, weights), held_out)
+    def features(self, with_trends: bool) -> np.ndarray:
+        """Unused ones are zero, which a model ignores, so that all share their compiled shapes."""
+        used = self.plain | (self.trends & with_trends)
+        return self.x if used.all() else self.x * used
 
     def loss(self, predictions: np.ndarray, weights: np.ndarray) -> float:
-        """The weighted mean squared error; for classes, the Brier score."""
-        return float(np.average(np.sum((predictions - self.y) ** 2, axis=1), weights=weights))
+        """The weighted mean squared error of the scored rows; for classes, the Brier score."""
+        weights = weights * self.folds.scored.any(axis=0)
+        return float(weights @ np.sum((predictions - self.y) ** 2, axis=1) / (weights.sum() or 1))
 
 
-class Wrapped(NamedTuple):
-    """A user's estimator, which predicts columns as jaxtl's learners do."""
-
-    estimator: Any
-    width: int
-
-    @classmethod
-    def fit(cls, estimator: Any, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
-        """Fits a copy, with the weights if it takes any."""
-        from sklearn.base import clone
-
-        used, model = weights > 0, clone(estimator)
-        name = weight_argument(model) if np.ptp(weights[used]) > 0 else None
-        extra = {name: weights[used] / weights[used].mean()} if name else {}
-        model.fit(x[used], y[used, 0] if y.shape[1] == 1 else y[used].argmax(axis=1), **extra)
-        return cls(model, y.shape[1])
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Shape ``(n, width)``."""
-        if self.width == 1:
-            return np.reshape(self.estimator.predict(x), (-1, 1))
-        identity = np.eye(self.width)
-        if hasattr(self.estimator, "predict_proba"):
-            return self.estimator.predict_proba(x) @ identity[self.estimator.classes_]
-        return identity[self.estimator.predict(x)]
+Learner = Callable[[Rows, np.ndarray], Fitted]
 
 
-def check_estimators(estimators: Any, classify: bool) -> list[Any]:
-    """Requires scikit-learn estimators of the right kind."""
-    found = list(estimators) if isinstance(estimators, list | tuple) else [estimators]
-    for i, estimator in enumerate(found):
-        from sklearn.base import is_classifier, is_regressor
-
-        instance = hasattr(estimator, "get_params") and not isinstance(estimator, type)
-        if not (instance and (is_classifier if classify else is_regressor)(estimator)):
-            kind = "classifier" if classify else "regressor"
-            raise TypeError(f"estimators[{i}] is {shown(estimator)}; pass a scikit-learn {kind}.")
-    return found
+def _kernel(rows: Rows, weights: np.ndarray, with_trends: bool = False, **settings: Any) -> Fitted:
+    x, folds = rows.features(with_trends), rows.folds[:2]
+    model = fit_kernel_model(x, rows.y, weights=weights, folds=folds, key=rows.key, **settings)
+    held_out = np.asarray(model.held_out, float)
+    return Fitted(model._replace(held_out=None), held_out, bool(model.info.converged))
 
 
-def weight_argument(estimator: Any) -> str | None:
-    """The keyword by which an estimator, or the last step of a pipeline, takes row weights."""
-    if hasattr(estimator, "steps"):
-        name, last = estimator.steps[-1]
-        return (inner := weight_argument(last)) and f"{name}__{inner}"
-    return (
-        "sample_weight" if "sample_weight" in inspect.signature(estimator.fit).parameters else None
+linear = partial(_kernel, num_centers=0)
+kernel_on_columns = partial(_kernel, num_rounds=2)  # It finds the few columns that matter.
+kernel_on_directions = partial(_kernel, num_rounds=1, mixing=0.8)  # And this, mixtures of many.
+
+
+def kernel_on_log_scale(rows: Rows, weights: np.ndarray, zero: float) -> Fitted:
+    """Its factor makes the mean prediction the mean label, which an exponential alone would not."""
+    y = np.log(np.maximum(rows.y - zero, rows.y[weights > 0].min() - zero))
+    model, logs, converged = kernel_on_directions(rows._replace(y=y), weights)
+    ends = np.array([y[weights > 0].min(), y[weights > 0].max()])
+    guesses, weights = np.exp(logs.clip(*ends)), weights * rows.folds.scored.any(axis=0)
+
+    def factor(weights: np.ndarray) -> np.ndarray:
+        return (weights @ np.exp(y) + 1e-12) / (weights @ guesses + 1e-12)
+
+    own = rows.folds.scored.T @ np.array([factor(weights * ~v) for v in rows.folds.scored])
+    model = OnLogScale(model=model, zero=np.array(zero), factor=factor(weights), ends=ends)
+    return Fitted(model, zero + own * guesses, converged)
+
+
+def trees(rows: Rows, weights: np.ndarray, with_trends: bool = False) -> Fitted:
+    """Past the end of a trend, they hold its last level."""
+    x, rng = (
+        rows.features(with_trends),
+        np.random.default_rng(jax.random.key_data(rows.key).tolist()),
     )
+    return Fitted(*boost(x, rows.y, weights, rows.folds[:2], rng, rows.to_beat))
 
 
-def power_for(ratio: np.ndarray, weights: np.ndarray, share: float) -> float:
-    """The highest power of the ratio that keeps a share of the rows' effective number."""
-    least = share * effective_size(weights)
-    powers = 1, 0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1
-    return next((p for p in powers if effective_size(weights * ratio**p) >= least), 0)
+def _users(name: str, estimator: Any, rows: Rows, weights: np.ndarray) -> Fitted:
+    def fit(weights: np.ndarray) -> Wrapped:
+        used = rows.plain | rows.trends
+        return Wrapped.fit(estimator, rows.x, rows.y, weights, used | ~used.any())
 
-
-def stack(rows: Rows, candidates: Sequence[Candidate], weights: np.ndarray) -> np.ndarray:
-    """Shares that sum to 1, by adding at each step the candidate that most lowers the loss."""
-    roots = np.sqrt(weights)[:, None]
-    errors = np.stack([((c.held_out - rows.y) * roots).ravel() for c in candidates])
-    products, counts = errors @ errors.T, np.zeros(len(candidates))
-    for _ in range(_STACKING_STEPS):
-        counts[np.argmin(2 * products @ counts + np.diag(products))] += 1
-    return counts / _STACKING_STEPS
-
-
-def by_likelihood(losses: np.ndarray, num_rows: float) -> np.ndarray:
-    """Shares for losses on a few rows, where stacking would follow their noise."""
-    shares = (np.maximum(losses.min(), 1e-12) / np.maximum(losses, 1e-12)) ** (num_rows / 4)
-    return shares / shares.sum()
-
-
-def predict(models: Sequence[Any], factors: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """A mixture's columns at encoded rows."""
-    used = zip(factors, models, strict=True)
-    return sum((f * np.asarray(model.predict(x), float) for f, model in used if f), np.zeros(()))
-
-
-def blend(candidates: Sequence[Candidate], shares: np.ndarray) -> np.ndarray:
-    """The predictions of a mixture, from its candidates' held-out ones."""
-    return sum(
-        (share * c.held_out for share, c in zip(shares, candidates, strict=True)), np.zeros(())
-    )
-
-
-def cross_blend(
-    rows: Rows,
-    candidates: Sequence[Candidate],
-    weights: np.ndarray,
-    choose: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    """A mixture's held-out predictions: ``choose`` gives each fold shares without its labels."""
     held_out = np.zeros_like(rows.y)
-    for train in rows.folds:
-        others = weights * train
-        shares = choose(others) if others.any() else np.eye(len(candidates))[0]
-        held_out[~train] = blend(candidates, shares)[~train]
-    return held_out
+    for training, scored in zip(*rows.folds[:2], strict=True):
+        if (weights * training).any():
+            held_out[scored] = fit(weights * training).predict(rows.x[scored])
+    if not np.isfinite(held_out).all():
+        raise ValueError(f"The estimator {name} predicted NaN or inf; leave it out of estimators.")
+    return Fitted(fit(weights), held_out)
+
+
+class Candidate(NamedTuple):
+    """A learner.
+
+    Attributes:
+        name: For the summary.
+        learner: Fits the rows with given weights.
+        weighted: Whether those hold the tempered ratio.
+        safety: How much it is favoured where validation cannot reach the target.
+    """
+
+    name: str
+    learner: Learner
+    weighted: bool = False
+    safety: float = 1.0
+
+
+def candidates_for(
+    rows: Rows, weights: np.ndarray, shifted: bool, estimators: dict[str, Any]
+) -> list[Candidate]:
+    """Those that suit the rows, in the order in which they are fitted."""
+    suffix, zero = ", weighted" if shifted else "", zero_of(rows.y[weights > 0])
+    long, trending = len(rows.y) >= ROWS_FOR_TREES, bool(rows.trends.any())
+    named = [
+        (True, Candidate("linear", linear, safety=2.5)),
+        (shifted, Candidate("linear, weighted", linear, weighted=True)),
+        (trending, Candidate("linear, with trends", partial(linear, with_trends=True))),
+        (True, Candidate("kernel on columns", kernel_on_columns)),
+        (True, Candidate("kernel on directions" + suffix, kernel_on_directions, weighted=True)),
+        (
+            zero is not None,
+            Candidate("kernel on a log scale", partial(kernel_on_log_scale, zero=zero or 0)),
+        ),
+        (long, Candidate("boosted trees", trees)),
+        (
+            long and trending,
+            Candidate("boosted trees, with trends", partial(trees, with_trends=True)),
+        ),
+    ]
+    for name, estimator in estimators.items():
+        learner, takes_weights = partial(_users, name, estimator), bool(weight_argument(estimator))
+        named += [
+            (True, Candidate(name, learner)),
+            (shifted and takes_weights, Candidate(name + suffix, learner, weighted=True)),
+        ]
+    return [candidate for wanted, candidate in named if wanted]

@@ -5,6 +5,9 @@ import datetime
 import decimal
 import math
 import numbers
+import re
+import unicodedata
+import zoneinfo
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -21,6 +24,7 @@ _KINDS: dict[str, Any] = {
     "durations": (datetime.timedelta, np.timedelta64),
 }
 _DAY = np.timedelta64(1, "D")
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 class Column(NamedTuple):
@@ -30,18 +34,44 @@ class Column(NamedTuple):
         kind: ``"numbers"``, ``"dates"``, ``"durations"``, ``"text"`` or ``"categories"``; ``None``
             if every value is missing.
         values: Floats with NaN for a gap: days for times, and for levels their positions.
-        levels: As first spelt, without surrounding space.
+        levels: In their commonest spelling, without surrounding space.
+        zone: That of dates which have one. Their values are then in UTC.
+        unread: How many cells of text became gaps, among numbers or dates.
+        mixed: Whether text came mixed with numbers.
     """
 
     kind: str | None
     values: np.ndarray
     levels: tuple[str, ...] = ()
+    zone: str | None = None
+    unread: int = 0
+    mixed: bool = False
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The rows at each level."""
+        present = self.values[~np.isnan(self.values)].astype(int)
+        return np.bincount(present, minlength=len(self.levels))
+
+    def spread(self, by_level: Any, gap: Any) -> np.ndarray:
+        """For each row, its level's entry."""
+        return np.append(by_level, gap)[np.nan_to_num(self.values, nan=-1).astype(int)]
+
+    def in_zone(self, zone: str | None) -> "Column":
+        """Dates by the clock there, which habits follow; failing a zone, in their own."""
+        if self.zone is None:
+            return self
+        place = _time_zone(zone or self.zone)
+        quarters, ids = np.unique(np.nan_to_num(self.values * 96 + 1e-6) // 1, return_inverse=True)
+        times = ((_EPOCH + datetime.timedelta(minutes=15 * q)).astimezone(place) for q in quarters)
+        offsets = np.array([time.utcoffset() for time in times], "m8[s]") / _DAY
+        return self._replace(values=self.values + offsets[ids], zone=None)
 
     def as_levels(self) -> "Column":
         """With numbers read as the names of levels."""
         if self.kind != "numbers":
             return self
-        return _from_objects("categories", [None if v != v else v for v in self.values.tolist()])
+        return from_objects("categories", [None if v != v else v for v in self.values.tolist()])
 
 
 def read_columns(name: str, table: Any, only: list[str] | None = None) -> dict[str, Column]:
@@ -74,9 +104,10 @@ def read_column(name: str, column: Any) -> Column:
     """Reads a narwhals series, or a 1-D array."""
     if isinstance(column, nw.Series):
         if column.dtype in (nw.Categorical, nw.Enum):
-            return _from_objects("categories", _objects(name, column))
-        if isinstance(column.dtype, nw.Datetime) and column.dtype.time_zone:
-            column = column.dt.replace_time_zone(None)  # The local time, which habits follow.
+            return from_objects("categories", _objects(name, column))
+        if isinstance(column.dtype, nw.Datetime) and (zone := column.dtype.time_zone):
+            utc = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+            return read_column(name, utc)._replace(zone=zone)
         plain = column.dtype.is_numeric() and column.dtype != nw.Decimal
         if plain or column.dtype in (nw.Datetime, nw.Duration):
             column = frames.column_numbers(column) if plain else column.to_numpy()
@@ -90,6 +121,8 @@ def read_column(name: str, column: Any) -> Column:
     values = _objects(name, column)
     types = set(map(type, values)) - {type(None)}
     kinds = {next((k for k, v in _KINDS.items() if issubclass(t, v)), t.__name__) for t in types}
+    if kinds == {"numbers", "text"}:  # Perhaps numbers with a few cells of "?".
+        return from_objects("text", values)._replace(mixed=True)
     if len(kinds) > 1 or not kinds <= set(_KINDS):
         raise TypeError(
             f"{name} holds {' and '.join(sorted(kinds))}; the argument must be all strings, all "
@@ -97,14 +130,39 @@ def read_column(name: str, column: Any) -> Column:
         )
     kind = kinds.pop() if kinds else "numbers"
     if kind == "text":
-        return _from_objects(kind, values)
-    dtype = {"dates": "M8[us]", "durations": "m8[us]"}.get(kind, "float64")
-    return _from_array(name, kind, np.array(values, dtype))
+        return from_objects(kind, values)
+    if kind == "dates":
+        return from_dates(values)
+    return _from_array(name, kind, np.array(values, "m8[us]" if kind == "durations" else float))
+
+
+def from_dates(values: list[Any]) -> Column:
+    """Of dates, with ``None`` for a gap."""
+    zones = [getattr(v, "tzinfo", None) for v in values]
+    pairs = zip(values, zones, strict=True)
+    utc = [v.astimezone(datetime.UTC).replace(tzinfo=None) if zone else v for v, zone in pairs]
+    zone = next((getattr(zone, "key", "UTC") for zone in zones if zone), None)
+    return _from_array("", "dates", np.array(utc, "M8[us]"))._replace(zone=zone)
 
 
 def level_key(level: str) -> str:
     """What the spellings of one level have in common."""
-    return " ".join(level.split()).casefold()
+    return unicodedata.normalize("NFC", " ".join(level.split()).casefold())
+
+
+def value_key(level: str) -> str:
+    """What a level keeps when a file turns "02134" into a number, or ``True`` into 1."""
+    key = level_key(level)
+    whole = re.fullmatch(r"0*(\d+)(\.0*)?", key)
+    return whole[1] if whole else {"true": "1", "false": "0"}.get(key, key)
+
+
+def _time_zone(name: str) -> datetime.tzinfo:
+    if offset := re.search(r"[+-]\d\d:\d\d$", name):
+        return datetime.datetime.strptime(offset[0], "%z").tzinfo or datetime.UTC
+    return zoneinfo.ZoneInfo(
+        name.split("zoneinfo/")[-1].removesuffix("')").replace("tzutc()", "UTC")
+    )
 
 
 def _objects(name: str, column: Any) -> list[Any]:
@@ -123,15 +181,17 @@ def _from_array(name: str, kind: str, array: np.ndarray) -> Column:
     return Column(None if np.isnan(values).all() else kind, values)
 
 
-def _from_objects(kind: str, values: list[Any]) -> Column:
-    places: dict[str, int] = {}
-    levels, codes = list[str](), dict[Any, float]()
-    for value in dict.fromkeys(values):
+def from_objects(kind: str, values: list[Any]) -> Column:
+    """Of levels, with ``None`` for a gap."""
+    spellings, keys = dict[str, collections.Counter[str]](), dict[Any, str]()
+    for value, count in collections.Counter(values).items():
         whole = isinstance(value, float) and value.is_integer()
         level = "" if value is None else str(int(value) if whole else value).strip()
-        if level and level_key(level) not in places:
-            places[level_key(level)] = len(levels)
-            levels.append(level)
-        codes[value] = places[level_key(level)] if level else np.nan
+        keys[value] = level_key(level)
+        if level:
+            spellings.setdefault(keys[value], collections.Counter())[level] += count
+    places = {key: i for i, key in enumerate(spellings)}
+    codes = {value: places.get(key, np.nan) for value, key in keys.items()}
     found = np.fromiter(map(codes.__getitem__, values), float, len(values))
-    return Column(kind if levels else None, found, tuple(levels))
+    levels = tuple(own.most_common(1)[0][0] for own in spellings.values())
+    return Column(kind if levels else None, found, levels)

@@ -1,100 +1,134 @@
-"""What the two tables' features alone say: the ratio, how far to trust it, and what shifted."""
+"""What the two tables' features alone say: the ratio, how far to trust it, and what shifted.
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+It all rests on a bounded sample of the rows, and on the features that are not rare indicators.
+"""
+
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import effective_size
 from jaxtl._src.evaluation.shift import FEWEST_ROWS, ShiftTest, shift_test
-from jaxtl._src.inputs import checks
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.groups import distinct
-from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.support import Support, measure_support
-from jaxtl._src.ratios.trust import Trust
-from jaxtl._src.ratios.tuned import TunedRatio
-from jaxtl._src.running.cores import composite, core
+from jaxtl._src.ratios.tuned import TunedRatio, fit_ratio
 
-_TESTED_ROWS = 10_240  # Of each table.
+_ROWS = 2048  # Of each table. The shift test's classifier then shares the ratio's programs.
+_MOST_DOUBT = 0.8
+# The share of the rows' effective number that a tempered ratio must keep.
+_TO_TRAIN, _TO_VALIDATE = 0.1, 0.2
+
+
+class Side(NamedTuple):
+    """One domain's features, with any survey weights and groups."""
+
+    x: np.ndarray
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+
+    def sample(self, size: int, rng: np.random.Generator) -> Self:
+        """At most so many rows, in their order."""
+        used = np.arange(len(self.x)) if self.weights is None else np.flatnonzero(self.weights)
+        some = np.sort(rng.permutation(used)[:size])
+        return self.at(some)
+
+    def at(self, rows: np.ndarray) -> Self:
+        """Those rows."""
+        weights, groups = (v if v is None else v[rows] for v in (self.weights, self.groups))
+        return type(self)(self.x[rows], weights, groups)
+
+    @property
+    def size(self) -> int:
+        """In groups, or failing those in rows."""
+        return len(self.x if self.groups is None else np.unique(self.groups))
+
+
+def arguments(source: Side, target: Side) -> dict[str, Any]:
+    """The keywords by which the lower floor takes both."""
+    return {
+        "x_source": source.x,
+        "x_target": target.x,
+        "source_weights": source.weights,
+        "target_weights": target.weights,
+        "groups": source.groups,
+        "target_groups": target.groups,
+    }
 
 
 class Evidence(NamedTuple):
-    """The shift between encoded tables.
+    """The density ratio.
 
     Attributes:
-        ratio: ``None`` if there is no target.
-        weights: The ratio at the source rows.
-        trust: Whether validation can rest on it.
-        samples: Both domains, padded, as the ratio saw them.
+        model: ``None`` if there is no target.
+        ratio: Its values at the source rows.
+        auc: How well it tells the domains apart.
     """
 
-    ratio: TunedRatio | None
-    weights: np.ndarray
-    trust: Trust
-    samples: tuple[Sample, Sample]
+    model: TunedRatio | None
+    ratio: np.ndarray
+    auc: float = 0.5
 
-
-def weigh(
-    tables: tuple[Any, Any], weights: Any, groups: Any, key: jax.Array, same: bool
-) -> Evidence:
-    """:func:`fit_ratio`, with the evidence on it. If the tables are the ``same``, it is one."""
-    domains = read_domains(*tables, None, weights, groups)
-    tuned.check_width(domains)
-    source, target, copies = distinct(domains.source, domains.target)
-    grouped = domains.source._replace(groups=copies)
-    if same:
-        ones, zero = checks.narrow(np.ones(len(source.rows))), checks.narrow(np.zeros(()))
-        return Evidence(
-            None,
-            np.ones(domains.num_source),
-            _trust(grouped, ones, zero, Support.full()),
-            (grouped, target),
+    @classmethod
+    def of(cls, source: Side, target: Side, key: jax.Array) -> Self:
+        """By :func:`fit_ratio`."""
+        if target is source:
+            return cls(None, np.ones(len(source.x)))
+        sampled = _sampled(source, target, key)
+        model = fit_ratio(**sampled, key=key)
+        own, other = np.sort(model.weights), np.asarray(model.ratio(sampled["x_target"]))
+        auc = np.mean([np.searchsorted(own, other, side) for side in ("left", "right")]) / len(own)
+        ratio = np.concatenate(  # In parts of the sample's shape, which is compiled.
+            [model.ratio(part) for part in np.array_split(source.x, -(-len(source.x) // _ROWS))]
         )
-    fit, trust = _weigh(grouped, (source, target), key)
-    fit = domains.padding.trim(fit._placed(domains.table))
-    return Evidence(
-        fit._replace(weights=None), np.asarray(fit.weights, float), trust, (grouped, target)
-    )
+        return cls(model._replace(weights=None), ratio.astype(float), float(auc))
+
+    @property
+    def shifted(self) -> bool:
+        """Whether the ratio is other than uniform."""
+        return bool(np.ptp(self.ratio) > 1e-3)
+
+    @property
+    def apart(self) -> float:
+        """From 0 where the domains mingle, to 1 where a classifier parts them."""
+        return float(np.clip(5 * (self.auc - 0.78), 0, 1))
+
+    @property
+    def doubt(self) -> float:
+        """The share of a choice that held-out source rows are not trusted with."""
+        return _MOST_DOUBT * self.apart
+
+    def power(self, weights: np.ndarray, share: float = _TO_VALIDATE) -> float:
+        """The highest power of the ratio that keeps a share of the rows' effective number."""
+        least, powers = share * effective_size(weights), (1, 0.8, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
+        return next((p for p in powers if effective_size(self.tilted(weights, p)) >= least), 0)
+
+    def tilted(self, weights: np.ndarray, power: float) -> np.ndarray:
+        """Weights of the source's rows and any after them, times that power of the ratio."""
+        ratio = np.pad(self.ratio, (0, len(weights) - len(self.ratio)), constant_values=1)
+        return weights * np.maximum(ratio, 1e-12) ** power
+
+    def to_train(self, weights: np.ndarray) -> np.ndarray:
+        """For a weighted candidate."""
+        return self.tilted(weights, self.power(weights, _TO_TRAIN) * (1 - self.doubt**2))
+
+    def to_calibrate(self, weights: np.ndarray) -> np.ndarray:
+        """Where the domains are apart, the ratio finds the source's odd rows, not the target's."""
+        return self.tilted(weights, self.power(weights) * (1 - self.apart))
+
+    def to_validate(self, weights: np.ndarray) -> np.ndarray:
+        """For held-out losses."""
+        return self.tilted(weights, self.power(weights))
 
 
-def compare(
-    tables: Sequence[Any], weights: Any, groups: Any, key: jax.Array, seed: Any
-) -> ShiftTest:
-    """:func:`shift_test` on a bounded number of rows. Tables too small to test show no shift."""
-    rng = np.random.default_rng(seed)
-    some = [np.sort(rng.permutation(len(table))[:_TESTED_ROWS]) for table in tables]
-    x = [table[i] for table, i in zip(tables, some, strict=True)]
-    w, g = (
-        [v if v is None else v[i] for v, i in zip(pair, some, strict=True)]
-        for pair in (weights, groups)
-    )
-    sizes = (
-        len(np.unique((i if ids is None else ids)[slice(None) if v is None else v > 0]))
-        for i, ids, v in zip(some, g, w, strict=True)
-    )
-    if min(sizes) < FEWEST_ROWS:
-        return no_shift(x[0].shape[1])
-    return shift_test(
-        *x, source_weights=w[0], target_weights=w[1], groups=g[0], target_groups=g[1], key=key
-    )
-
-
-def no_shift(width: int) -> ShiftTest:
-    """The result of a test that found nothing."""
-    one, ones = checks.narrow(np.ones(())), checks.narrow(np.ones(width))
+def compare(source: Side, target: Side, key: jax.Array) -> ShiftTest:
+    """:func:`shift_test`. With no target, or tables too small to test, it finds nothing."""
+    if target is not source and min(source.size, target.size) >= FEWEST_ROWS:
+        return shift_test(**_sampled(source, target, key), key=key)
+    one, ones = np.float32(1), np.ones(source.x.shape[1], np.float32)
     return jax.device_put(
-        ShiftTest(p_value=one, auc=one / 2, column_gaps=0 * ones, column_p_values=ones)
+        ShiftTest(p_value=one, auc=one / 2, column_gaps=0 * ones, column_p_values=ones)  # type: ignore[arg-type]
     )
 
 
-_trust = core(Trust.create)
-
-
-@composite
-def _weigh(
-    source: Sample, merged: tuple[Sample, Sample], key: jax.Array
-) -> tuple[TunedRatio, Trust]:
-    fit, explained = tuned.tuned_ratio(*merged, key, checks.tolerance(None, 0.5))
-    return fit, _trust(source, fit.weights, explained, measure_support(*merged))
+def _sampled(source: Side, target: Side, key: jax.Array) -> dict[str, Any]:
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    return arguments(source.sample(_ROWS, rng), target.sample(_ROWS, rng))

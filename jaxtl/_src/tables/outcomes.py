@@ -1,7 +1,6 @@
 """Reads labels of any kind, with gaps, as columns for least squares, and gives them back."""
 
 import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,9 +10,14 @@ from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.inputs import checks, frames
 from jaxtl._src.inputs.labels import encode, read_labels
-from jaxtl._src.tables.columns import Column, level_key, read_column
+from jaxtl._src.tables.columns import Column, from_objects, value_key
+from jaxtl._src.tables.parsing import is_gap, parsed
 
 _MOST_CLASSES = 200
+_NUMBERED_CLASSES = 20  # Text that holds more distinct numbers is regressed on.
+
+
+Labels = tuple[np.ndarray, np.ndarray]  # The values, and which are missing.
 
 
 class Outcome(Result, tag="jaxtl/outcome"):
@@ -23,6 +27,10 @@ class Outcome(Result, tag="jaxtl/outcome"):
     mean: float = static_field(default=0.0)
     scale: float = static_field(default=1.0)
 
+    def values(self, column: np.ndarray) -> np.ndarray:
+        """A regression's column, in the labels' own units."""
+        return self.mean + self.scale * column
+
 
 def read_outcome(
     labels: dict[str, tuple[Any, int]], classify: bool | None, used: Any = True
@@ -31,8 +39,14 @@ def read_outcome(
 
     Only the labels that are ``used`` set the scale.
     """
-    parts = [read_labels(name, y, count) for name, (y, count) in labels.items()]
     first = next(iter(labels))
+    parts = [read_labels(name, y, count) for name, (y, count) in labels.items()]
+    parts = _tidied(
+        first,
+        parts,
+        classify or (_is_categorical(first, labels[first][0]) and classify is None),
+        classify is False,
+    )
     if parts[0][1].all():
         raise ValueError(f"{first} is missing in every row; pass at least two labelled rows.")
     known = [values[~missing] for values, missing in parts if not missing.all()]
@@ -62,42 +76,65 @@ def read_outcome(
     return outcome, np.split(filled, np.cumsum([len(part[1]) for part in parts])[:-1])
 
 
-def refuse_leak(y: Any, names: Sequence[str], columns: Sequence[Column]) -> None:
-    """Refuses features among which the labels were left."""
-    values, missing = read_labels("y_source", y)
-    label = read_column("y_source", np.where(missing, np.array(None), values.astype(object)))
-    known = ~missing & ~np.isnan(label.values)
-    for name, column in zip(names, columns, strict=True):
-        a, b = (
-            (v.as_levels() for v in (column, label))
-            if column.kind == "categories"
-            else (column, label)
+def _tidied(name: str, parts: list[Labels], as_classes: bool, as_numbers: bool) -> list[Labels]:
+    """Text with one spelling for each class; or as numbers, if that is what it holds."""
+    if not any(v.dtype.kind in "OU" and any(isinstance(c, str) for c in v) for v, _ in parts):
+        return parts
+    cells = [
+        None if gap or (isinstance(v, str) and is_gap(v)) else v
+        for values, missing in parts
+        for v, gap in zip(values.tolist(), missing, strict=True)
+    ]
+    column = from_objects("text", cells)
+    if not as_classes:
+        found = parsed(name, column, "numbers" if as_numbers else None)
+        gaps = sum(v is None for v in cells) - sum(missing.sum() for _, missing in parts)
+        typed = not all(v is None or isinstance(v, str) for v in cells)
+        clear = (
+            as_numbers or typed or gaps or found.unread or len(column.levels) > _NUMBERED_CLASSES
         )
-        spelt = [
-            np.array([*map(level_key, v.levels), ""])[
-                np.nan_to_num(v.values[known], nan=-1).astype(int)
-            ]
-            if v.levels
-            else v.values[known]
-            for v in (a, b)
-        ]
-        if (
-            spelt[0].dtype.kind == spelt[1].dtype.kind
-            and np.array_equal(*spelt)
-            and len(set(spelt[1][:1000])) > 1
-        ):
+        if found.kind == "numbers" and (clear or np.nansum(found.values % 1)):
+            column = found
+    values = column.values if column.kind == "numbers" else column.spread(column.levels, "")
+    ends = np.cumsum([len(missing) for _, missing in parts])[:-1]
+    return [*zip(np.split(values, ends), np.split(np.isnan(column.values), ends), strict=True)]
+
+
+def _is_categorical(name: str, y: Any) -> bool:
+    frame = frames.as_frame(name, y)
+    return hasattr(y, "categories") or (
+        frame is not None and frame.schema.dtypes()[0] in (nw.Categorical, nw.Enum)
+    )
+
+
+def refuse_leak(outcome: Outcome, y: np.ndarray, columns: dict[str, Column]) -> None:
+    """Refuses features among which the labels were left."""
+    known = ~np.isnan(y[:, 0])
+    if outcome.classes is None:
+        label = Column("numbers", outcome.mean + outcome.scale * y[known, 0])
+    else:
+        label = from_objects("text", outcome.classes[y[known].argmax(axis=1)].tolist())
+    for name, column in columns.items():
+        if np.ptp(label.values) and _same(column._replace(values=column.values[known]), label):
             raise ValueError(
                 f"Column {name!r} of x_source is y_source itself; drop it from the features."
             )
 
 
+def _same(a: Column, b: Column) -> bool:
+    if not a.levels and not b.levels:
+        return np.allclose(a.values, b.values, rtol=0, atol=1e-6 * b.values.std())
+    if len(np.unique(a.values)) != len(np.unique(b.values)):
+        return False
+    a, b = a.as_levels(), b.as_levels()
+    first, second = (v.spread([*map(value_key, v.levels)], "") for v in (a, b))
+    return np.array_equal(first, second)
+
+
 def _classifies(name: str, y: Any, present: np.ndarray, classify: bool | None) -> bool:
     if classify is not None:
         return checks.flag("classify", classify)
-    frame = frames.as_frame(name, y)
-    if hasattr(y, "categories") or (
-        frame is not None and frame.schema.dtypes()[0] in (nw.Categorical, nw.Enum)
-    ):
+    if _is_categorical(name, y):
         return True
     kinds = set(map(type, present)) if present.dtype == object else {present.dtype.type}
     if not all(issubclass(kind, numbers.Number) and kind is not bool for kind in kinds):

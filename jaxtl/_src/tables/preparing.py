@@ -1,144 +1,251 @@
-"""Readies encoded tables for adaptation: what identifies a domain, and gaps that only one has."""
+"""Decides what each column is good for, and encodes both tables accordingly."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from jaxtl._src.base import messages
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.rows import evenly_spaced
 from jaxtl._src.tables.codes import find_codes, is_code, without_codes
-from jaxtl._src.tables.columns import Column, level_key
-from jaxtl._src.tables.table_encoder import ColumnCode, TableEncoder
+from jaxtl._src.tables.columns import Column
+from jaxtl._src.tables.distant_folds import Axis
+from jaxtl._src.tables.ranges import Ranges
+from jaxtl._src.tables.reading import Inputs
+from jaxtl._src.tables.table_encoder import ColumnCode, Pair, TableEncoder
 
 _APART = 0.97  # The share of the rows that one column alone must place in their own domain.
 _MATTERS = 0.3  # A correlation with the labels, above which a column is worth extrapolating.
 _FEWEST_ROWS = 20
 _GAP_IN_GAPS = 0.1
 _JUDGED_ROWS = 4096
+_INDICATORS = 24  # That the ratio and the shift test see, beside each column's commonest level.
+
+# What a column is good for.
+PLAIN = "plain"
+TREND = "trend"  # The target lies beyond the source on it, and the label moves with it.
+UNUSED = "unused"  # It only tells the domains apart, or numbers the rows.
 
 
 class Prepared(NamedTuple):
-    """Encoded rows.
+    """Encoded rows. After the encoder's features come the numbers of some columns' levels.
 
     Attributes:
-        source: The model's features, with as many gaps as the target has.
-        target: Likewise.
-        compared: Both again for the ratio, without what gives a domain away for no good reason.
-        whole: Both as they came, for the shift test.
-        shown: The features that the ratio sees.
+        source: The models' features, with as many gaps as the target has.
+        target: Likewise, as they came.
+        plain: The features that every model takes.
+        trends: Those that only some do.
+        numbered: Those columns: the ones with more levels than features.
         code_bounds: Beyond which a cell is taken for a gap; see :func:`find_codes`.
-        ignored: The features that the model must not use. They are zero in ``source``.
-        extrapolates: Whether it must use a column that separates the domains.
+        tested: The places of the features that the shift test and the ratio see.
+        names: Theirs.
+        compared: For each feature, whether the ratio may use it: it gives no domain away.
+        for_test: Both tables at those places, as they came.
+        for_ratio: Both at those, with equal gaps.
+        axis: Along which to validate, if there is one.
+        extrapolates: Whether a column other than time separates the domains, and matters.
+        beyond: Any other column, and no id, on which the target lies far past the source's end.
+        ranges: What the columns held.
         notes: What was found, in plain words.
     """
 
     source: np.ndarray
     target: np.ndarray
-    compared: tuple[np.ndarray, np.ndarray]
-    whole: tuple[np.ndarray, np.ndarray]
-    shown: np.ndarray
+    plain: np.ndarray
+    trends: np.ndarray
+    numbered: tuple[int, ...]
     code_bounds: np.ndarray
-    ignored: np.ndarray
+    tested: np.ndarray
+    names: tuple[str, ...]
+    compared: np.ndarray
+    for_test: tuple[np.ndarray, ...]
+    for_ratio: tuple[np.ndarray, ...]
+    axis: Axis | None
     extrapolates: bool
+    beyond: str | None
+    ranges: Ranges
     notes: list[str]
 
 
-def prepare(
-    encoder: TableEncoder, source: list[Column], target: list[Column], y: np.ndarray, seed: Any
-) -> Prepared:
-    """Goes through the columns. ``y`` has a column for each output or class."""
-    rng, notes, extrapolates = np.random.default_rng(seed), [], False
-    blanked, target_blanked, ignored, hidden = [], [], list[bool](), list[bool]()
-    for code, a, b in zip(encoder._codes, source, target, strict=True):
-        a, b = (v.as_levels() if code.levels else v for v in (a, b))
-        label, drop, apart = repr(code.name), False, _separates(a, b)
-        if new := _new_levels(a, b):
-            some = ", ".join(map(messages.shown, new[:5]))
-            notes.append(f"{label} has levels that the source lacks: {some}.")
-        if apart:
-            drop = bool(code.levels) or _is_id(code, a) or _correlation(a.values, y) < _MATTERS
-            use = "is not used" if drop else "the model must extrapolate along it"
-            notes.append(f"{label} alone separates the domains, and {use}.")
-            extrapolates |= not drop
-        rates = [np.isnan(v.values).mean() for v in (a, b)]
-        uneven = abs(rates[0] - rates[1]) > _GAP_IN_GAPS
-        if uneven:
-            notes.append(
-                f"{label} is {rates[0]:.0%} missing in the source and {rates[1]:.0%} in the target."
-            )
-        # Equal gaps keep the model from leaning on a column that the target lacks.
-        blanked.append(_blanked(a, rates[1], rng) if uneven else a)
-        target_blanked.append(_blanked(b, rates[0], rng) if uneven else b)
-        ignored += [drop] * len(code.names)
-        hidden += [apart] * (len(code.names) - code.has_gaps) + [True] * code.has_gaps
-    whole: Any = encoder._encode(source), encoder._encode(target)
-    code_bounds, shown = find_codes(whole[0], whole[1], y), ~np.array(hidden)
-    for i in np.flatnonzero(np.isfinite(code_bounds[1])):
-        count = sum(int(is_code(v[:, i], code_bounds[:, i]).sum()) for v in whole)
+def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array) -> Prepared:
+    """``pairs`` are the input's columns, or those aligned; ``time`` is a checked column's name."""
+    encoder, y = inputs.encoder, inputs.y[0]
+    if time is None:
+        time = next((p.code.name for p in pairs if p.code.kind == "dates" and _is_later(p)), None)
+    roles, told = zip(*(_role(pair, y, time, len(pairs) > 1) for pair in pairs), strict=True)
+    notes = [note for pair, own in zip(pairs, told, strict=True) for note in (*own, *_gaps(pair))]
+    trending = {p.code.name: p for p, role in zip(pairs, roles, strict=True) if role == TREND}
+    along = next((p for p in pairs if p.code.name == time), next(iter(trending.values()), None))
+
+    whole = [*map(encoder._encode, zip(*(pair[1:] for pair in pairs), strict=True))]
+    bounds = find_codes(whole[0], whole[1], y)
+    for i in np.flatnonzero(np.isfinite(bounds[1])):
+        count = sum(int(is_code(v[:, i], bounds[:, i]).sum()) for v in whole)
         notes.append(
             f"{encoder.names[i]!r} has {count} values far from all its others, taken as missing."
         )
+    # Equal gaps keep the model from leaning on a column that the target lacks.
+    rng, evened = np.random.default_rng(jax.random.key_data(key).tolist()), whole
+    if any(map(_gaps_differ, pairs)):
+        evened = [*map(encoder._encode, zip(*(_evened(pair, rng) for pair in pairs), strict=True))]
+    x, other, z = (without_codes(v, bounds) for v in (*evened, whole[1]))
 
-    def again(changed: list[Column], columns: list[Column], encoded: np.ndarray) -> np.ndarray:
-        same = all(a.values is b.values for a, b in zip(changed, columns, strict=True))
-        return encoded if same else encoder._encode(changed)
-
-    x, other = again(blanked, source, whole[0]), again(target_blanked, target, whole[1])
-    x, other, z = (without_codes(v, code_bounds) for v in (x, other, whole[1]))
-    x = x * ~np.array(ignored) if any(ignored) else x
-    compared = (x, other) if shown.all() else (x * shown, other * shown)
+    kinds = np.array([v for p, r in zip(pairs, roles, strict=True) for v in _by_feature(p.code, r)])
+    marks = np.array([name.endswith(" is missing") for name in encoder.names])
+    tested = _worth_comparing(encoder, whole)
+    compared = (kinds == PLAIN) & ~marks
+    raw = whole[0] if pairs is inputs.pairs else encoder._encode([p.source for p in inputs.pairs])
+    numbered = tuple(i for i, p in enumerate(pairs) if p.code.rare and roles[i] == PLAIN)
+    kinds = np.append(kinds, [UNUSED] * len(numbered))
     return Prepared(
-        x, z, compared, whole, shown, code_bounds, np.array(ignored), extrapolates, notes
+        source=with_numbers(x, encoder, [pair.source for pair in pairs], numbered),
+        target=with_numbers(z, encoder, [pair.target for pair in pairs], numbered),
+        plain=kinds == PLAIN,
+        trends=kinds == TREND,
+        numbered=numbered,
+        code_bounds=bounds,
+        tested=tested,
+        names=tuple(np.array(encoder.names, object)[tested]),
+        compared=compared,
+        for_test=(raw[:, tested], whole[1][:, tested]),
+        for_ratio=tuple(v[:, tested] * compared[tested] for v in (x, other)),
+        axis=None if along is None else _axis(along),
+        extrapolates=bool(trending.keys() - {time}),
+        beyond=next((p.code.name for p in pairs if p.code.name != time and _far_beyond(p)), None),
+        ranges=Ranges.of(encoder._codes, [p.values for p in pairs], np.array(roles) == PLAIN),
+        notes=notes,
     )
 
 
-def _blanked(column: Column, rate: float, rng: np.random.Generator) -> Column:
-    own = np.isnan(column.values).mean()
-    if own >= rate:
-        return column
-    gone = rng.random(len(column.values)) < (rate - own) / (1 - own)
-    return column._replace(values=np.where(gone, np.nan, column.values))
+def with_numbers(
+    x: np.ndarray, encoder: TableEncoder, columns: list[Column], numbered: tuple[int, ...]
+) -> np.ndarray:
+    """Appends, for some columns, the number of each row's level, or zero."""
+    numbers = [encoder._codes[i].places(columns[i]) + 1 for i in numbered]
+    return np.column_stack([x, *numbers]) if numbers else x
 
 
-def _present(column: Column) -> np.ndarray:
-    values = column.values[evenly_spaced(len(column.values), _JUDGED_ROWS)]
+def _is_later(pair: Pair) -> bool:
+    """Whether nearly all the target lies after the source."""
+    first, second = map(_present, pair.values)
+    known = len(first) and len(second)
+    return bool(known and np.quantile(second, 0.1) >= np.quantile(first, _APART) > first.min())
+
+
+def _axis(pair: Pair) -> Axis:
+    source, target = pair.values
+    sign = 1 if np.nanmedian(target) >= np.nanmedian(source) else -1
+    return Axis(pair.code.name, sign * source, sign * target)
+
+
+def _role(pair: Pair, y: np.ndarray, time: str | None, among: bool) -> tuple[str, list[str]]:
+    code, label, (a, b) = pair.code, repr(pair.code.name), pair.values
+    notes = []
+    if code.levels and len(new := np.setdiff1d(b[~np.isnan(b)], a).astype(int)):
+        some = ", ".join(shown((code.levels + code.rare)[i]) for i in new[:5])
+        notes.append(f"{label} has levels that the source lacks: {some}.")
+    if code.name != time and among and _numbers_rows(code, a) and _numbers_rows(code, b):
+        return UNUSED, [f"{label} numbers the rows, and is not used."]
+    if not (_is_later(pair) if code.name == time else _separates(code, a, b)):
+        return PLAIN, notes
+    if code.levels or (code.name != time and _is_id(code, a)) or _correlation(a, y) < _MATTERS:
+        role, use = UNUSED, "only its cycles are used" if code.cycles else "is not used"
+    else:
+        role, use = TREND, "its trend is followed only as far as validation bears it out"
+    return role, [*notes, f"{label} alone separates the domains, and {use}."]
+
+
+def _by_feature(code: ColumnCode, role: str) -> list[str]:
+    """A date's cycles recur, whatever its trend does."""
+    count = len(code.names)
+    return [role, *[PLAIN] * (count - 1)] if code.cycles else [role] * count
+
+
+def _worth_comparing(encoder: TableEncoder, tables: list[np.ndarray]) -> np.ndarray:
+    """The places of the numbers, and of the indicators that are on in most rows."""
+    few = np.vstack([v[evenly_spaced(len(v), _JUDGED_ROWS)] for v in tables])
+    kept = np.array(
+        [
+            i == 0 or not (code.levels or name.endswith(" is missing"))
+            for code in encoder._codes
+            for i, name in enumerate(code.names)
+        ]
+    )
+    spread = np.where(kept, -1, few.std(axis=0))
+    kept[np.argsort(-spread, kind="stable")[:_INDICATORS]] = True
+    return np.flatnonzero(kept)
+
+
+def _gap_rates(pair: Pair) -> list[float]:
+    return [np.isnan(column.values).mean() for column in (pair.source, pair.target)]
+
+
+def _gaps_differ(pair: Pair) -> bool:
+    return bool(np.ptp(_gap_rates(pair)) > _GAP_IN_GAPS)
+
+
+def _gaps(pair: Pair) -> list[str]:
+    own, other = _gap_rates(pair)
+    note = f"{pair.code.name!r} is {own:.0%} missing in the source and {other:.0%} in the target."
+    return [note] if _gaps_differ(pair) else []
+
+
+def _evened(pair: Pair, rng: np.random.Generator) -> list[Column]:
+    """Both columns, the fuller one blanked at random until its gaps match the other's."""
+    rates, found = _gap_rates(pair), [pair.source, pair.target]
+    if _gaps_differ(pair):
+        values = found[fuller := int(np.argmin(rates))].values
+        gone = rng.random(len(values)) < np.ptp(rates) / (1 - min(rates))
+        found[fuller] = found[fuller]._replace(values=np.where(gone, np.nan, values))
+    return found
+
+
+def _present(values: np.ndarray) -> np.ndarray:
+    values = values[evenly_spaced(len(values), _JUDGED_ROWS)]
     return values[~np.isnan(values)]
 
 
-def _shares(column: Column) -> dict[str, float]:
-    codes = column.values[~np.isnan(column.values)].astype(int)
-    shares = np.bincount(codes, minlength=len(column.levels)) / max(len(codes), 1)
-    return {level_key(v): share for v, share in zip(column.levels, shares, strict=True) if share}
-
-
-def _new_levels(a: Column, b: Column) -> list[str]:
-    new = _shares(b).keys() - _shares(a).keys() if a.levels and b.levels else set()
-    return [level for level in b.levels if level_key(level) in new]
-
-
-def _separates(a: Column, b: Column) -> bool:
+def _separates(code: ColumnCode, a: np.ndarray, b: np.ndarray) -> bool:
     first, second = np.sort(_present(a)), np.sort(_present(b))
     if min(len(first), len(second)) < _FEWEST_ROWS:
         return False
-    if a.levels:
-        p, q = _shares(a), _shares(b)
-        return 1 - sum(min(p[level], q.get(level, 0)) for level in p) / 2 >= _APART
+    if code.levels:
+        size = len(code.levels + code.rare)
+        p, q = (np.bincount(v.astype(int), minlength=size) / len(v) for v in (first, second))
+        return bool(1 - np.minimum(p, q).sum() / 2 >= _APART)
     # The best interval, so that a target on both sides of the source is found too.
     cuts = np.concatenate([first, second])
-    gaps = np.searchsorted(first, cuts, "right") / len(first) - np.searchsorted(
-        second, cuts, "right"
-    ) / len(second)
-    return bool((1 + np.ptp(gaps)) / 2 >= _APART)
+    below = [np.searchsorted(v, cuts, "right") / len(v) for v in (first, second)]
+    return bool((1 + np.ptp(below[0] - below[1])) / 2 >= _APART)
 
 
-def _is_id(code: ColumnCode, column: Column) -> bool:
-    values = _present(column)
-    whole = code.kind == "numbers" and np.all(values % 1 == 0)
-    return bool(
-        whole
-        and len(np.unique(values)) == len(values)
-        and np.ptp(values) < 100 * len(column.values)
-    )
+def _far_beyond(pair: Pair) -> bool:
+    """Whether the target's middle lies past the source by over half of the source's own span."""
+    a, b = map(_present, pair.values)
+    if pair.code.levels or not _separates(pair.code, a, b) or _is_id(pair.code, pair.values[0]):
+        return False
+    return len(np.unique(a)) > 2 and bool(abs(np.median(b) - (a.min() + a.max()) / 2) > np.ptp(a))
+
+
+def is_measurement(pair: Pair) -> bool:
+    """Whether it holds numbers of many values in both domains, and no ids."""
+    if pair.code.kind != "numbers":
+        return False
+    return all(len(np.unique(_present(v))) > 2 and not _is_id(pair.code, v, 2) for v in pair.values)
+
+
+def _is_id(code: ColumnCode, values: np.ndarray, sparsity: int = 100) -> bool:
+    some = _present(values)
+    whole = code.kind == "numbers" and len(some) >= _FEWEST_ROWS and np.all(some % 1 == 0)
+    distinct = whole and len(np.unique(some)) == len(some)
+    return bool(distinct and np.ptp(some) < sparsity * len(values))
+
+
+def _numbers_rows(code: ColumnCode, values: np.ndarray) -> bool:
+    """Distinct whole numbers that start near zero, and are dense or in the rows' order."""
+    if not _is_id(code, values, 10) or not 0 <= np.nanmin(values) <= 1 + np.nanmax(values) / 10:
+        return False
+    return bool(np.nanmax(values) < 1.5 * len(values) or np.all(np.diff(values) > 0))
 
 
 def _correlation(values: np.ndarray, y: np.ndarray) -> float:

@@ -4,15 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.inputs import checks, frames, limits
 from jaxtl._src.inputs.groups import num_groups, read_groups
 from jaxtl._src.inputs.labels import encode
 from jaxtl._src.tables.columns import Column
+from jaxtl._src.tables.evidence import Side
 from jaxtl._src.tables.outcomes import Outcome, read_outcome, refuse_leak
-from jaxtl._src.tables.table_encoder import TableEncoder, fit_encoder
+from jaxtl._src.tables.table_encoder import Levels, Pair, TableEncoder, fit_encoder
 
 _NAMES = ("source_weights", "groups"), ("target_weights", "target_groups")
 _MOST_COLUMNS = 5000
+_LEVELS = Levels(always=8, rows=15, most=32)  # The rest get effects of their own, after the fit.
+_LISTED = 12
 _MOST_SITES = 100  # Each gets a model of its own.
 
 
@@ -22,20 +26,20 @@ class Inputs(NamedTuple):
     Attributes:
         encoder: Fitted on both tables.
         outcome: How the labels became columns.
-        columns: The raw columns.
+        pairs: The raw columns.
         y: The labels as columns; in the target, NaN where unknown.
         weights: Survey weights, or ``None``.
         groups: Ids, or ``None``.
         sites: The id of each source row's domain, or ``None``.
         site_names: What each id stands for.
         alone: Whether there was no target, so that the source stands in for it.
-        counts: The rows, in words.
-        notes: Anything else to tell.
+        counts: The rows and the task, in words.
+        notes: How the columns were read.
     """
 
     encoder: TableEncoder
     outcome: Outcome
-    columns: tuple[list[Column], list[Column]]
+    pairs: list[Pair]
     y: tuple[np.ndarray, np.ndarray]
     weights: tuple[Any, Any]
     groups: tuple[Any, Any]
@@ -44,6 +48,25 @@ class Inputs(NamedTuple):
     alone: bool
     counts: str
     notes: list[str]
+
+    def sides(self, tables: tuple[np.ndarray, ...]) -> tuple[Side, Side]:
+        """Encoded tables of both domains, with their weights and groups; alone, one twice."""
+        source, target = map(Side, tables, self.weights, self.groups)
+        return source, source if self.alone else target
+
+    def check_time(self, time: Any) -> str | None:
+        """Requires the name of a column of dates or numbers."""
+        codes = {pair.code.name: pair for pair in self.pairs}
+        if time is None:
+            return None
+        if (pair := codes.get(str(time))) is None:
+            raise ValueError(f"time is {shown(time)}; pass the name of one of x_source's columns.")
+        if pair.code.levels or any(np.isnan(v).all() for v in pair.values):
+            raise ValueError(
+                f"time names {time!r}, which does not hold dates or numbers in both tables; parse "
+                "it first."
+            )
+        return str(time)
 
 
 def read_inputs(
@@ -69,7 +92,7 @@ def read_inputs(
     for width in getattr(table, "shape", ())[1:2]:
         fix = "reduce them first, or use fit_covariate_shift"
         limits.at_most(first, width, "columns", _MOST_COLUMNS, fix)
-    encoder, columns = fit_encoder(tables)
+    encoder, columns = fit_encoder(tables, _LEVELS)
     source, target = columns[0], columns[-1]
     n, m = len(source[0].values), len(target[0].values)
     given = {"y_source": (labels[0], n)} | (
@@ -78,7 +101,7 @@ def read_inputs(
     outcome, (y, *other) = read_outcome(given, classify)
     y_target = other[0] if other else np.full((m, y.shape[1]), np.nan)
     if check_leak:
-        refuse_leak(labels[0], [code.name for code in encoder._codes], source)
+        refuse_leak(outcome, y, {c.name: v for c, v in zip(encoder._codes, source, strict=True)})
 
     labelled = ~np.isnan(y[:, 0])
     w, v = (
@@ -104,6 +127,7 @@ def read_inputs(
         return values if values is None or keep.all() else values[keep]
 
     source = [column._replace(values=kept(column.values)) for column in source]
+    target = source if len(tables) == 1 else target
     left_out, known = n - int(labelled.sum()), int(np.sum(~np.isnan(y_target[:, 0])))
     counts = f"{int(labelled.sum()):,} labelled source rows"
     if left_out:
@@ -113,16 +137,45 @@ def read_inputs(
     if known:
         counts += f" ({known:,} labelled)"
     extra = [name for name in names[-1] if name not in names[0]] if names[0] else []
+    if len(tables) == 1:
+        y_target = y_target[keep]
     return Inputs(
         encoder=encoder,
         outcome=outcome,
-        columns=(source, target),
+        pairs=[*map(Pair, encoder._codes, source, target)],
         y=(kept(y), y_target),
-        weights=(kept(w), v),
+        weights=(kept(w), kept(w) if len(tables) == 1 else v),
         groups=(kept(ids[0]), ids[1]),
         sites=kept(site_ids),
         site_names=site_names.tolist(),
         alone=len(tables) == 1,
-        counts=f"{counts}, {len(source):,} columns.",
-        notes=[f"Only the target has columns {extra}, which are not used."] if extra else [],
+        counts=f"{counts}, {len(source):,} columns. {_task(outcome, y[keep])}",
+        notes=_how_read(encoder, columns)
+        + [f"Only the target has columns {extra}, which are not used."] * bool(extra),
     )
+
+
+def _task(outcome: Outcome, y: np.ndarray) -> str:
+    if outcome.classes is None:
+        return "The task is regression."
+    pairs = zip(outcome.classes.tolist(), y.mean(axis=0), strict=True)
+    return f"The task is classification: {_listed([f'{shown(c)} ({p:.0%})' for c, p in pairs])}."
+
+
+def _how_read(encoder: TableEncoder, tables: list[list[Column]]) -> list[str]:
+    """A line for each kind of column, and for those with gaps or with cells that were not read."""
+    lines = {kind: list[str]() for kind in ("Numbers", "Dates", "Durations", "Levels", "Empty")}
+    gaps, unread = lines.setdefault("With gaps", []), lines.setdefault("Text taken as gaps", [])
+    for code, *parts in zip(encoder._codes, *tables, strict=True):
+        label, count = repr(code.name), len(code.levels + code.rare)
+        kind = "Levels" if count else (code.kind or "empty").capitalize()
+        lines[kind].append(f"{label} ({count:,})" if count else label)
+        if code.has_gaps:
+            gaps.append(f"{label} ({sum(np.isnan(v.values).sum() for v in parts):,})")
+        if count := sum(part.unread for part in parts):
+            unread.append(f"{label} ({count:,})")
+    return [f"{kind}: {_listed(labels, 100)}." for kind, labels in lines.items() if labels]
+
+
+def _listed(items: list[str], most: int = _LISTED) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if items[most:] else "")

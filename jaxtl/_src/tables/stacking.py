@@ -1,32 +1,20 @@
-"""The two stages of ``adapt``: a stack from the source, and its revision by target labels."""
+"""Mixes candidates by their held-out loss: first the source's, then with any target labels."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxtl._src.base.rows import effective_size
-from jaxtl._src.models.kernel_model import NUM_FOLDS
-from jaxtl._src.tables.candidates import (
-    COLUMNS,
-    DIRECTIONS,
-    LINEAR,
-    Candidate,
-    Rows,
-    blend,
-    by_likelihood,
-    cross_blend,
-    power_for,
-    predict,
-    stack,
-    weight_argument,
-)
+from jaxtl._src.tables.candidates import Candidate, Fitted, Rows, kernel_on_directions, linear
+from jaxtl._src.tables.evidence import Evidence
+from jaxtl._src.tables.level_effects import fit_effects
 
-# The share of the rows' effective number that a tempered ratio must keep.
-_TO_TRAIN, _TO_VALIDATE, _IF_UNRELIABLE = 0.1, 0.2, 0.5
+_STEPS = 40
+_FAIR = 10  # Times the least loss. A candidate beyond that has missed the pattern.
 _TARGET_SHARE = 0.3  # Of the weight, when target labels are pooled with the source's.
-_ROWS_FOR_TREES = 1500  # On fewer, they add under 1% to the kernels, and must be compiled.
-_EXCUSED = 1.3  # A source keeps its full weight up to this many times the best one's loss.
+Tick = Callable[[], Any]
 
 
 class Stack(NamedTuple):
@@ -47,64 +35,49 @@ class Stack(NamedTuple):
     converged: bool
 
 
-def plain_candidates(
-    rows: Rows, weights: np.ndarray, estimators: Sequence[Any], tick: Callable[[], Any]
-) -> list[Candidate]:
-    """Those that do not adapt. The first is the linear one."""
-    plans: list[Any] = [(rows.fit, "linear", LINEAR), (rows.fit, "kernel on columns", COLUMNS)]
-    if np.count_nonzero(weights) >= _ROWS_FOR_TREES:
-        plans += [(rows.fit_trees, "boosted trees")]
-    plans += [(rows.fit_estimator, _name(i, v), v) for i, v in enumerate(estimators)]
-    return _fit_each(plans, weights, tick)
+def predict(models: Sequence[Any], factors: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A mixture's columns at encoded rows."""
+    used = zip(factors, models, strict=True)
+    return sum((f * np.asarray(model.predict(x), float) for f, model in used if f), np.zeros(()))
 
 
 def from_source(
-    rows: Rows,
-    plain: list[Candidate],
-    weights: np.ndarray,
-    ratio: np.ndarray,
-    reliable: bool,
-    estimators: Sequence[Any],
-    tick: Callable[[], Any],
+    rows: Rows, candidates: Sequence[Candidate], weights: np.ndarray, shift: Evidence, tick: Tick
 ) -> Stack:
-    """Stacks plain and weighted models by their ratio-weighted held-out loss."""
-    tilted = weights * ratio ** power_for(ratio, weights, _TO_TRAIN)
-    shifted = ", weighted" if np.ptp(ratio) > 1e-3 else ""
-    plans: list[Any] = [(rows.fit, "kernel on directions" + shifted, DIRECTIONS)]
-    if shifted:
-        plans += [(rows.fit, "linear" + shifted, LINEAR)]
-        plans += [
-            (rows.fit_estimator, _name(i, v) + shifted, v)
-            for i, v in enumerate(estimators)
-            if weight_argument(v)
-        ]
-    candidates = plain + _fit_each(plans, tilted, tick)
+    """Fits each candidate, and mixes them by their ratio-weighted held-out loss."""
+    tilted, judged, fits = shift.to_train(weights), shift.to_validate(weights), dict[str, Fitted]()
+    for name, learner, weighted, _ in candidates:
+        best = min((rows.loss(fit.held_out, weights) for fit in fits.values()), default=np.inf)
+        fits[name] = learner(rows._replace(to_beat=best), tilted if weighted else weights)
+        tick()
+    safety = np.array([candidate.safety for candidate in candidates])
+    return _mixed(rows, fits, judged, partial(_hedged, doubt=shift.doubt, safety=safety))
 
-    judged = weights * ratio ** power_for(
-        ratio, weights, _TO_VALIDATE if reliable else _IF_UNRELIABLE
+
+def less_level_effects(rows: Rows, weights: np.ndarray, features: Any) -> Rows:
+    """A regression's rows less rough effects of the levels, which would be noise to a candidate."""
+    if not len(features) or rows.y.shape[1] > 1:
+        return rows
+    residuals = rows.y - linear(rows, weights).held_out
+    return rows._replace(
+        y=rows.y - fit_effects(rows.x, features, residuals, weights, rows.folds)[1]
     )
 
-    def choose(judged: np.ndarray) -> np.ndarray:
-        shares = stack(rows, candidates, judged)
-        if reliable:
-            return shares
-        # Held-out source rows say little of a target that lies beyond them. The plain linear model
-        # is the safest there, so it takes over, unless it is far worse where it can be judged.
-        mixed, linear = (
-            rows.loss(v, judged) for v in (blend(candidates, shares), plain[0].held_out)
-        )
-        caution = min(1, mixed / max(linear, 1e-12))
-        return (1 - caution) * shares + caution * np.eye(len(shares))[0]
 
-    return _stack(rows, candidates, judged, choose)
+def with_level_effects(rows: Rows, stack: Stack, weights: np.ndarray, features: Any) -> Stack:
+    """Adds the effects of the levels whose numbers are in those features, if any are."""
+    if not len(features):
+        return stack
+    model, held_out = fit_effects(rows.x, features, rows.y - stack.held_out, weights, rows.folds)
+    return stack._replace(
+        models=[*stack.models, model],
+        factors=np.append(stack.factors, 1),
+        held_out=stack.held_out + held_out,
+    )
 
 
 def with_target_labels(
-    rows: Rows,
-    source: Stack,
-    weights: np.ndarray,
-    target_weights: np.ndarray,
-    tick: Callable[[], Any],
+    rows: Rows, source: Stack, weights: np.ndarray, target_weights: np.ndarray, tick: Tick
 ) -> Stack:
     """Averages ways to use the target's labels, by their held-out loss on those labels.
 
@@ -115,94 +88,72 @@ def with_target_labels(
     # The source's stack saw none of these labels, so it is corrected as it will predict.
     known, guess = target_weights > 0, source.held_out.copy()
     guess[known] = predict(source.models, source.factors, rows.x[known])
-    correction = rows._replace(y=rows.y - guess).fit("", target_weights, LINEAR)
-    candidates = [
-        Candidate("source stack", None, guess, source.converged),
-        correction._replace(name="source stack, corrected", held_out=guess + correction.held_out),
-    ]
-    for name, w, learner in (
-        ("linear, target only", target_weights, LINEAR),
-        ("linear, pooled", pooled, LINEAR),
-        ("kernel on directions, pooled", pooled, DIRECTIONS),
+    correction = linear(rows._replace(y=rows.y - guess), target_weights)
+    fits = {
+        "source stack": Fitted(None, guess, source.converged),
+        "source stack, corrected": correction._replace(held_out=guess + correction.held_out),
+    }
+    for name, learner, w in (
+        ("linear, target only", linear, target_weights),
+        ("linear, pooled", linear, pooled),
+        ("kernel on directions, pooled", kernel_on_directions, pooled),
     ):
-        candidates.append(rows.fit(name, w, learner))
+        fits[name] = learner(rows, w)
         tick()
-
-    def choose(judged: np.ndarray) -> np.ndarray:
-        losses = [rows.loss(c.held_out, judged) for c in candidates]
-        return by_likelihood(np.array(losses), effective_size(judged))
-
-    found = _stack(rows, candidates, target_weights, choose)
+    found = _mixed(rows, fits, target_weights, _by_likelihood)
     shares = found.factors
     factors = np.append(shares[1:], (shares[0] + shares[1]) * source.factors)
     return found._replace(models=found.models[1:] + source.models, factors=factors)
 
 
-class Sites(NamedTuple):
-    """The sources with rows enough to be judged: each one's weights, and its model's guesses."""
-
-    usable: np.ndarray
-    weights: list[np.ndarray]
-    guesses: np.ndarray
-
-    @classmethod
-    def fit(cls, rows: Rows, ids: np.ndarray, weights: np.ndarray, fewest: int) -> Self:
-        """None is usable unless ``fewest`` are."""
-        own = [weights * (ids == site) for site in range(ids.max() + 1)]
-        usable = np.array([np.count_nonzero(w) >= NUM_FOLDS for w in own])
-        usable &= usable.sum() >= fewest
-        own = [w for w, ok in zip(own, usable, strict=True) if ok]
-        return cls(usable, own, np.array([rows.fit("", w, DIRECTIONS).held_out for w in own]))
-
-    def factors(self, rows: Rows, target_weights: np.ndarray) -> np.ndarray:
-        """For each source, a power of a quarter that is less if its model misleads.
-
-        Its model is judged on the target's labels, apart from its level. With none, its own labels
-        are judged by what the sources' models agree on, allowing for the luck of few rows.
-        """
-        factors = np.ones(len(self.usable))
-        if not self.usable.any():
-            return factors
-        if target_weights.any():
-            levels = np.average(self.guesses - rows.y, axis=1, weights=target_weights)[:, None]
-            losses = np.array([rows.loss(v, target_weights) for v in self.guesses - levels])
-            usual = losses.min()
-        else:
-            losses = np.array([rows.loss(np.median(self.guesses, axis=0), w) for w in self.weights])
-            sizes = np.array([effective_size(w) for w in self.weights])
-            usual = np.median(losses) * (1 + 2 * np.sqrt(2 / sizes))
-        excess = np.maximum(losses, 1e-9) / (_EXCUSED * np.maximum(usual, 1e-9))
-        factors[self.usable] = 0.25 ** np.round(2 * np.log2(excess)).clip(0, 4)
-        return factors
-
-
-def _fit_each(
-    plans: Sequence[Any], weights: np.ndarray, tick: Callable[[], Any]
-) -> list[Candidate]:
-    """A plan is a method of ``Rows``, the candidate's name, and the learner if it takes one."""
-    candidates = []
-    for fit, name, *learner in plans:
-        candidates.append(fit(name, weights, *learner))
-        tick()
-    return candidates
-
-
-def _name(index: int, estimator: Any) -> str:
-    return f"{type(estimator).__name__} (estimators[{index}])"
-
-
-def _stack(
+def _mixed(
     rows: Rows,
-    candidates: Sequence[Candidate],
+    fits: dict[str, Fitted],
     judged: np.ndarray,
-    choose: Callable[[np.ndarray], np.ndarray],
+    choose: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> Stack:
-    """``choose`` gives the candidates' shares, from the weights of the rows that judge them."""
-    shares = choose(judged)
-    records = [
-        (c.name, rows.loss(c.held_out, judged), share)
-        for c, share in zip(candidates, shares.tolist(), strict=True)
-    ]
-    held_out = cross_blend(rows, candidates, judged, choose)
-    converged = all(c.converged for c in candidates)
-    return Stack(records, [c.model for c in candidates], shares, held_out, converged)
+    """``choose`` gives shares from the errors and the rows' weights: for each fold, the others'."""
+    predictions = np.stack([fit.held_out for fit in fits.values()])
+    errors, judged = predictions - rows.y, judged * rows.folds.scored.any(axis=0)
+    shares, held_out = choose(errors, judged), np.zeros_like(rows.y)
+    for scored in rows.folds.scored:
+        others = judged * ~scored
+        own = choose(errors, others) if others.any() else np.eye(len(fits))[0]
+        held_out[scored] = np.tensordot(own, predictions[:, scored], 1)
+    losses = [rows.loss(v, judged) for v in predictions]
+    return Stack(
+        records=[*zip(fits, losses, shares.tolist(), strict=True)],
+        models=[fit.model for fit in fits.values()],
+        factors=shares,
+        held_out=held_out,
+        converged=all(fit.converged for fit in fits.values()),
+    )
+
+
+def _by_least_squares(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Shares that sum to 1, by adding at each step the candidate that most lowers the loss."""
+    errors = (errors * np.sqrt(weights)[:, None]).reshape(len(errors), -1)
+    products, counts = errors @ errors.T, np.zeros(len(errors))
+    for _ in range(_STEPS):
+        counts[np.argmin(2 * products @ counts + np.diag(products))] += 1
+    return counts / _STEPS
+
+
+def _hedged(
+    errors: np.ndarray, weights: np.ndarray, doubt: float, safety: np.ndarray
+) -> np.ndarray:
+    """Held-out source rows say less of a target beyond them, so the doubt is spread more evenly.
+
+    That part goes by absolute errors, which one wild row does not decide.
+    """
+    losses = np.maximum(np.linalg.norm(errors, axis=2) @ weights, 1e-100) ** 2
+    merit = (losses < _FAIR * losses.min()) * (losses.min() / losses) ** (2 * (1 - doubt))
+    prior = merit * safety ** (doubt + 0.2)
+    return (1 - doubt) * _by_least_squares(errors, weights) + doubt * prior / prior.sum()
+
+
+def _by_likelihood(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For a few rows, where least squares would follow their noise."""
+    losses = np.maximum(np.sum(errors**2, axis=2) @ weights / weights.sum(), 1e-12)
+    shares = (losses.min() / losses) ** (effective_size(weights) / 4)
+    return shares / shares.sum()

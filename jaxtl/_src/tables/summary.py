@@ -6,7 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from jaxtl._src.base.messages import shown
+
 _ALARM = 0.05
+_POOR_COVERAGE = 0.85
 _NAMED = 6  # Columns.
 _WIDTH = 96
 Report: TypeAlias = dict[str, list[str]]
@@ -26,24 +29,44 @@ def report(fit: Any) -> Report:
     if risk.unsupported is not None and risk.unsupported >= 0.005:
         error.append(f"No source row is like {float(risk.unsupported):.0%} of the target.")
     if not risk.reliable:
-        error.append("Too few rows are like the target's for that interval to be trusted.")
-    if not fit._marks_target or fit._power:
-        error.append(
-            "This assumes that y given x is unchanged, which no unlabelled method can see."
-        )
+        error.append("That interval cannot be relied on.")
+    error += _coverage(fit)
     ranked = sorted(fit._records, key=lambda record: -record[2])
     return {
-        "Data": [fit._counts],
+        "Data": [fit._counts, *fit._reading],
         "What shifted": [*_shift(fit), *fit._notes],
         "Candidates": [
             f"{share:4.0%}  {name} (validation loss {loss:.4g})" for name, loss, share in ranked
         ],
         "Expected error": error,
-        "Trust": [
-            fit._doubt
-            or "Reliable: enough labelled rows are like the target's to choose a model for it."
-        ],
+        "Trust": [*([f"Not reliable: {fit._doubt}"] if fit._doubt else []), *fit._checks],
     }
+
+
+def doubt(causes: list[str], labelled: bool, aligned: bool) -> str:
+    """Why a fit cannot be relied on and what to do, or nothing."""
+    fix = "Label twenty or more target rows at random (y_target)"
+    if not (aligned or labelled):
+        fix += "; or if it is the same population through another instrument, pass align=True"
+    return f"{', and '.join(causes)}. {fix}." if causes else ""
+
+
+def _coverage(fit: Any) -> list[str]:
+    """Of the class that plain sets leave out most often, if that is far more than one in ten."""
+    if fit._score_classes is None:
+        return []
+    order, weights, ids = np.argsort(fit._scores), fit._score_weights, fit._score_classes
+    reach = fit._scores[order][np.searchsorted(np.cumsum(weights[order]), 0.9 * weights.sum())]
+    totals = np.bincount(ids, weights)
+    held = np.bincount(ids, weights * (fit._scores <= max(reach, 1 / 2))) / np.maximum(
+        totals, 1e-12
+    )
+    worst = np.where(totals > 0, held, 1).argmin()
+    line = (
+        f"90% sets hold class {shown(fit.classes.tolist()[worst])} in about {held[worst]:.0%} of "
+        "its rows; predict_set(by_class=True) holds each class in 90%."
+    )
+    return [line] if totals[worst] and held[worst] < _POOR_COVERAGE else []
 
 
 def as_text(lines: Report) -> str:
@@ -73,10 +96,11 @@ def _shift(fit: Any) -> list[str]:
         np.asarray(fit.shift.column_gaps),
         np.asarray(fit.shift.column_p_values) <= _ALARM,
     )
-    owners = [code for code in fit._encoder._codes for _ in code.names]
+    codes = {name: code for code in fit._encoder._codes for name in code.names}
+    owners = [codes[name] for name in fit.shift.columns]
     clearest: dict[str, str] = {}  # One feature for each column.
     for i in filter(changed.__getitem__, np.argsort(-np.abs(gaps))):
-        name, gap = fit._encoder.names[i], float(gaps[i])
+        name, gap = fit.shift.columns[i], float(gaps[i])
         if owners[i].levels or name.endswith(" is missing"):
             words = f"{name!r} is {'commoner' if gap > 0 else 'rarer'}"
         elif abs(gap) < 0.1:

@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import collections
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Info, Result, static_field
-from jaxtl._src.inputs import frames
-from jaxtl._src.tables.columns import Column, level_key, read_columns
+from jaxtl._src.inputs import checks, frames
+from jaxtl._src.tables.columns import Column, level_key, read_columns, value_key
+from jaxtl._src.tables.parsing import parsed
 
-_MOST_LEVELS = 48  # The rarer ones of a column share a feature.
 _ID_SHARE, _ID_ROWS = 0.8, 20  # Text with that share of distinct values, in so many rows or more.
 _LEVELLED = "text", "categories"
 # Each cycle's length in days, and the span of dates beyond which it gets features.
 _CYCLES = {"time of day": (1.0, 2), "day of week": (7.0, 14), "time of year": (365.2425, 365)}
+
+
+class Levels(NamedTuple):
+    """Which levels of a column get a feature each. The others share one.
+
+    Attributes:
+        always: So many of the commonest do.
+        rows: Further ones need so many rows.
+        most: In all.
+    """
+
+    always: int
+    rows: int
+    most: int
 
 
 class ColumnCode(Result, tag="jaxtl/column-code"):
@@ -31,6 +46,7 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
         cycles: For dates, those that have a sine and a cosine.
         fill: For numbers and times, what stands in a gap.
         has_gaps: Whether a feature marks the gaps.
+        zone: For dates, the time zone whose clock is used.
     """
 
     name: str = static_field()
@@ -40,6 +56,7 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
     cycles: tuple[str, ...] = static_field(default=())
     fill: float = static_field(default=0.0)
     has_gaps: bool = static_field(default=False)
+    zone: str | None = static_field(default=None)
 
     @property
     def names(self) -> list[str]:
@@ -54,15 +71,27 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
             own.append(f"{self.name} is missing")
         return own
 
+    def places(self, column: Column) -> np.ndarray:
+        """Each row's position among the levels and then the rare ones; -1 if it is not there."""
+        column, known = column.as_levels(), [*enumerate(self.levels + self.rare)]
+        alike, same = ({key(v): i for i, v in known[::-1]} for key in (value_key, level_key))
+        found = [same.get(level_key(v), alike.get(value_key(v), -1)) for v in column.levels]
+        return column.spread(np.array(found, int), -1)
+
+    def conform(self, name: str, column: Column) -> Column:
+        """A table's column as this one's kind."""
+        if self.kind in ("numbers", "dates"):
+            column = parsed(f"Column {self.name!r} of {name}", column, self.kind)
+        # A file may have turned levels into numbers.
+        if not (self.levels and column.kind == "numbers" and (self.places(column) >= 0).any()):
+            _common_kind(self.name, {"the first tables": self.kind, name: column.kind})
+        return column.in_zone(self.zone)
+
     def features(self, column: Column) -> list[np.ndarray]:
         """One array for each name."""
         missing = np.isnan(column.values)
         if self.levels:
-            places = dict.fromkeys(map(level_key, self.rare), len(self.levels))
-            places |= {level_key(level): i for i, level in enumerate(self.levels)}
-            column = column.as_levels()
-            known = np.array([*(places.get(level_key(v), -1) for v in column.levels), -1])
-            codes = known[np.where(missing, -1, column.values).astype(int)]
+            codes = self.places(column).clip(max=len(self.levels))
             found = [codes == i for i in range(len(self.levels) + bool(self.rare))]
         else:
             values = np.where(missing | (self.kind is None), self.fill, column.values)
@@ -72,6 +101,21 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
                 *(np.where(missing, 0, f(a)) for a in angles for f in (np.sin, np.cos)),
             ]
         return found + [missing] * self.has_gaps
+
+
+class Pair(NamedTuple):
+    """One column in both domains."""
+
+    code: ColumnCode
+    source: Column
+    target: Column
+
+    @property
+    def values(self) -> tuple[np.ndarray, ...]:
+        """In each domain, with a level as its place in the code."""
+        if not self.code.levels:
+            return self.source.values, self.target.values
+        return tuple(np.where(np.isnan(v.values), np.nan, self.code.places(v)) for v in self[1:])
 
 
 class TableEncoder(Result, tag="jaxtl/table-encoder"):
@@ -99,11 +143,9 @@ class TableEncoder(Result, tag="jaxtl/table-encoder"):
 
     def _read(self, name: str, table: Any) -> list[Column]:
         columns = matched(name, table, [code.name for code in self._codes], self._named)
-        for code, column in zip(self._codes, columns, strict=True):
-            _common_kind(code.name, {"the first tables": code.kind, name: column.kind})
-        return columns
+        return [code.conform(name, v) for code, v in zip(self._codes, columns, strict=True)]
 
-    def _encode(self, columns: list[Column]) -> np.ndarray:
+    def _encode(self, columns: Sequence[Column]) -> np.ndarray:
         encoded = np.empty((len(columns[0].values), len(self.names)), order="F")
         features = (
             f
@@ -115,21 +157,23 @@ class TableEncoder(Result, tag="jaxtl/table-encoder"):
         return encoded
 
 
-def fit_table_encoder(*tables: Any) -> TableEncoder:
+def fit_table_encoder(*tables: Any, max_levels: int = 512) -> TableEncoder:
     """Learns how to turn tables of numbers, text, categories, booleans and dates into features.
 
     - Numbers and booleans stay as they are. A gap gets the median, and a feature that marks it.
-    - Text and categories get a feature for each of their 48 commonest levels, and one for the rest.
-      Case and spacing do not matter, and empty text is a gap.
+    - Text and categories get a feature for each level. Beyond the 48 commonest, those of one row
+      share a feature. Case, spacing and the form of accents do not matter, and empty text is a gap.
     - Dates and durations become days. Dates also get a sine and a cosine for each of the day, the
-      week and the year that they span.
+      week and the year that they span, by the clock of the first table's time zone.
+    - Text that holds numbers or ISO dates is read as those, and cells such as ``"?"`` as gaps.
 
-    Text that differs in nearly every row, as an id or an unparsed date does, is an error. So is a
-    column that is of one kind in one table and of another in the next.
+    Text with two readings, such as ``"1,200"`` or ``"03/04/2024"``, is an error. So is text that
+    differs in nearly every row, as an id does, and a column whose kind changes between tables.
 
     Args:
         *tables: pandas, polars or Arrow tables, or arrays: every domain that will be transformed.
             The first gives the columns, which are found by name in the others.
+        max_levels: The most levels of one column that get a feature each.
 
     Returns:
         An encoder with ``transform(table)`` and ``names``.
@@ -143,21 +187,25 @@ def fit_table_encoder(*tables: Any) -> TableEncoder:
     """
     if not tables:
         raise TypeError("fit_table_encoder got no table; pass one for each domain.")
-    return fit_encoder({f"table {i}": table for i, table in enumerate(tables)})[0]
+    kept = Levels(always=48, rows=2, most=checks.count("max_levels", max_levels))
+    return fit_encoder({f"table {i}": table for i, table in enumerate(tables)}, kept)[0]
 
 
-def fit_encoder(tables: dict[str, Any]) -> tuple[TableEncoder, list[list[Column]]]:
+def fit_encoder(tables: dict[str, Any], kept: Levels) -> tuple[TableEncoder, list[list[Column]]]:
     """The encoder for tables that errors call by their keys, and each one's columns."""
     (first, table), *others = tables.items()
     own, named = read_columns(first, table), frames.column_names(table) is not None
     read = [list(own.values()), *(matched(name, other, list(own), named) for name, other in others)]
-    codes = (
-        _code(label, dict(zip(tables, parts, strict=True)))
+    pairs = [
+        _code(label, _alike(label, dict(zip(tables, parts, strict=True))), kept)
         for label, *parts in zip(own, *read, strict=True)
-    )
+    ]
+    codes, columns = zip(*pairs, strict=True)
     ok, steps, residual = jax.device_put((np.True_, np.int32(1), np.float32(0)))
     info = Info(converged=ok, num_steps=steps, residual=residual)
-    return TableEncoder(info=info, _codes=tuple(codes), _named=named), read
+    return TableEncoder(info=info, _codes=codes, _named=named), [
+        *map(list, zip(*columns, strict=True))
+    ]
 
 
 def matched(name: str, table: Any, labels: list[str], named: bool) -> list[Column]:
@@ -188,35 +236,59 @@ def _common_kind(label: str, kinds: dict[str, str | None]) -> str | None:
     return found.pop() if found else None
 
 
-def _code(label: str, parts: dict[str, Column]) -> ColumnCode:
+def _alike(label: str, parts: dict[str, Column]) -> dict[str, Column]:
+    """One column of each table, with its text parsed if that gives them all one kind."""
+    kinds = {part.kind for part in parts.values()}
+    if "categories" in kinds:
+        return parts
+    found = {k: parsed(f"Column {label!r} of {k}", v) for k, v in parts.items()}
+    if plain := {part.kind for part in found.values()} & {"numbers", "dates"}:
+        expected = "numbers" if "numbers" in kinds else plain.pop()
+        found = {k: parsed(f"Column {label!r} of {k}", v, expected) for k, v in found.items()}
+    if all(part.kind != "text" for part in found.values()):
+        return found
+    for name, part in parts.items():
+        if part.mixed:
+            raise TypeError(
+                f"Column {label!r} of {name} holds numbers and text; convert it to one kind, with "
+                "a gap for what is unknown."
+            )
+    return parts
+
+
+def _code(label: str, parts: dict[str, Column], kept: Levels) -> tuple[ColumnCode, list[Column]]:
     kind = _common_kind(label, {name: part.kind for name, part in parts.items()})
-    gaps = kind is not None and any(np.isnan(part.values).any() for part in parts.values())
-    code = ColumnCode(name=label, kind=kind, has_gaps=gaps)
+    zone = next((part.zone for part in parts.values() if part.zone), None)
+    columns = [part.in_zone(zone) for part in parts.values()]
+    gaps = kind is not None and any(np.isnan(column.values).any() for column in columns)
+    code = ColumnCode(name=label, kind=kind, has_gaps=gaps, zone=zone)
     if kind in _LEVELLED:
-        levels = _levels(label, {name: part.as_levels() for name, part in parts.items()})
-        return code._replace(levels=levels[:_MOST_LEVELS], rare=levels[_MOST_LEVELS:])
-    if kind is None:
-        return code
-    values = np.concatenate([part.values[~np.isnan(part.values)] for part in parts.values()])
-    cycles = (
-        name
-        for name, (days, span) in _CYCLES.items()
-        if kind == "dates" and np.ptp(values) > span and np.ptp(values % days) > 1e-6
-    )
-    return code._replace(fill=float(np.median(values)), cycles=tuple(cycles))
+        columns = [column.as_levels() for column in columns]
+        levels, counts = _levels(label, dict(zip(parts, columns, strict=True)))
+        own = min(max(kept.always, sum(count >= kept.rows for count in counts)), kept.most)
+        code = code._replace(levels=levels[:own], rare=levels[own:])
+    elif kind is not None:
+        values = np.concatenate([v.values[~np.isnan(v.values)] for v in columns])
+        cycles = (
+            name
+            for name, (days, span) in _CYCLES.items()
+            if kind == "dates" and np.ptp(values) > span and np.ptp(values % days) > 1e-6
+        )
+        code = code._replace(fill=float(np.median(values)), cycles=tuple(cycles))
+    return code, columns
 
 
-def _levels(label: str, parts: dict[str, Column]) -> tuple[str, ...]:
-    """Commonest first."""
+def _levels(label: str, parts: dict[str, Column]) -> tuple[tuple[str, ...], list[int]]:
+    """Commonest first, with their counts."""
     counts, spellings = collections.Counter[str](), dict[str, str]()
     for name, part in parts.items():
-        present = part.values[~np.isnan(part.values)].astype(int)
-        if len(present) >= _ID_ROWS and len(part.levels) > _ID_SHARE * len(present):
+        present = part.counts.sum()
+        if present >= _ID_ROWS and len(part.levels) > _ID_SHARE * present:
             raise ValueError(
                 f"Column {label!r} of {name} has different text in nearly every row, such as "
                 f"{shown(part.levels[0])}; drop it if it is an id, or else parse it."
             )
-        for level, count in zip(part.levels, np.bincount(present).tolist(), strict=True):
-            counts[level_key(level)] += count
-            spellings.setdefault(level_key(level), level)
-    return tuple(spellings[key] for key, _ in counts.most_common())
+        for level, count in zip(part.levels, part.counts.tolist(), strict=True):
+            counts[value_key(level)] += count
+            spellings.setdefault(value_key(level), level)
+    return tuple(spellings[key] for key, _ in counts.most_common()), sorted(counts.values())

@@ -77,6 +77,25 @@ def check_num_folds(num_folds: int, num_rows: int, mask: Any = None, groups: Any
     return num_folds
 
 
+def read_folds(folds: Any, num_rows: int) -> Any:
+    """Checks masks to train on and to score. Gives 1 for the first, -1 for the second, else 0."""
+    fix = f"pass (training, scored), two boolean arrays of shape (num_folds, {num_rows})"
+    if not isinstance(folds, tuple | list) or len(folds) != 2:
+        raise TypeError(f"folds is a {type(folds).__name__}; {fix}.")
+    training, scored = (checks.numeric("folds", v) for v in folds)
+    for v in (training, scored):
+        if v.dtype != bool or v.shape != (*training.shape[:1], num_rows) or len(v) < 2:
+            raise ValueError(f"folds holds {v.dtype} of shape {v.shape}; {fix}, for two or more.")
+    roles = checks.narrow(training) - checks.narrow(scored)
+    fix = "a fold must not score a row that it trains on, or that another fold scores"
+    sound = ~(training & scored) & (scored.sum(axis=0, keepdims=True) <= 1)
+    return roles + checks.require("folds", 1 - checks.narrow(sound), _is_zero, fix)
+
+
+def _is_zero(v: Any) -> Any:
+    return v == 0
+
+
 def best_elsewhere(losses: Any) -> Any:
     """From losses by fold and candidate, each fold's choice by the other folds alone.
 

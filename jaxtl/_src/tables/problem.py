@@ -1,0 +1,108 @@
+"""Everything that is settled before any model is fitted: the rows, their weights and the folds."""
+
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.groups import copy_groups
+from jaxtl._src.inputs.padding import Padding, padded_sample
+from jaxtl._src.tables import distant_folds
+from jaxtl._src.tables.candidates import Rows
+from jaxtl._src.tables.distant_folds import Folds, Places
+from jaxtl._src.tables.evidence import Evidence, Side
+from jaxtl._src.tables.preparing import Prepared
+from jaxtl._src.tables.reading import Inputs
+
+_FEWEST_LABELS = 5  # Fewer target labels just join the source's.
+
+
+class Problem(NamedTuple):
+    """The source's rows, and after them the target's labelled ones.
+
+    Attributes:
+        rows: With the folds that validate the source's models.
+        mixed: The same, with folds at random over both domains.
+        weights: Those of the rows that train the source's models.
+        labels: Those of the target's rows, if they are enough to revise the mixture; else zeros.
+        known: Which of the target's rows those are.
+        groups: For each row, those that it is not independent of.
+        parts: Masks that cut the source's rows into a few regions.
+        sides: Both domains, as the ratio sees them.
+        shift: That ratio.
+    """
+
+    rows: Rows
+    mixed: Rows
+    weights: np.ndarray
+    labels: np.ndarray
+    known: np.ndarray
+    groups: np.ndarray
+    parts: np.ndarray
+    sides: tuple[Side, Side]
+    shift: Evidence
+
+    @classmethod
+    def of(cls, inputs: Inputs, prepared: Prepared, shift: Evidence, key: jax.Array) -> Self:
+        """Stacks the labelled rows, and chooses their folds."""
+        first, second = (
+            np.ones(len(y)) if w is None else w / w[w > 0].mean()
+            for w, y in zip(inputs.weights, inputs.y, strict=True)
+        )
+        known = ~np.isnan(inputs.y[1][:, 0]) & (second > 0)
+        n, k = len(first), int(known.sum())
+        x = np.vstack([prepared.source, prepared.target[known]]) if k else prepared.source
+        y, plain, trends = np.vstack([inputs.y[0], inputs.y[1][known]]), *prepared[2:4]
+        own = (
+            _copies(prepared.source, inputs.y[0]) if inputs.groups[0] is None else inputs.groups[0]
+        )
+        other = np.arange(k) if inputs.groups[1] is None else inputs.groups[1][known]
+        groups = np.append(own, own.max() + 1 + other)
+
+        folds, parts = _folds(inputs, prepared, own, shift, key)
+        weights, labels, folds = np.append(first, second[known]), np.zeros(n + k), folds.padded(k)
+        if k >= _FEWEST_LABELS:  # A last column marks the target's rows.
+            x, plain = np.column_stack([x, np.arange(n + k) >= n]), np.append(plain, True)
+            trends, labels[n:], weights[n:] = np.append(trends, False), second[known], 0
+        else:
+            folds.training[:, n:] = True
+        rows = Rows(x, y, plain, trends, folds, key)
+        mixed = rows._replace(folds=Folds.of_groups(groups, key)) if labels.any() else rows
+        return cls(
+            rows,
+            mixed,
+            weights,
+            labels,
+            known,
+            groups,
+            parts,
+            inputs.sides(prepared.for_ratio),
+            shift,
+        )
+
+
+def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Copies of a row share an id."""
+    sample = padded_sample(tables.read("x", x).rows)
+    copies = copy_groups(sample, Padding.of(len(y))(checks.narrow(y)))
+    return np.arange(len(y)) if copies is None else np.asarray(copies)[: len(y)]
+
+
+def _folds(
+    inputs: Inputs, prepared: Prepared, groups: np.ndarray, shift: Evidence, key: jax.Array
+) -> tuple[Folds, np.ndarray]:
+    """Forward along any axis; or else by any groups, in cells that match the target's distance."""
+    given, y, how = inputs.groups[0], inputs.y[0], ""
+    if prepared.axis and (folds := distant_folds.forward(prepared.axis, given, key)):
+        return folds, folds.scored
+    if given is not None:
+        how = "by groups"
+    elif found := distant_folds.new_groups({p.code.name: p.values for p in inputs.pairs}, y):
+        how, groups = f"by the values of {found[0]!r}", found[1]
+    used = prepared.plain | prepared.trends
+    if inputs.alone or not used.any():
+        return (folds := Folds.of_groups(groups, key, how)), folds.scored
+    places = Places.of(prepared.source[:, used], y, prepared.target[:, used])
+    folds = distant_folds.matching(places, groups, shift.to_validate(np.ones(len(y))), key, how)
+    return folds, places.regions(groups)
