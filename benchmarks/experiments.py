@@ -12,8 +12,7 @@ import numpy as np
 
 import jaxtl
 from benchmarks import paper_loop
-from benchmarks.suite import in_fresh_process
-from benchmarks.timing import seconds
+from benchmarks.timing import in_fresh_process, seconds
 from benchmarks.work import gaussians
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "paper_table.py"

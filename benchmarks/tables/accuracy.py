@@ -45,11 +45,11 @@ def airfoil_intervals(seed):
     return np.mean((low <= truth) & (truth <= high)), np.median(high - low)
 
 
-def table(draws, seeds, size):
+def table(draws, seeds):
     print("| case | adapt | linear | trees | ratio | reliable |\n" + "|---" * 6 + "|")
     ratios = []
     for name, draw in draws.items():
-        *found, reliable = np.mean([errors(draw, seed, size) for seed in seeds], axis=0)
+        *found, reliable = np.mean([errors(draw, seed) for seed in seeds], axis=0)
         ratios.append(found[0] / min(found[1:]))
         print(
             f"| {name} |",
@@ -61,7 +61,7 @@ def table(draws, seeds, size):
 
 
 def main():
-    parts = "NINE", "FURTHER", "UNSEEN", "WHOLE", "WHOLE_UNSEEN", "labels", "intervals"
+    parts = "NINE", "labels", "intervals"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--seeds", type=int, default=5)
@@ -81,7 +81,7 @@ def main():
             )
             print(f"airfoil: coverage {coverage:.3f}, median width {width:.1f}")
         else:
-            table(getattr(cases, part), seeds, None if "WHOLE" in part else 1000)
+            table(getattr(cases, part), seeds)
 
 
 if __name__ == "__main__":

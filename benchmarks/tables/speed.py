@@ -7,8 +7,8 @@ import pandas as pd
 
 import jaxtl
 from benchmarks import timing
-from benchmarks.suite import in_fresh_process
 from benchmarks.tables import peers
+from benchmarks.timing import in_fresh_process
 from benchmarks.work import gaussians
 
 

@@ -44,20 +44,23 @@ def sized(fn: Callable[[int], T], size: Size, num_rows: int) -> T:
     )
 
 
-def split(array: jax.Array, max_rows: int, mode: str = "constant") -> jax.Array:
+def split(array: jax.Array, most: int, mode: str = "constant") -> jax.Array:
     """Reshapes ``(n, ...)`` to ``(blocks, rows, ...)``, padding the end with zeros.
 
     ``mode="edge"`` repeats the last row instead, for functions that are undefined at zero.
     """
     if (devices := shards.count(len(array))) > 1:  # A block takes rows from every device.
-        each = jax.vmap(lambda part: _split(part, max_rows, mode), out_axes=1)
+        each = jax.vmap(lambda part: _split(part, most, mode), out_axes=1)
         blocks = each(shards.by_device(array))
         return blocks.reshape(len(blocks), devices * blocks.shape[2], *array.shape[1:])
-    return _split(array, max_rows, mode)
+    return _split(array, most, mode)
 
 
-def _split(array: jax.Array, max_rows: int, mode: str) -> jax.Array:
-    num_blocks = -(-len(array) // max_rows)
+def _split(array: jax.Array, most: int, mode: str) -> jax.Array:
+    num_blocks = -(-len(array) // most)
+    # A few more blocks may divide the rows exactly, which spares a padded copy of them.
+    exact = (k for k in range(num_blocks, num_blocks + num_blocks // 3) if len(array) % k == 0)
+    num_blocks = next(exact, num_blocks)
     rows = -(-len(array) // num_blocks)
     padding = [(0, num_blocks * rows - len(array))] + [(0, 0)] * (array.ndim - 1)
     return jnp.pad(array, padding, mode).reshape(num_blocks, rows, *array.shape[1:])
@@ -80,6 +83,17 @@ def sum_rows(fn: Callable[..., T], size: Size, *arrays: jax.Array, mode: str = "
         return sum_over(fn, split(arrays[0], rows, mode), *(split(v, rows) for v in arrays[1:]))
 
     return sized(total, size, len(arrays[0]))
+
+
+def max_rows(fn: Callable[..., jax.Array], size: Size, *arrays: jax.Array) -> jax.Array:
+    """The largest ``fn`` over blocks of rows, which are padded with zeros."""
+
+    def largest(rows: int) -> jax.Array:
+        if len(arrays[0]) <= rows:
+            return fn(*arrays)
+        return jax.lax.map(lambda block: fn(*block), [split(v, rows) for v in arrays]).max(axis=0)
+
+    return sized(largest, size, len(arrays[0]))
 
 
 def map_rows(fn: Callable[..., T], size: Size, *arrays: jax.Array) -> T:

@@ -12,6 +12,7 @@ from jaxtl._src.running.branches import rarely
 from jaxtl._src.running.cores import core
 
 _FARTHEST = 1e8
+_CACHED = 8  # Times fewer rows than a usual block. XLA stores the terms of a CPU's reductions.
 
 
 def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
@@ -22,8 +23,11 @@ def bounds(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array]:
     """
     x, keep = jax.lax.stop_gradient(x), rows.row_mask(x, mask)
     first = shards.first(x, None if mask is None else keep)
-    # One pass. For a masked minimum and maximum, XLA would store two copies of the rows.
-    reach = reductions.largest(jnp.abs((x - first) * keep.astype(x.dtype)[:, None]), 0)
+
+    def farthest(x: jax.Array, keep: jax.Array) -> jax.Array:
+        return reductions.largest(jnp.abs((x - first) * keep.astype(x.dtype)[:, None]), 0)
+
+    reach = blocks.max_rows(farthest, blocks.size(_CACHED * x.shape[1]), x, keep)
     scale = jnp.fmin(jnp.abs(first) + reach, jnp.finfo(x.dtype).max)
     return jnp.where(reach == 0, first, 0), jnp.where(reach == 0, 1, scale)
 
@@ -53,12 +57,13 @@ def _moments(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array
     mean = shares @ x
     # Rounding must not move a constant column's mean, and only such a column has a shift.
     mean = jnp.where(shift == 0, mean, shift + (mean - jax.lax.stop_gradient(mean)))
-    squares = ((x - mean) / scale) ** 2
-    # A product compiles soonest, but stores the squares. XLA would store equal shares many times.
-    if x.size <= reductions.SMALL:
-        variance = shares @ squares
-    else:
-        variance = squares.mean(0) if mask is None else jnp.sum(shares[:, None] * squares, axis=0)
+    variance = blocks.sum_rows(
+        lambda x, shares: shares @ ((x - mean) / scale) ** 2,
+        blocks.size(_CACHED * x.shape[1]),
+        x,
+        shares,
+        mode="edge",
+    )
     return mean, scale * sqrt_or_zero(variance), scale
 
 

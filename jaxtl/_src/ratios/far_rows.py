@@ -85,7 +85,8 @@ def _strata(x: jax.Array, reach: jax.Array) -> jax.Array:
 
     if x.size <= reductions.SMALL:
         return search()
-    any_far = reductions.some(reductions.largest(jnp.abs(x), 0) > reach)  # Ten times as quick.
+    ends = jnp.stack([reductions.least(x, 0), reductions.largest(x, 0)])  # These copy no rows.
+    any_far = reductions.some(far_cells.is_far(ends, reach))
     return jax.lax.cond(any_in_batch(any_far), search, lambda: jnp.full(len(x), -1, jnp.int32))
 
 

@@ -112,7 +112,9 @@ def _from_source(
     regional = assessing.drift(losses, judged[:n], problem.parts)
     risk = assessing.with_drift(risk, max(margin, moved * regional / 2), most)
     if prepared.extrapolates:  # The ratio does not see that column, but the model does.
-        risk = assessing.replaced(risk, unsupported=1, low=0, high=most)
+        risk = assessing.replaced(risk, unsupported=1)
+    if prepared.extrapolates or prepared.beyond or shift.auc >= _APART:  # Nothing bounds the loss.
+        risk = assessing.replaced(risk, low=0, high=most)
 
     size = min(float(risk.effective_sample_size), effective_size(shift.tilted(weights, 1)))
     unsupported = float(risk.unsupported)
