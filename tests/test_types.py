@@ -8,7 +8,8 @@ from jaxtl._src.saving.migrations import VERSION
 from tests import catalog
 
 KEPT = Path(__file__).parent / "saving" / "kept" / f"version-{VERSION}"
-PRIVATE_PARTS = {"boosted-trees"}  # Saved inside another result; no public call returns one.
+# Saved inside another result; no public call returns one.
+PRIVATE_PARTS = {"boosted-trees", "level-effects"}
 
 
 def kept(name):

@@ -60,6 +60,10 @@ def digits(strength):
     return numbers(draw)
 
 
+HOME, ABROAD = (
+    "native_country == 'United-States'",
+    "native_country != 'United-States' and native_country.notna()",
+)
 NINE = {
     "airfoil": numbers(cases.airfoil),
     "abalone, adults to infants": domains("abalone", [0, 1], [2]),

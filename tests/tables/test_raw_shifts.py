@@ -44,6 +44,14 @@ def test_a_daily_cycle_outlives_its_date():
     assert "forward along 'at'" in fit.summary()
 
 
+@study
+def test_a_season_that_the_source_never_saw_does_not_spoil_the_ratio():
+    rng = np.random.default_rng(0)
+    x = table(rng, 700, at=pd.date_range("2024-01-01", periods=700, freq="15h"))
+    fit, error = split(x, x.x0.to_numpy() + rng.normal(size=700))
+    assert fit.reliable and error < 1.2
+
+
 @slow
 def test_a_named_time_is_followed_forward():
     rng, day = np.random.default_rng(0), np.arange(700)

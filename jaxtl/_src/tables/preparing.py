@@ -91,7 +91,9 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
     x, other, z = (without_codes(v, bounds) for v in (*evened, whole[1]))
 
     kinds = np.array([v for p, r in zip(pairs, roles, strict=True) for v in _by_feature(p.code, r)])
-    marks = np.array([name.endswith(" is missing") for name in encoder.names])
+    # Gaps give a domain away for no good reason, and part of a cycle does as the date itself would.
+    waves = {name for pair in pairs for name in pair.unfinished_cycles}
+    marks = np.array([name.endswith(" is missing") or name in waves for name in encoder.names])
     tested = _worth_comparing(encoder, whole)
     compared = (kinds == PLAIN) & ~marks
     raw = whole[0] if pairs is inputs.pairs else encoder._encode([p.source for p in inputs.pairs])

@@ -111,6 +111,13 @@ class Pair(NamedTuple):
     target: Column
 
     @property
+    def unfinished_cycles(self) -> list[str]:
+        """The features of those that the source does not go round once."""
+        days = self.source.values[~np.isnan(self.source.values)]
+        short = [v for v in self.code.cycles if not len(days) or np.ptp(days) < _CYCLES[v][0]]
+        return [name for name in self.code.names[1:] if any(f": {v}, " in name for v in short)]
+
+    @property
     def values(self) -> tuple[np.ndarray, ...]:
         """In each domain, with a level as its place in the code."""
         if not self.code.levels:
