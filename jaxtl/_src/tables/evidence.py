@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.evaluation.shift import FEWEST_ROWS, ShiftTest, shift_test
+from jaxtl._src.ratios.diagnostics import shift_diagnostics
 from jaxtl._src.ratios.tuned import TunedRatio, fit_ratio
 
 _ROWS = 2048  # Of each table. The shift test's classifier then shares the ratio's programs.
@@ -61,11 +62,13 @@ class Evidence(NamedTuple):
         model: ``None`` if there is no target.
         ratio: Its values at the source rows.
         auc: How well it tells the domains apart.
+        unsupported: If they are apart, the share of the target that no source row is like.
     """
 
     model: TunedRatio | None
     ratio: np.ndarray
     auc: float = 0.5
+    unsupported: float = 0.0
 
     @classmethod
     def of(cls, source: Side, target: Side, key: jax.Array) -> Self:
@@ -79,7 +82,12 @@ class Evidence(NamedTuple):
         ratio = np.concatenate(  # In parts of the sample's shape, which is compiled.
             [model.ratio(part) for part in np.array_split(source.x, -(-len(source.x) // _ROWS))]
         )
-        return cls(model._replace(weights=None), ratio.astype(float), float(auc))
+        found = cls(model._replace(weights=None), ratio.astype(float), float(auc))
+        if not found.apart:
+            return found
+        tables = {name: v for name, v in sampled.items() if not name.endswith("groups")}
+        report = shift_diagnostics(**tables, weights=np.ones(len(own)))
+        return found._replace(unsupported=float(report.unsupported))
 
     @property
     def shifted(self) -> bool:

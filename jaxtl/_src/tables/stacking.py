@@ -50,7 +50,8 @@ def from_source(
         best = min((rows.loss(fit.held_out, weights) for fit in fits.values()), default=np.inf)
         fits[name] = learner(rows._replace(to_beat=best), tilted if weighted else weights)
         tick()
-    safety = np.array([candidate.safety for candidate in candidates])
+    # Past the source's edge a model can only extrapolate, and there the simplest is the safest.
+    safety = np.array([v.safety for v in candidates]) ** (1 + 3 * shift.unsupported)
     return _mixed(rows, fits, judged, partial(_hedged, doubt=shift.doubt, safety=safety))
 
 
