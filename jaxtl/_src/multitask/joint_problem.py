@@ -143,7 +143,9 @@ class _Problem(Result):
             (product,) = jax.linear_transpose(self.image, v)(self.weights * self.image(v))
             return product * (0.5 if self.classify else 2) / metric
 
-        start = jax.random.normal(jax.random.key(0), self.constant.shape) / jnp.sqrt(metric)
+        # A float64 draw is made from bits, which a TPU cannot do.
+        draws = jax.random.normal(jax.random.key(0), self.constant.shape, jnp.float32)
+        start = draws.astype(float) / jnp.sqrt(metric)
         v = jax.lax.fori_loop(0, _POWER_STEPS, multiply, start)
         return jnp.maximum(jnp.sqrt(jnp.vdot(metric * v, v)), 1)
 
