@@ -356,6 +356,11 @@ def key(value: Any) -> jax.Array:
     raise TypeError(f"key is {shown(value)}; pass one key, such as jax.random.key(0).")
 
 
+def host_rng(key: jax.Array) -> np.random.Generator:
+    """A NumPy generator that a checked key seeds."""
+    return np.random.default_rng(fetch(jax.random.key_data(key)))
+
+
 def batchable(keys: Any) -> jax.Array:
     """Converts ``rbg`` keys, whose draws would depend on the batch and on the padded size."""
     if "rbg" not in str(keys.dtype):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.models.kernel_model import fit_kernel_model
 from jaxtl._src.tables.boosted_trees import boost
 from jaxtl._src.tables.distant_folds import Folds
@@ -52,7 +53,7 @@ class Rows(NamedTuple):
 
     def loss(self, predictions: np.ndarray, weights: np.ndarray) -> float:
         """The weighted mean squared error of the scored rows; for classes, the Brier score."""
-        weights = weights * self.folds.scored.any(axis=0)
+        weights = weights * self.folds.judged
         return float(weights @ np.sum((predictions - self.y) ** 2, axis=1) / (weights.sum() or 1))
 
 
@@ -76,7 +77,7 @@ def kernel_on_log_scale(rows: Rows, weights: np.ndarray, zero: float) -> Fitted:
     y = np.log(np.maximum(rows.y - zero, rows.y[weights > 0].min() - zero))
     model, logs, converged = kernel_on_directions(rows._replace(y=y), weights)
     ends = np.array([y[weights > 0].min(), y[weights > 0].max()])
-    guesses, weights = np.exp(logs.clip(*ends)), weights * rows.folds.scored.any(axis=0)
+    guesses, weights = np.exp(logs.clip(*ends)), weights * rows.folds.judged
 
     def factor(weights: np.ndarray) -> np.ndarray:
         return (weights @ np.exp(y) + 1e-12) / (weights @ guesses + 1e-12)
@@ -88,10 +89,7 @@ def kernel_on_log_scale(rows: Rows, weights: np.ndarray, zero: float) -> Fitted:
 
 def trees(rows: Rows, weights: np.ndarray, with_trends: bool = False) -> Fitted:
     """Past the end of a trend, they hold its last level."""
-    x, rng = (
-        rows.features(with_trends),
-        np.random.default_rng(jax.random.key_data(rows.key).tolist()),
-    )
+    x, rng = rows.features(with_trends), host_rng(rows.key)
     return Fitted(*boost(x, rows.y, weights, rows.folds[:2], rng, rows.to_beat))
 
 

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxtl._src.base.rows import evenly_spaced
+from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.validation.folds import kfold_masks
 
 NUM_FOLDS = 5
@@ -44,6 +45,11 @@ class Folds(NamedTuple):
         count = min(NUM_FOLDS, len(np.unique(groups)))
         training = np.asarray(kfold_masks(key, len(groups), num_folds=count, groups=groups))
         return cls(training, ~training, how)
+
+    @property
+    def judged(self) -> np.ndarray:
+        """Which rows some fold scores."""
+        return np.asarray(self.scored.any(axis=0))
 
     def padded(self, extra: int) -> Self:
         """With further rows, which no fold uses."""
@@ -140,7 +146,7 @@ def matching(
 
     The ratio weighs the held-out rows, since weights already allow for a shift within the source.
     """
-    folds, rng = Folds.of_groups(groups, key, how), np.random.default_rng(_seed(key))
+    folds, rng = Folds.of_groups(groups, key, how), host_rng(key)
     if len(groups) < _FEWEST_ROWS:
         return folds
     few = evenly_spaced(len(groups), _ROWS)
@@ -202,10 +208,6 @@ def _explained_by(ids: np.ndarray, y: np.ndarray) -> float:
     between = sum(np.sum(np.bincount(ids, column) ** 2 / sizes) for column in y.T)
     left = (1 - between / max(np.sum(y**2), 1e-12)) * (len(y) - 1) / max(len(y) - len(sizes), 1)
     return max(1 - left, 0.0) if len(sizes) > 1 else 0.0
-
-
-def _seed(key: jax.Array) -> np.ndarray:
-    return np.asarray(jax.random.key_data(key))
 
 
 def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:

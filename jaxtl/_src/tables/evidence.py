@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.evaluation.shift import FEWEST_ROWS, ShiftTest, shift_test
+from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.ratios.diagnostics import shift_diagnostics
 from jaxtl._src.ratios.tuned import TunedRatio, fit_ratio
 
@@ -138,5 +139,5 @@ def compare(source: Side, target: Side, key: jax.Array) -> ShiftTest:
 
 
 def _sampled(source: Side, target: Side, key: jax.Array) -> dict[str, Any]:
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = host_rng(key)
     return arguments(source.sample(_ROWS, rng), target.sample(_ROWS, rng))

@@ -28,7 +28,7 @@ def fit_effects(
     x: np.ndarray, features: np.ndarray, residuals: np.ndarray, weights: np.ndarray, folds: Folds
 ) -> tuple[LevelEffects, np.ndarray]:
     """The effects, and those of each row by a fit without its fold."""
-    weights = weights * folds.scored.any(axis=0)
+    weights = weights * folds.judged
     ids, held_out = x[:, features].astype(int).T, np.zeros_like(residuals)
 
     def fit(weights: np.ndarray) -> LevelEffects:

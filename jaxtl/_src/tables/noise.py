@@ -30,7 +30,7 @@ class Noise(Result, tag="jaxtl/noise"):
     @classmethod
     def fit(cls, rows: Rows, held_out: np.ndarray, weights: np.ndarray) -> tuple[Self, np.ndarray]:
         """Also gives the size at each row, by a fit without its fold."""
-        weights = weights * rows.folds.scored.any(axis=0)
+        weights = weights * rows.folds.judged
         f, errors = held_out[:, 0], np.abs(held_out - rows.y)[:, 0]
         sizes = np.ones(len(f))
         for scored in rows.folds.scored:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.rows import evenly_spaced
+from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.tables.codes import find_codes, is_code, without_codes
 from jaxtl._src.tables.columns import Column
 from jaxtl._src.tables.distant_folds import Axis
@@ -85,7 +86,7 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
             f"{encoder.names[i]!r} has {count} values far from all its others, taken as missing."
         )
     # Equal gaps keep the model from leaning on a column that the target lacks.
-    rng, evened = np.random.default_rng(jax.random.key_data(key).tolist()), whole
+    rng, evened = host_rng(key), whole
     if any(map(_gaps_differ, pairs)):
         evened = [*map(encoder._encode, zip(*(_evened(pair, rng) for pair in pairs), strict=True))]
     x, other, z = (without_codes(v, bounds) for v in (*evened, whole[1]))

@@ -53,7 +53,8 @@ class Problem(NamedTuple):
         known = ~np.isnan(inputs.y[1][:, 0]) & (second > 0)
         n, k = len(first), int(known.sum())
         x = np.vstack([prepared.source, prepared.target[known]]) if k else prepared.source
-        y, plain, trends = np.vstack([inputs.y[0], inputs.y[1][known]]), *prepared[2:4]
+        y = np.vstack([inputs.y[0], inputs.y[1][known]])
+        plain, trends = prepared.plain, prepared.trends
         own = (
             _copies(prepared.source, inputs.y[0]) if inputs.groups[0] is None else inputs.groups[0]
         )

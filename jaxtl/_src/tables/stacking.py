@@ -115,7 +115,7 @@ def _mixed(
 ) -> Stack:
     """``choose`` gives shares from the errors and the rows' weights: for each fold, the others'."""
     predictions = np.stack([fit.held_out for fit in fits.values()])
-    errors, judged = predictions - rows.y, judged * rows.folds.scored.any(axis=0)
+    errors, judged = predictions - rows.y, judged * rows.folds.judged
     shares, held_out = choose(errors, judged), np.zeros_like(rows.y)
     for scored in rows.folds.scored:
         others = judged * ~scored

@@ -50,7 +50,7 @@ def judge(
 ) -> Verdict:
     """By the target's labels, if they are enough and at random; else by the source's too."""
     rows, labels, weights = problem.rows, problem.labels, problem.weights
-    judged = problem.shift.to_calibrate(weights) * rows.folds.scored.any(axis=0)
+    judged = problem.shift.to_calibrate(weights) * rows.folds.judged
     noise, sizes = (
         (None, None) if rows.y.shape[1] > 1 else Noise.fit(rows, source.held_out, weights)
     )
@@ -100,7 +100,7 @@ def _from_source(
     problem: Problem, prepared: Prepared, errors: Errors, judged: np.ndarray, test: ShiftTest
 ) -> Verdict:
     (source, target), shift, folds = problem.sides, problem.shift, problem.rows.folds
-    n, scored = len(source.x), folds.scored.sum(axis=0) > 0
+    n, scored = len(source.x), folds.judged
     weights = (problem.weights * scored)[:n]
     losses, most = errors.losses[:n], np.inf if errors.calibration is None else 1
     # The regression inside the estimate makes up for a ratio that is tempered to keep enough rows.
