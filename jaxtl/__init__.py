@@ -57,6 +57,7 @@ from jaxtl._src.semisupervised.self_training import fit_self_training
 from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.sweeps.sweep import sweep
 from jaxtl._src.tables.adapt import adapt
+from jaxtl._src.tables.assess import assess
 from jaxtl._src.tables.table_encoder import fit_table_encoder
 from jaxtl._src.training.batches import sample_batch
 from jaxtl._src.training.convex import minimize
@@ -75,6 +76,7 @@ __all__ = [
     "UnreachedWarning",
     "adapt",
     "agreement_penalty",
+    "assess",
     "circular_risk",
     "conformal_threshold",
     "datasets",

@@ -37,6 +37,8 @@ from jaxtl._src.semisupervised.propagation import NodeLabels, NodeScores
 from jaxtl._src.semisupervised.self_training import SelfTrainedClassifier
 from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.tables.adapted import AdaptedFit
+from jaxtl._src.tables.assess import Assessment
+from jaxtl._src.tables.changes import TableShift
 from jaxtl._src.tables.table_encoder import TableEncoder
 from jaxtl._src.training.convex import Minimum
 from jaxtl._src.training.loop import Training
@@ -46,6 +48,7 @@ from jaxtl.datasets import ShiftData
 __all__ = [
     "AdaptedFit",
     "Alignment",
+    "Assessment",
     "BalancingRatio",
     "Classifier",
     "ClusterClassifier",
@@ -86,6 +89,7 @@ __all__ = [
     "SparseRegressor",
     "SweepResult",
     "TableEncoder",
+    "TableShift",
     "TaskClassifier",
     "TaskRegressor",
     "Training",

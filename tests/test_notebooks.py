@@ -9,7 +9,7 @@ import pytest
 FOLDER = Path(__file__).parent.parent / "examples" / "notebooks"
 STORIES = {
     "covariate_shift": "errors['tuned'] < errors['KMM, learnt'] < errors['KMM at the start'] < 2",
-    "will_it_hold": "coverage['unweighted'] < 0.87 < coverage['weighted'] and test.p_value < 0.01",
+    "own_model": "errors.max() > 2 * errors[1:].max() and [*log['fitted again']] == [0, 1, 0]",
     "few_labels": "scores['label propagation'] > scores['logistic regression'] + 0.05",
     "many_tasks": "errors['graph'] < errors['shared'] < errors[['separate', 'pooled']].min()",
 }

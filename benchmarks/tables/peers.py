@@ -15,6 +15,25 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 def predictions(x, y, new, trees=None):
     """Of both peers, after imputing, scaling and one-hot encoding. Given ``trees`` get it raw."""
+    train, test, raw = encoded(x, new)
+    if trees is not None:
+        return _linear(train, y, test), trees(raw[0], y, raw[1])
+    kind = HistGradientBoostingRegressor if y.dtype.kind == "f" else HistGradientBoostingClassifier
+    return _linear(train, y, test), kind().fit(train, y).predict(test)
+
+
+def with_labels(x, y, labelled, known, new):
+    """LightGBM and a linear model on both domains with a site column; a linear one on the few."""
+    both = pd.concat([x.assign(site=0), labelled.assign(site=1)])
+    labels = np.concatenate([y, known])
+    train, test, raw = encoded(both, new.assign(site=1))
+    boosted = lightgbm(raw[0], labels, raw[1], np.where(both["site"], 5, 1))
+    few, other, _ = encoded(labelled, new)
+    return boosted, _linear(train, labels, test), _linear(few, known, other)
+
+
+def encoded(x, new):
+    """Both tables as numbers; and then both with their text as categories."""
     both = pd.concat([x, new]).rename(columns=str)
     for name in both.select_dtypes("datetime"):
         both[name] = (both[name] - both[name].min()).dt.days
@@ -25,25 +44,22 @@ def predictions(x, y, new, trees=None):
         (make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()), numeric),
         (OneHotEncoder(handle_unknown="ignore", sparse_output=False, max_categories=100), text),
     )
-    train, test = prepare.fit_transform(both[: len(x)]), prepare.transform(both[len(x) :])
-    if y.dtype.kind == "f":
-        linear, boosted = RidgeCV(), HistGradientBoostingRegressor()
-    else:
-        linear, boosted = LogisticRegression(), HistGradientBoostingClassifier()
+    raw = both[: len(x)], both[len(x) :]
+    return prepare.fit_transform(raw[0]), prepare.transform(raw[1]), raw
+
+
+def _linear(x, y, new):
     with warnings.catch_warnings(action="ignore"):  # Of the default number of iterations.
-        first = linear.fit(train, y).predict(test)
-    if trees is None:
-        return first, boosted.fit(train, y).predict(test)
-    return first, trees(both[: len(x)], y, both[len(x) :])
+        return (RidgeCV() if y.dtype.kind == "f" else LogisticRegression()).fit(x, y).predict(new)
 
 
-def lightgbm(x, y, new):
+def lightgbm(x, y, new, weights=None):
     """With its own handling of categories and gaps."""
     import lightgbm
 
     model = (lightgbm.LGBMRegressor if y.dtype.kind == "f" else lightgbm.LGBMClassifier)(verbose=-1)
     x, new = (v.set_axis(range(v.shape[1]), axis=1) for v in (x, new))
-    return model.fit(x, y).predict(new)
+    return model.fit(x, y, weights).predict(new)
 
 
 def after_coral(x, y, new):

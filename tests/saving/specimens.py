@@ -27,6 +27,7 @@ LOG_PROBS, PAIR, C = np.sin(np.arange(90.0)).reshape(30, 3) - 2, 1 - np.eye(2), 
 HALVES = np.arange(2)[:, None] != TASK
 ADAM = optax.adam(0.1)
 ARGUMENTS = {"x": Z[:5], "task": TASK[:5], "source_log_probs": LOG_PROBS[:5]}
+ARGUMENTS["predicted"] = np.eye(3)[IDS[:5]] / 2 + 1 / 6
 
 
 def objective(params, key):
@@ -35,6 +36,11 @@ def objective(params, key):
 
 def first_row(x):
     return jnp.asarray(x.to_numpy() if isinstance(x, pd.DataFrame) else x)[0]
+
+
+def revised(x):
+    """The target is the source in other units, so the aligned candidate has a share."""
+    return jaxtl.adapt(x, Y, (X - 50) * [3, 0.3] + 51, y_target=Y)
 
 
 # fmt: off
@@ -97,6 +103,10 @@ ON_THE_HOST = {  # These have no batch.
     "table-encoder": lambda x: jaxtl.fit_table_encoder(x),
     "adapted": lambda x: jaxtl.adapt(x, np.array(list("abc"))[IDS], Z),
     "adapted-prices": lambda x: jaxtl.adapt(x, np.exp(2 * Y), Z),
+    "adapted-by-labels": revised,
+    "assessment": lambda x: jaxtl.assess(
+        x, IDS, np.exp(LOG_PROBS) / np.exp(LOG_PROBS).sum(axis=1, keepdims=True), Z,
+        np.full((24, 3), 1 / 3), y_target=IDS[:24] // 2 * 2),
     "level-effects": lambda x: fit_effects(  # Inside an adapted fit, for a column of many levels.
         np.c_[IDS, IDS], np.arange(1), np.asarray(x)[:, :1], np.ones(30),
         Folds(HALVES, ~HALVES))[0],
@@ -114,7 +124,7 @@ def observe(node, path="result"):
         return {k: v for key, item in items for k, v in observe(item, f"{path}.{key}").items()}
     if inspect.ismethod(node):
         names = list(inspect.signature(node).parameters)
-        if names[:1] != ["x"] and node.__name__ != "to_dense":
+        if (names[:1] != ["x"] and node.__name__ != "to_dense") or node.__name__ == "check":
             return {}
         try:
             return {path: np.asarray(node(**{k: ARGUMENTS[k] for k in names if k in ARGUMENTS}))}

@@ -56,14 +56,13 @@ def test_a_good_model_that_knows_its_error(fit):
 def test_the_summary(fit):
     text, page = fit.summary(), fit._repr_html_()
     for words in (
-        "'age <b>' is 0.",
-        "sd higher",
+        f"'age <b>' (importance {fit.importance['age <b>']:.0%}): mean {X['age <b>'].mean():.3g} to ",
         "Not checked",
         "y given x",
         f"{fit.risk.value:.4g}",
     ):
         assert words in text
-    assert "age &lt;b&gt;" in page and "<b>" not in page and "'dose' is" not in text
+    assert "age &lt;b&gt;" in page and "<b>" not in page and "'dose' (imp" not in text
     assert "Reliable" not in text and "The task is regression" in text
     assert "Levels: 'smokes' (2)" in text and "With gaps: 'dose' (" in text
 

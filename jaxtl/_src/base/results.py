@@ -156,6 +156,12 @@ class Info(Result, tag="jaxtl/info"):
         """For a closed form, which either works or does not."""
         return cls(converged=ok, num_steps=jnp.int32(1), residual=nan_unless(ok, jnp.zeros(())))
 
+    @classmethod
+    def _exact(cls) -> Self:
+        """For work on the host, in which nothing is iterated."""
+        ok, steps, residual = jax.device_put((np.True_, np.int32(1), np.float32(0)))
+        return cls(converged=ok, num_steps=steps, residual=residual)
+
     def _and(self, ok: Any) -> Self:
         """The same, but converged only if ``ok``."""
         return self._replace(converged=self.converged & ok)

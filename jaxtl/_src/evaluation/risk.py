@@ -11,7 +11,7 @@ from jax.scipy.special import ndtri
 
 from jaxtl._src.base import blocks, far_cells, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
-from jaxtl._src.base.results import Info, Result, flag_field, given_field
+from jaxtl._src.base.results import Info, Result, flag_field, given_field, static_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import boundary, checks
@@ -36,7 +36,7 @@ _FEWEST = 20
 
 
 class RiskEstimate(Result, tag="jaxtl/risk"):
-    """An expected loss on the target. It assumes that ``y`` given ``x`` has not changed.
+    """An expected loss on the target. Without labels, ``y`` given ``x`` must not have changed.
 
     Attributes:
         value: The estimate.
@@ -62,6 +62,8 @@ class RiskEstimate(Result, tag="jaxtl/risk"):
     unsupported: jax.Array
     reliable: jax.Array = flag_field()
     info: Info
+    _metric: str = static_field(default="")
+    _num_labels: int = static_field(default=0)  # Of the target's, if it came from them.
 
 
 def estimate_risk(

@@ -2,7 +2,7 @@
 
 import decimal
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -36,6 +36,19 @@ def column_names(x: Any) -> Columns:
         return None
     pandas = nw.dependencies.is_pandas_like_dataframe(x)
     return tuple(map(str, x.columns if pandas else nw.from_native(x).columns))
+
+
+def as_row(value: Any, labels: list[str]) -> dict[str, Any] | None:
+    """The cells of a dict, a table of one row, or a pandas Series that is a row of such columns."""
+    if nw.dependencies.is_pandas_like_series(value):
+        is_row = len(labels) > 1 or [*map(str, value.index[:2])] == labels
+        value = value.to_dict() if is_row else None
+    elif labels and nw.dependencies.is_pandas_like_dataframe(value) and len(value) == 1:
+        if value.columns.is_unique:
+            value = dict(zip(value.columns, value.to_numpy(object)[0], strict=True))
+    elif labels and nw.dependencies.is_into_dataframe(value) and len(value) == 1:
+        value = nw.from_native(value).rows(named=True)[0]
+    return {str(k): v for k, v in value.items()} if isinstance(value, Mapping) else None
 
 
 def to_numbers(name: str, value: Any, fix: str) -> np.ndarray | None:

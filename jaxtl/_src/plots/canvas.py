@@ -19,11 +19,11 @@ def matplotlib(module: str) -> Any:
         ) from error
 
 
-def axes(ax: Axes | None, height: float = 4) -> Axes:
+def axes(ax: Axes | None, height: float = 4, width: float = 6) -> Axes:
     """The given axes, or those of a new figure."""
     if ax is not None:
         return ax
-    return matplotlib("pyplot").subplots(figsize=(6, height), layout="constrained")[1]
+    return matplotlib("pyplot").subplots(figsize=(width, height), layout="constrained")[1]
 
 
 def as_typed(ax: Axes) -> Axes:

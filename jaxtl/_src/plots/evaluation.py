@@ -10,46 +10,55 @@ from jaxtl._src.evaluation.shift import ShiftTest
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes
 from jaxtl._src.ratios.label_shift import LabelShift
+from jaxtl._src.tables.changes import ALARM, TableShift
+from jaxtl._src.tables.summary import TITLES
 
 _MOST_COLUMNS = 30
-_ALARM = 0.05
 _BLIND = "No unlabelled method sees a change in y given x."
 
 
 def shift(result: Any, ax: Axes | None = None) -> Axes:
     """Draws each column's shift in mean, and marks the columns that changed beyond chance.
 
-    It shows up to 30 columns, the clearest first. A marked column with no gap changed in spread.
+    It shows up to 30 columns. Those that changed come first, by the model's use of them if that is
+    known, and else by their gaps. A marked column with no gap changed in spread.
 
     Args:
-        result: From ``shift_test`` or ``adapt``.
+        result: From ``shift_test``, ``assess``, ``adapt`` or its ``check``.
         ax: Where to draw.
     """
     test = canvas.expect(getattr(result, "shift", result), ShiftTest, "shift_test or adapt")
-    gaps, p = (
-        np.asarray(canvas.single("result", test.column_gaps, 1)),
-        np.asarray(test.column_p_values),
-    )
-    shown = np.lexsort((np.abs(gaps), p < _ALARM))[-_MOST_COLUMNS:]
-    ax, places = canvas.axes(ax, height=max(3, 1.8 + len(shown) / 5)), np.arange(len(shown))
+    gaps = np.asarray(canvas.single("result", test.column_gaps, 1))
+    changed, raw = np.asarray(test.column_p_values) <= ALARM, isinstance(test, TableShift)
+    order = test._ranked() if raw else np.lexsort((-np.abs(gaps), ~changed))
+    shown = order[:_MOST_COLUMNS][::-1]
+    ax = canvas.axes(ax, height=max(3, 1.8 + len(shown) / 5), width=9 if raw else 6)
+    places, names = np.arange(len(shown)), [str(test.columns[i]) for i in shown]
     ax.axvline(0, color="black", linewidth=0.8)
     ax.hlines(places, 0, gaps[shown], color="lightgrey", zorder=0)
     for label, color, chosen in (
-        (f"changed in location or spread (p < {_ALARM})", "tab:red", p[shown] < _ALARM),
-        ("within chance", "tab:grey", p[shown] >= _ALARM),
+        (f"changed in location or spread (p < {ALARM})", "tab:red", changed[shown]),
+        ("within chance", "tab:grey", ~changed[shown]),
     ):
         ax.scatter(gaps[shown][chosen], places[chosen], color=color, label=label, zorder=3)
-    ax.set_yticks(places, [test.columns[i] for i in shown], parse_math=False)
+    if raw and test._importance is not None:
+        names = [f"{v} ({test._importance[i]:.0%})" for v, i in zip(names, shown, strict=True)]
+        ax.set_ylabel("column (importance)")
+    ax.set_yticks(places, names, parse_math=False)
+    if raw:
+        changes = [test.changes[i] for i in shown]
+        ax.secondary_yaxis("right").set_yticks(places, changes, parse_math=False, size="small")
     ax.set_title(f"whole table: p = {test.p_value:.2g}, AUC = {test.auc:.2f}")
     ax.legend(fontsize="small", loc="best")
-    return _noted(ax, "target mean less source mean, in standard deviations", _BLIND)
+    note = "No labels were used, so a change in y given x does not show."
+    return _noted(ax, "target mean less source mean, in standard deviations", note)
 
 
 def risk(result: Any, ax: Axes | None = None) -> Axes:
     """Draws the estimated target risk and its interval, beside the source's.
 
     Args:
-        result: From ``estimate_risk`` or ``adapt``.
+        result: From ``estimate_risk``, ``assess`` or ``adapt``; or one of their ``metrics``.
         ax: Where to draw.
     """
     found = canvas.expect(getattr(result, "risk", result), RiskEstimate, "estimate_risk or adapt")
@@ -64,7 +73,10 @@ def risk(result: Any, ax: Axes | None = None) -> Axes:
     ax.invert_yaxis()
     title = f"{found.value:.3g}, {found.level:.0%} interval {found.low:.3g} to {found.high:.3g}"
     ax.set_title(f"target: {title}" + " (not reliable)" * (not found.reliable))
-    return _noted(ax, "mean loss", _BLIND)
+    note = f"No target labels were used.\n{_BLIND}"
+    if found._num_labels:
+        note = f"From {found._num_labels:,} labelled target rows."
+    return _noted(ax, TITLES.get(found._metric, "mean loss"), note)
 
 
 def class_shares(

@@ -138,7 +138,24 @@ def _from_4(node: Node, arrays: Arrays) -> Node:
     return node | {"fields": fields}
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
+def _from_5(node: Node, arrays: Arrays) -> Node:
+    """An adapted fit's risk becomes one of its metrics, and its shift says what changed."""
+    fields = dict(node.get("fields", ()))
+    if node.get("tag") == "jaxtl/risk":
+        fields |= {"metric": "", "num_labels": 0}
+    elif node.get("tag") == "jaxtl/adapted-fit":
+        risk, shift = fields.pop("risk"), fields["shift"]
+        name = "error_rate" if fields["outcome"]["fields"]["classes"] else "squared_error"
+        num_labels = 0 if fields["power"] else len(arrays[fields["scores"]["name"]])
+        risk["fields"] |= {"metric": name, "num_labels": num_labels * fields["marks_target"]}
+        gaps = [f"{gap:+.2g} sd" for gap in arrays[shift["fields"]["column_gaps"]["name"]]]
+        shift["fields"] |= {"changes": {"kind": "tuple", "items": gaps}, "importance": None}
+        fields["shift"] = shift | {"tag": "jaxtl/table-shift"}
+        fields |= {"metrics": {"kind": "dict", "keys": [name], "items": [risk]}, "reference": None}
+    return node | {"fields": fields} if fields else node
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}
 VERSION = len(_STEPS) + 1
 
 

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running.threads import one_blas_thread
 from jaxtl._src.sweeps import progress as bars
-from jaxtl._src.tables import stacking
+from jaxtl._src.tables import revising, stacking
 from jaxtl._src.tables.adapted import AdaptedFit
 from jaxtl._src.tables.aligning import aligned
 from jaxtl._src.tables.candidates import candidates_for
+from jaxtl._src.tables.changes import compare
 from jaxtl._src.tables.estimators import check_estimators
-from jaxtl._src.tables.evidence import Evidence, compare
+from jaxtl._src.tables.evidence import Evidence
+from jaxtl._src.tables.host import on_the_host
 from jaxtl._src.tables.preparing import prepare
 from jaxtl._src.tables.problem import Problem
 from jaxtl._src.tables.reading import Inputs, read_inputs
 from jaxtl._src.tables.sites import by_trusted_sites
 from jaxtl._src.tables.stacking import Stack, Tick
-from jaxtl._src.tables.verdict import judge
 
 
 def adapt(
@@ -78,8 +75,8 @@ def adapt(
 
     Returns:
         ``predict(x)``, ``predict_proba(x)``, ``classes``, ``predict_interval(x)``,
-        ``predict_set(x)``, ``risk``, ``shift``, ``reliable``, ``candidates``, ``summary()`` and
-        ``info``.
+        ``predict_set(x)``, ``risk``, ``metrics``, ``shift``, ``importance``, ``reliable``,
+        ``candidates``, ``summary()``, ``check(x, y=None)`` and ``info``.
 
     Example:
         >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250)
@@ -118,54 +115,29 @@ def fit_inputs(
     align: bool = False,
 ) -> AdaptedFit:
     """Follows the recipe, and gives its own warning in place of those of its parts."""
-    with one_blas_thread(), warnings.catch_warnings(action="ignore", category=OverlapWarning):
-        fit = _recipe(inputs, estimators, key, progress, time, align)
-    if not fit.reliable:
-        warn(f"adapt's `reliable` is False: {fit._doubt}", OverlapWarning)
-    return boundary.finish("adapt", fit, None, "look for extreme values, or enable float64")
-
-
-def _recipe(
-    inputs: Inputs,
-    estimators: dict[str, Any],
-    key: jax.Array,
-    progress: bool | None,
-    time: str | None,
-    align: bool,
-) -> AdaptedFit:
-    prepared = prepare(inputs, aligned(inputs.pairs) if align else inputs.pairs, time, key)
-    shift = Evidence.of(*inputs.sides(prepared.for_ratio), key)
-    problem = Problem.of(inputs, prepared, shift, key)
-    numbers = len(inputs.encoder.names) + np.arange(len(prepared.numbered))
-    rows = stacking.less_level_effects(problem.rows, problem.weights, numbers)
-    candidates = candidates_for(rows, problem.weights, shift.shifted, estimators)
-
-    def mixtures(weights: np.ndarray, tick: Tick) -> tuple[Stack, Stack]:
-        """From the source alone, and revised by any target labels."""
-        stack = stacking.from_source(rows, candidates, weights, shift, tick)
-        stack = stacking.with_level_effects(problem.rows, stack, weights, numbers)
-        if not problem.labels.any():
-            return stack, stack
-        return stack, stacking.with_target_labels(
-            problem.mixed, stack, weights, problem.labels, tick
+    with on_the_host() as beside:
+        pairs = aligned(inputs.pairs) if align else inputs.pairs
+        prepared = prepare(inputs, pairs, time, key)
+        problem = Problem.of(
+            inputs, prepared, Evidence.of(*inputs.sides(prepared.for_ratio), key), key
         )
+        numbers = len(inputs.encoder.names) + np.arange(len(prepared.numbered))
+        rows = stacking.less_level_effects(problem.rows, problem.weights, numbers)
+        candidates = candidates_for(rows, problem.weights, problem.shift.shifted, estimators)
 
-    steps = len(candidates) + 3 * problem.labels.any() + 1
-    with bars.bar(int(steps), "step", progress) as bar, ThreadPoolExecutor(1) as helper:
-        test = helper.submit(_in_this_mode(compare), *inputs.sides(prepared.for_test), key)
-        problem, stacks, notes = by_trusted_sites(problem, inputs, mixtures, bar.update)
-        tested = test.result()._replace(_columns=prepared.names)
-        verdict = judge(problem, prepared, *stacks, tested)
-        bar.update()
-    return AdaptedFit._of(inputs, prepared, problem, stacks[1], verdict, tested, notes, align)
+        def mixtures(problem: Problem, tick: Tick) -> tuple[Stack, Stack]:
+            """From the source alone, and revised by any target labels."""
+            stack = stacking.from_source(rows, candidates, problem.weights, problem.shift, tick)
+            stack = stacking.with_level_effects(problem.rows, stack, problem.weights, numbers)
+            if not problem.labels.any():
+                return stack, stack
+            return stack, revising.with_target_labels(problem, prepared, stack, tick)
 
-
-def _in_this_mode(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """``fn`` for another thread, which would not see this one's float type or default device."""
-    x64, device = jax.dtypes.canonicalize_dtype(float) == np.float64, jax.config.jax_default_device  # type: ignore[attr-defined]
-
-    def call(*args: Any) -> Any:
-        with jax.enable_x64(x64), jax.default_device(device):
-            return fn(*args)
-
-    return call
+        steps = len(candidates) + revising.NUM_STEPS * problem.labels.any() + 1
+        with bars.bar(int(steps), "step", progress) as bar:
+            test = beside(compare, inputs, prepared, key)
+            problem, stacks, notes = by_trusted_sites(problem, inputs, mixtures, bar.update)
+            fit = AdaptedFit._of(inputs, pairs, prepared, problem, stacks, test.result(), notes)
+            bar.update()
+    fix = "look for extreme values, or enable float64"
+    return boundary.finish("adapt", fit._warned("adapt"), None, fix)

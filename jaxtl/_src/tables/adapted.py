@@ -1,58 +1,63 @@
 """What ``adapt`` returns: a model in the labels' own terms, and how far to trust it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self, cast
 
 import jax
 import numpy as np
 
 from jaxtl._src.base.floats import epsilon
-from jaxtl._src.base.results import Info, Result, flag_field, static_field
+from jaxtl._src.base.messages import shown
+from jaxtl._src.base.results import Info, static_field
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.evaluation.conformal import conformal_threshold
-from jaxtl._src.evaluation.risk import RiskEstimate
-from jaxtl._src.evaluation.shift import ShiftTest
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.kernel_model import probabilities
 from jaxtl._src.ratios.tuned import TunedRatio
-from jaxtl._src.tables import assessing, summary
+from jaxtl._src.tables import scores
+from jaxtl._src.tables.assess import Assessment, assessment
+from jaxtl._src.tables.changes import TableShift
 from jaxtl._src.tables.codes import without_codes
+from jaxtl._src.tables.columns import Column
 from jaxtl._src.tables.estimators import Wrapped
+from jaxtl._src.tables.importance import importance
 from jaxtl._src.tables.noise import Noise, label_limits
 from jaxtl._src.tables.outcomes import Outcome
 from jaxtl._src.tables.preparing import Prepared, with_numbers
 from jaxtl._src.tables.problem import Problem
 from jaxtl._src.tables.ranges import Ranges
 from jaxtl._src.tables.reading import Inputs
+from jaxtl._src.tables.reference import Reference
 from jaxtl._src.tables.stacking import Stack, predict
-from jaxtl._src.tables.table_encoder import TableEncoder
-from jaxtl._src.tables.verdict import Verdict
+from jaxtl._src.tables.summary import EXPECTED, Assessed, Report, findings, shares
+from jaxtl._src.tables.table_encoder import Pair, TableEncoder
+from jaxtl._src.tables.verdict import judge
 
+_POOR_COVERAGE = 0.85
+_OR_ALIGN = "; or if it is the same population through another instrument, pass align=True"
 _ALIGNED = "The source was aligned first. Only target labels can show whether that was right."
 
 
 class _New(NamedTuple):
-    """Rows to predict: their features, the mixture's columns, and which are unlike any seen."""
+    """Rows to predict: their features, the mixture's columns, and what is unlike any seen."""
 
     x: np.ndarray
     outputs: np.ndarray
     odd: np.ndarray
+    faults: list[str]
 
 
-class AdaptedFit(Result, tag="jaxtl/adapted-fit"):
+class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
     """A model for the target, from :func:`adapt`. It takes tables like those it was fitted on.
 
     Attributes:
-        risk: The expected squared error, or error rate, on the target, with a 90% interval.
-        shift: The :func:`shift_test` of the encoded tables, less their rarer indicators.
+        metrics: As from :func:`assess`.
+        shift: Likewise.
         reliable: Whether the choice of model could be validated for the target.
         info: Converged if the ratio and every candidate did.
     """
 
-    risk: RiskEstimate
-    shift: ShiftTest
-    reliable: jax.Array = flag_field()
     info: Info
     _encoder: TableEncoder
     _code_bounds: np.ndarray
@@ -74,66 +79,110 @@ class AdaptedFit(Result, tag="jaxtl/adapted-fit"):
     _power: float = static_field()  # Of the ratio, in those weights.
     _marks_target: bool = static_field()  # Whether the models take one more column, of ones.
     _records: tuple[tuple[str, float, float], ...] = static_field()
-    _counts: str = static_field()
-    _notes: tuple[str, ...] = static_field()
-    _reading: tuple[str, ...] = static_field()
-    _checks: tuple[str, ...] = static_field()
-    _doubt: str = static_field()
+    _reference: Reference | None
 
     @classmethod
     def _of(
         cls,
         inputs: Inputs,
+        pairs: list[Pair],
         prepared: Prepared,
         problem: Problem,
-        stack: Stack,
-        verdict: Verdict,
-        shift: ShiftTest,
+        stacks: tuple[Stack, Stack],
+        shift: TableShift,
         notes: list[str],
-        aligned: bool,
     ) -> Self:
-        """Puts what was found into the labels' own units."""
-        outcome, y, ratio = inputs.outcome, problem.rows.y, problem.shift.model
-        unit, risk = outcome.scale**2, verdict.risk
-        risks = {
-            k: unit * float(getattr(risk, k)) for k in ("value", "low", "high", "source_value")
-        }
-        unchecked = aligned and bool(verdict.power)
-        tilt = problem.shift.tilted(np.ones(len(y)), verdict.power)
-        kept, weights = assessing.calibration_set(verdict.counted, tilt)
+        """Judges the final mixture, and puts what was found into the labels' own units."""
+        (source, stack), outcome, y, ratio = (
+            stacks,
+            inputs.outcome,
+            problem.rows.y,
+            problem.shift.model,
+        )
+        marks, aligned = bool(problem.labels.any()), pairs is not inputs.pairs
+        held_out, noise = scores.held_out(problem, source, stack)
+        before = np.zeros((len(prepared.target), 0))
+        if marks:
+            before = predict(source.models, source.factors, _marked(prepared.target, True))
+        verdict = judge(problem, prepared, held_out.predicted, before, float(shift.auc))
+        if aligned and not verdict.num_labels:
+            verdict = verdict.changed(reliable=False)._replace(checks=[*verdict.checks, _ALIGNED])
+        kept, weights = scores.calibration_set(problem, verdict)
+        used = importance(
+            lambda x: predict(stack.models, stack.factors, _marked(x, marks)),
+            prepared.source,
+            prepared.target,
+            np.append(inputs.encoder._owners, np.array(prepared.numbered, int)),
+            checks.host_rng(problem.rows.key),
+        )
+        notes = [f"{finding}{use}." for finding, use in prepared.notes] + notes
+        scored, fix = problem.scored(held_out.predicted), "" if aligned or marks else _OR_ALIGN
+        by_labels = bool(verdict.num_labels and not verdict.doubts)
+        time = prepared.moving[-1] if prepared.moving else None
         converged = stack.converged and (ratio is None or bool(ratio.info.converged))
         regression, labelled = outcome.classes is None, problem.weights + problem.labels > 0
         return cls(
-            risk=assessing.replaced(risk, **risks, reliable=bool(risk.reliable) and not unchecked),
-            shift=shift,
-            reliable=jax.device_put(np.bool_(not verdict.doubts)),
+            **findings(inputs, verdict, scored, notes, fix),
+            shift=shift._replace(_importance=used),
             info=inputs.encoder.info._and(np.bool_(converged)),
             _encoder=inputs.encoder,
             _code_bounds=prepared.code_bounds,
             _outcome=outcome,
             _models=tuple(stack.models),
             _factors=stack.factors,
-            _calibration=verdict.errors.calibration,
+            _calibration=held_out.calibration,
             _ratio=ratio,
             _compared=prepared.compared,
             _tested=prepared.tested,
-            _scores=verdict.errors.scores[kept],
+            _scores=held_out.scores[kept],
             _score_weights=weights,
             _score_classes=None if regression else y[kept].argmax(axis=1),
-            _noise=verdict.noise,
+            _noise=noise,
             _limits=label_limits(outcome.values(y[labelled, 0])) if regression else None,
             _ranges=prepared.ranges,
             _numbered=prepared.numbered,
-            _uncalibrated=verdict.errors.doubt,
+            _uncalibrated=held_out.uncalibrated,
             _power=float(verdict.power),
-            _marks_target=bool(problem.labels.any()),
-            _records=tuple((name, unit * loss, share) for name, loss, share in stack.records),
-            _counts=inputs.counts,
-            _notes=(*prepared.notes, *notes),
-            _reading=tuple(inputs.notes),
-            _checks=(*verdict.checks, *[_ALIGNED] * unchecked),
-            _doubt=summary.doubt(verdict.doubts, bool(problem.labels.any()), aligned),
+            _marks_target=marks,
+            _records=outcome.in_units(stack.records),
+            _reference=Reference.of(inputs, pairs, problem, held_out.predicted, by_labels, time),
         )
+
+    @property
+    def importance(self) -> dict[str, float]:
+        """Each column's share of the model's use of them, the largest first.
+
+        That is the mean squared change in the target's predictions, when the column is taken from
+        another row. It says what the model does, not what causes the label.
+        """
+        if self.shift._importance is None:
+            raise AttributeError("importance needs a fit from after format 5; call adapt again.")
+        pairs = zip(self.shift.columns, self.shift._importance.tolist(), strict=True)
+        return dict(sorted(pairs, key=lambda pair: -pair[1]))
+
+    def check(self, x: Any, y: Any = None) -> Assessment:
+        """Assesses this model on rows that came later, as :func:`assess` would.
+
+        The shift is from the fit's own target, and a date that moves on is no part of it.
+
+        Args:
+            x: A table with the fit's columns.
+            y: A label for each row, missing where it is unknown.
+        """
+        if (kept := self._reference) is None:
+            raise ValueError("check needs a fit from after format 5; call adapt again.")
+        encoder, columns = self._encoder, self._encoder._read("x", x)
+        inputs, earlier = kept.inputs(encoder._codes, encoder._named, self._outcome, columns, y)
+        new = self._predicted(columns)
+        if self.classes is None:
+            predicted = (self._values(new)[:, None] - self._outcome.mean) / self._outcome.scale
+        else:
+            predicted = self._probabilities(new)
+        given = kept.time, checks.key(None), earlier, tuple(new.faults)
+        found = assessment(inputs, (kept.predicted, predicted), *given)
+        shift = found.shift._replace(_importance=self.shift._importance)
+        notes = (*found._notes, *_new_levels(encoder, columns))
+        return found._replace(shift=shift, _notes=notes)._warned("check")
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -200,34 +249,53 @@ class AdaptedFit(Result, tag="jaxtl/adapted-fit"):
         p = self._probabilities(new)
         return (1 - p <= reach + epsilon()) | (p == p.max(axis=1, keepdims=True)) | new.odd[:, None]
 
-    def summary(self) -> str:
-        """In plain words: what shifted, which candidates won, and how far to trust the result."""
-        return summary.as_text(summary.report(self))
+    def _report(self) -> Report:
+        report = super()._report() | {"Candidates": shares(self._records)}
+        if self.shift._importance is not None:
+            chief = [f"{name!r} {v:.0%}" for name, v in self.importance.items() if v >= 0.02]
+            report["Candidates"] += [f"They lean on {', '.join(chief[:6])}."] if chief else []
+        report[EXPECTED] += self._poorly_covered()
+        return report
 
-    def _repr_html_(self) -> str:
-        return summary.as_html(summary.report(self))
+    def _poorly_covered(self) -> list[str]:
+        """The class that plain sets leave out most often, if that is far more than one in ten."""
+        if self._score_classes is None or self.classes is None:
+            return []
+        order, weights, ids = np.argsort(self._scores), self._score_weights, self._score_classes
+        reach = self._scores[order][np.cumsum(weights[order]).searchsorted(0.9 * weights.sum())]
+        totals = np.bincount(ids, weights)
+        held = np.bincount(ids, weights * (self._scores <= max(reach, 1 / 2)))
+        held = np.divide(held, totals, out=np.ones(len(held)), where=totals > 0)
+        line = (
+            f"90% sets hold class {shown(self.classes.tolist()[held.argmin()])} in about "
+            f"{held.min():.0%} of its rows; predict_set(by_class=True) holds each class in 90%."
+        )
+        return [line] if held.min() < _POOR_COVERAGE else []
 
     def _read(self, x: Any) -> _New:
-        encoder, columns = self._encoder, self._encoder._read("x", x)
+        new = self._predicted(self._encoder._read("x", x))
+        if new.faults:
+            warn(f"x is unlike the rows that were fitted: {'; '.join(new.faults)}.", OverlapWarning)
+        return new
+
+    def _predicted(self, columns: list[Column]) -> _New:
+        encoder = self._encoder
         features = without_codes(encoder._encode(columns), self._code_bounds)
         features = with_numbers(features, encoder, columns, self._numbered)
-        if self._marks_target:
-            features = np.pad(features, ((0, 0), (0, 1)), constant_values=1)
+        features = _marked(features, self._marks_target)
         odd, faults = np.zeros(len(features), bool), list[str]()
         if self._ranges is not None:
             odd, faults = self._ranges.check(encoder._codes, columns)
-        if faults:
-            warn(f"x is unlike the rows that were fitted: {'; '.join(faults)}.", OverlapWarning)
-        return _New(features, predict(self._models, self._factors, features), odd)
+        return _New(features, predict(self._models, self._factors, features), odd, faults)
 
     def _values(self, new: _New) -> np.ndarray:
         values = self._outcome.values(new.outputs[:, 0])
         return values if self._limits is None else np.maximum(values, self._limits[0])
 
     def _probabilities(self, new: _New) -> np.ndarray:
-        scores = Padding.of(len(new.x))(checks.narrow(new.outputs))
-        padded = probabilities(cast(jax.Array, self._calibration), cast(jax.Array, scores))
-        return assessing.hedged(np.asarray(padded), new.outputs, self._uncalibrated)
+        outputs = Padding.of(len(new.x))(checks.narrow(new.outputs))
+        padded = probabilities(cast(jax.Array, self._calibration), cast(jax.Array, outputs))
+        return scores.hedged(np.asarray(padded), new.outputs, self._uncalibrated)
 
     def _threshold(self, new: _New, coverage: float, among: Any = True) -> np.ndarray:
         own, weights = np.ones(len(new.x)), self._score_weights * among
@@ -243,11 +311,21 @@ class AdaptedFit(Result, tag="jaxtl/adapted-fit"):
         return np.array(found, float)
 
     def _unsavable(self) -> str | None:
-        if not any(isinstance(model, Wrapped) for model in self._models):
+        parts = jax.tree.leaves(self._models, lambda node: isinstance(node, Wrapped))
+        if not any(isinstance(part, Wrapped) for part in parts):
             return None
         return (
             "holds scikit-learn estimators, which need pickle; pickle it, or fit without estimators"
         )
 
-    def _mean(self, axis: int) -> Self:
-        raise TypeError("An adapted fit cannot be averaged; average its predictions.")
+
+def _new_levels(encoder: TableEncoder, columns: list[Column]) -> Iterator[str]:
+    for code, column in zip(encoder._codes, columns, strict=True):
+        new = (code.places(column) < 0) & ~np.isnan(column.values) if code.levels else False
+        if np.any(new):
+            yield f"{code.name!r} has new levels in {np.mean(new):.1%} of the rows."
+
+
+def _marked(x: np.ndarray, marks: bool) -> np.ndarray:
+    """With the column that tells models of both domains that these rows are the target's."""
+    return np.hstack([x, np.ones((len(x), 1))]) if marks else x

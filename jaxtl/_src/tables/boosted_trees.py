@@ -43,6 +43,13 @@ class BoostedTrees(Result, tag="jaxtl/boosted-trees"):
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """A column of values, or a probability for each class."""
+        if len(x) == 1:  # All the trees at once, since a call for each stage would cost more.
+            answers = np.sum(self.cuts < x.T, axis=1)[self.columns] >= self.limits
+            leaves = self.leaves.reshape(-1, *self.leaves.shape[3:])
+            own = leaves[
+                np.arange(len(leaves)), answers.reshape(-1, _DEPTH) @ 2 ** np.arange(_DEPTH)
+            ]
+            return _outputs(self.level + own.sum(axis=0, keepdims=True) / self.leaves.shape[2])
         ranks = _ranks(x, self.cuts)
         stages = zip(self.columns, self.limits, self.leaves, strict=True)
         return _outputs(self.level + sum(_scores(ranks, trees).mean(axis=1) for trees in stages))

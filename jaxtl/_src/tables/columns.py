@@ -136,6 +136,19 @@ def read_column(name: str, column: Any) -> Column:
     return _from_array(name, kind, np.array(values, "m8[us]" if kind == "durations" else float))
 
 
+def read_cell(name: str, cell: Any) -> Column:
+    """Reads one row's value."""
+    if isinstance(cell, str):
+        return from_objects("text", [cell])
+    if isinstance(cell, float | int | np.floating | np.int64) and math.isfinite(cell):
+        return Column("numbers", np.array([cell], float))
+    if np.ndim(cell):
+        raise ValueError(
+            f"{name} holds several values; pass one row as a dict, or many as a table."
+        )
+    return read_column(name, np.array([cell], object))
+
+
 def from_dates(values: list[Any]) -> Column:
     """Of dates, with ``None`` for a gap."""
     zones = [getattr(v, "tzinfo", None) for v in values]

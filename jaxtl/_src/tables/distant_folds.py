@@ -51,6 +51,11 @@ class Folds(NamedTuple):
         """Which rows some fold scores."""
         return np.asarray(self.scored.any(axis=0))
 
+    @property
+    def described(self) -> str:
+        """For a sentence about the scored rows."""
+        return f"held out {self.how}, " if self.how else ""
+
     def padded(self, extra: int) -> Self:
         """With further rows, which no fold uses."""
         training, scored = (np.pad(v, ((0, 0), (0, extra))) for v in (self.training, self.scored))
@@ -151,7 +156,7 @@ def matching(
         return folds
     few = evenly_spaced(len(groups), _ROWS)
     asked = few[evenly_spaced(len(few), _QUERIES)]
-    own, others = (_distances(v, places.source[few]) for v in (places.source[asked], places.target))
+    own, others = (distances(v, places.source[few]) for v in (places.source[asked], places.target))
     wanted = others[:, folds.training[0, few]].min(axis=1)
     cap = np.quantile(wanted, 0.9)
 
@@ -210,7 +215,8 @@ def _explained_by(ids: np.ndarray, y: np.ndarray) -> float:
     return max(1 - left, 0.0) if len(sizes) > 1 else 0.0
 
 
-def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Between each row of one and each of the other."""
     return np.sqrt(
         np.maximum(np.sum(a**2, axis=1)[:, None] + np.sum(b**2, axis=1) - 2 * a @ b.T, 0)
     )

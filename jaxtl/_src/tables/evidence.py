@@ -1,4 +1,4 @@
-"""What the two tables' features alone say: the ratio, how far to trust it, and what shifted.
+"""What the two tables' features alone say: the ratio, and how far to trust it.
 
 It all rests on a bounded sample of the rows, and on the features that are not rare indicators.
 """
@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxtl._src.base.rows import effective_size
-from jaxtl._src.evaluation.shift import FEWEST_ROWS, ShiftTest, shift_test
+from jaxtl._src.base.rows import effective_size, evenly_spaced
 from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.ratios.diagnostics import shift_diagnostics
 from jaxtl._src.ratios.tuned import TunedRatio, fit_ratio
@@ -44,6 +43,12 @@ class Side(NamedTuple):
         return len(self.x if self.groups is None else np.unique(self.groups))
 
 
+def some_rows(weights: np.ndarray, count: int) -> np.ndarray:
+    """The places of at most so many rows that have weight, evenly spaced."""
+    used = np.flatnonzero(weights)
+    return used[evenly_spaced(len(used), count)]
+
+
 def arguments(source: Side, target: Side) -> dict[str, Any]:
     """The keywords by which the lower floor takes both."""
     return {
@@ -76,9 +81,9 @@ class Evidence(NamedTuple):
         """By :func:`fit_ratio`."""
         if target is source:
             return cls(None, np.ones(len(source.x)))
-        sampled = _sampled(source, target, key)
-        model = fit_ratio(**sampled, key=key)
-        own, other = np.sort(model.weights), np.asarray(model.ratio(sampled["x_target"]))
+        drawn = sampled(source, target, key)
+        model = fit_ratio(**drawn, key=key)
+        own, other = np.sort(model.weights), np.asarray(model.ratio(drawn["x_target"]))
         auc = np.mean([np.searchsorted(own, other, side) for side in ("left", "right")]) / len(own)
         ratio = np.concatenate(  # In parts of the sample's shape, which is compiled.
             [model.ratio(part) for part in np.array_split(source.x, -(-len(source.x) // _ROWS))]
@@ -86,7 +91,7 @@ class Evidence(NamedTuple):
         found = cls(model._replace(weights=None), ratio.astype(float), float(auc))
         if not found.apart:
             return found
-        tables = {name: v for name, v in sampled.items() if not name.endswith("groups")}
+        tables = {name: v for name, v in drawn.items() if not name.endswith("groups")}
         report = shift_diagnostics(**tables, weights=np.ones(len(own)))
         return found._replace(unsupported=float(report.unsupported))
 
@@ -128,16 +133,7 @@ class Evidence(NamedTuple):
         return self.tilted(weights, self.power(weights))
 
 
-def compare(source: Side, target: Side, key: jax.Array) -> ShiftTest:
-    """:func:`shift_test`. With no target, or tables too small to test, it finds nothing."""
-    if target is not source and min(source.size, target.size) >= FEWEST_ROWS:
-        return shift_test(**_sampled(source, target, key), key=key)
-    one, ones = np.float32(1), np.ones(source.x.shape[1], np.float32)
-    return jax.device_put(
-        ShiftTest(p_value=one, auc=one / 2, column_gaps=0 * ones, column_p_values=ones)  # type: ignore[arg-type]
-    )
-
-
-def _sampled(source: Side, target: Side, key: jax.Array) -> dict[str, Any]:
+def sampled(source: Side, target: Side, key: jax.Array) -> dict[str, Any]:
+    """The arguments for a bounded sample of both."""
     rng = host_rng(key)
     return arguments(source.sample(_ROWS, rng), target.sample(_ROWS, rng))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxtl._src.base.results import Result
+from jaxtl._src.tables.outputs import outputs
 
 _SKEWED = 1.0
 
@@ -19,9 +20,7 @@ class OnLogScale(Result, tag="jaxtl/on-log-scale"):
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """A column of values."""
-        return self.zero + self.factor * np.exp(
-            np.clip(np.float64(self.model.predict(x)), *self.ends)
-        )
+        return self.zero + self.factor * np.exp(np.clip(outputs(self.model, x), *self.ends))
 
 
 def zero_of(y: np.ndarray) -> float | None:

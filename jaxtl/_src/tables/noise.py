@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxtl._src.base.results import Result
 from jaxtl._src.tables.candidates import ROWS_FOR_TREES, Rows, kernel_on_directions, trees
+from jaxtl._src.tables.outputs import outputs
 
 _EDGES = 0.1, 0.3, 0.5, 0.7, 0.85, 0.95  # Of the predictions, as shares of the rows.
 _PRIOR_ROWS = 8  # Of the usual error, in each bin.
@@ -36,21 +37,21 @@ class Noise(Result, tag="jaxtl/noise"):
         for scored in rows.folds.scored:
             others = weights * ~scored
             sizes[scored] = np.interp(
-                f[scored], *_curve(f, errors, others if others.any() else weights)
+                f[scored], *error_curve(f, errors, others if others.any() else weights)
             )
         excess = np.minimum(errors / sizes, 5) - 1
         excess -= np.average(excess, weights=weights)
         learner = trees if len(f) >= ROWS_FOR_TREES else kernel_on_directions
         model, guess, _ = learner(rows._replace(y=excess[:, None]), weights)
         share = np.clip(weights * excess @ guess / (weights @ guess**2 + 1e-12), 0, 1)
-        knots, curve = _curve(f, errors, weights)
+        knots, curve = error_curve(f, errors, weights)
         return cls(knots=knots, sizes=curve, model=model, share=share), sizes * _factor(
             share * guess
         )
 
     def at(self, x: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         """At encoded rows."""
-        factor = _factor(self.share * np.asarray(self.model.predict(x))) if self.share else 1
+        factor = _factor(self.share * outputs(self.model, x)) if self.share else 1
         return np.interp(predictions, self.knots, self.sizes) * factor
 
 
@@ -58,7 +59,9 @@ def _factor(excess: np.ndarray) -> np.ndarray:
     return np.clip(1 + excess[:, 0], 1 / 4, 4)
 
 
-def _curve(f: np.ndarray, errors: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def error_curve(
+    f: np.ndarray, errors: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Through the means of some bins. If it rises at its end, it goes on rising."""
     f, errors, weights = (
         v[weights > 0] for v in (f, errors, weights / weights[weights > 0].mean())

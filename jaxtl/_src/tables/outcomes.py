@@ -31,6 +31,32 @@ class Outcome(Result, tag="jaxtl/outcome"):
         """A regression's column, in the labels' own units."""
         return self.mean + self.scale * column
 
+    def in_units(self, records: list[tuple[str, float, float]]) -> tuple[Any, ...]:
+        """Candidates' names, squared errors and shares, with the errors in the labels' units."""
+        return tuple((name, self.scale**2 * loss, share) for name, loss, share in records)
+
+    def read(self, y: Any, count: int) -> np.ndarray:
+        """Later labels as columns. A missing label's row is NaN."""
+        classes = self.classes
+        given = [read_labels("y", y, count)]
+        ((values, missing),) = _tidied("y", given, classes is not None, classes is None)
+        found = np.full((count, 1 if classes is None else len(classes)), np.nan)
+        if missing.all():
+            return found
+        if classes is None:
+            present = checks.numeric("y", values[~missing], "pass numbers").astype(float)
+            found[~missing, 0] = (present - self.mean) / self.scale
+            return found
+        known = {value_key(str(c)): i for i, c in enumerate(classes.tolist())}
+        for row, label in zip(np.flatnonzero(~missing), values[~missing].tolist(), strict=True):
+            if (place := known.get(value_key(str(label)))) is None:
+                raise ValueError(
+                    f"y has class {shown(label)} at row {row}, which the fit does not know; call "
+                    "adapt again, with these labels as y_target."
+                )
+            found[row] = np.arange(len(classes)) == place
+        return found
+
 
 def read_outcome(
     labels: dict[str, tuple[Any, int]], classify: bool | None, used: Any = True

@@ -25,7 +25,9 @@ _INDICATORS = 24  # That the ratio and the shift test see, beside each column's 
 # What a column is good for.
 PLAIN = "plain"
 TREND = "trend"  # The target lies beyond the source on it, and the label moves with it.
-UNUSED = "unused"  # It only tells the domains apart, or numbers the rows.
+UNUSED = "unused"  # It only tells the domains apart, until there are target labels.
+ID = "id"  # It numbers the rows.
+Note = tuple[str, str]
 
 
 class Prepared(NamedTuple):
@@ -36,44 +38,51 @@ class Prepared(NamedTuple):
         target: Likewise, as they came.
         plain: The features that every model takes.
         trends: Those that only some do.
-        numbered: Those columns: the ones with more levels than features.
+        usable: Those that a model of both domains takes.
+        measured: The places of those that hold measurements.
+        numbered: The columns with more levels than features.
+        moving: The names of the columns of times that move on.
+        ids: Those of the columns that number the rows.
         code_bounds: Beyond which a cell is taken for a gap; see :func:`find_codes`.
         tested: The places of the features that the shift test and the ratio see.
         names: Theirs.
         compared: For each feature, whether the ratio may use it: it gives no domain away.
-        for_test: Both tables at those places, as they came.
-        for_ratio: Both at those, with equal gaps.
+        for_ratio: Both tables at those places, with equal gaps.
         axis: Along which to validate, if there is one.
         extrapolates: Whether a column other than time separates the domains, and matters.
         beyond: Any other column, and no id, on which the target lies far past the source's end.
         ranges: What the columns held.
-        notes: What was found, in plain words.
+        notes: In plain words, each finding, and what a model fitted on the source does about it.
     """
 
     source: np.ndarray
     target: np.ndarray
     plain: np.ndarray
     trends: np.ndarray
+    usable: np.ndarray
+    measured: np.ndarray
     numbered: tuple[int, ...]
+    moving: tuple[str, ...]
+    ids: tuple[str, ...]
     code_bounds: np.ndarray
     tested: np.ndarray
     names: tuple[str, ...]
     compared: np.ndarray
-    for_test: tuple[np.ndarray, ...]
     for_ratio: tuple[np.ndarray, ...]
     axis: Axis | None
     extrapolates: bool
     beyond: str | None
     ranges: Ranges
-    notes: list[str]
+    notes: list[Note]
 
 
 def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array) -> Prepared:
     """``pairs`` are the input's columns, or those aligned; ``time`` is a checked column's name."""
     encoder, y = inputs.encoder, inputs.y[0]
-    if time is None:
-        time = next((p.code.name for p in pairs if p.code.kind == "dates" and _is_later(p)), None)
-    roles, told = zip(*(_role(pair, y, time, len(pairs) > 1) for pair in pairs), strict=True)
+    later = [p.code.name for p in pairs if p.code.kind == "dates" and _is_later(p)]
+    time = next(iter(later), None) if time is None else time
+    times = [*later, *([] if time is None else [time])]
+    roles, told = zip(*(_role(pair, y, times, len(pairs) > 1) for pair in pairs), strict=True)
     notes = [note for pair, own in zip(pairs, told, strict=True) for note in (*own, *_gaps(pair))]
     trending = {p.code.name: p for p, role in zip(pairs, roles, strict=True) if role == TREND}
     along = next((p for p in pairs if p.code.name == time), next(iter(trending.values()), None))
@@ -82,9 +91,8 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
     bounds = find_codes(whole[0], whole[1], y)
     for i in np.flatnonzero(np.isfinite(bounds[1])):
         count = sum(int(is_code(v[:, i], bounds[:, i]).sum()) for v in whole)
-        notes.append(
-            f"{encoder.names[i]!r} has {count} values far from all its others, taken as missing."
-        )
+        finding = f"{encoder.names[i]!r} has {count} values far from all its others"
+        notes.append((finding, ", taken as missing"))
     # Equal gaps keep the model from leaning on a column that the target lacks.
     rng, evened = host_rng(key), whole
     if any(map(_gaps_differ, pairs)):
@@ -97,24 +105,31 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
     marks = np.array([name.endswith(" is missing") or name in waves for name in encoder.names])
     tested = _worth_comparing(encoder, whole)
     compared = (kinds == PLAIN) & ~marks
-    raw = whole[0] if pairs is inputs.pairs else encoder._encode([p.source for p in inputs.pairs])
     numbered = tuple(i for i, p in enumerate(pairs) if p.code.rare and roles[i] == PLAIN)
-    kinds = np.append(kinds, [UNUSED] * len(numbered))
+    kinds = np.append(kinds, [ID] * len(numbered))
+    firsts = np.searchsorted(encoder._owners, np.arange(len(pairs)))
     return Prepared(
         source=with_numbers(x, encoder, [pair.source for pair in pairs], numbered),
         target=with_numbers(z, encoder, [pair.target for pair in pairs], numbered),
         plain=kinds == PLAIN,
         trends=kinds == TREND,
+        usable=kinds != ID,
+        measured=firsts[
+            [r == PLAIN and is_measurement(p) for p, r in zip(pairs, roles, strict=True)]
+        ],
         numbered=numbered,
+        moving=tuple(dict.fromkeys(times)),
+        ids=tuple(p.code.name for p, role in zip(pairs, roles, strict=True) if role == ID),
         code_bounds=bounds,
         tested=tested,
         names=tuple(np.array(encoder.names, object)[tested]),
         compared=compared,
-        for_test=(raw[:, tested], whole[1][:, tested]),
         for_ratio=tuple(v[:, tested] * compared[tested] for v in (x, other)),
         axis=None if along is None else _axis(along),
-        extrapolates=bool(trending.keys() - {time}),
-        beyond=next((p.code.name for p in pairs if p.code.name != time and _far_beyond(p)), None),
+        extrapolates=bool(trending.keys() - times),
+        beyond=next(
+            (p.code.name for p in pairs if p.code.name not in times and _far_beyond(p)), None
+        ),
         ranges=Ranges.of(encoder._codes, [p.values for p in pairs], np.array(roles) == PLAIN),
         notes=notes,
     )
@@ -141,21 +156,25 @@ def _axis(pair: Pair) -> Axis:
     return Axis(pair.code.name, sign * source, sign * target)
 
 
-def _role(pair: Pair, y: np.ndarray, time: str | None, among: bool) -> tuple[str, list[str]]:
+def _role(pair: Pair, y: np.ndarray, times: list[str], among: bool) -> tuple[str, list[Note]]:
     code, label, (a, b) = pair.code, repr(pair.code.name), pair.values
-    notes = []
+    notes, is_time = list[Note](), code.name in times
     if code.levels and len(new := np.setdiff1d(b[~np.isnan(b)], a).astype(int)):
         some = ", ".join(shown((code.levels + code.rare)[i]) for i in new[:5])
-        notes.append(f"{label} has levels that the source lacks: {some}.")
-    if code.name != time and among and _numbers_rows(code, a) and _numbers_rows(code, b):
-        return UNUSED, [f"{label} numbers the rows, and is not used."]
-    if not (_is_later(pair) if code.name == time else _separates(code, a, b)):
+        notes.append((f"{label} has levels that the source lacks: {some}", ""))
+    if not is_time and among and _numbers_rows(code, a) and _numbers_rows(code, b):
+        return ID, [(f"{label} numbers the rows", ", and is not used")]
+    if not (_is_later(pair) if is_time else _separates(code, a, b)):
         return PLAIN, notes
-    if code.levels or (code.name != time and _is_id(code, a)) or _correlation(a, y) < _MATTERS:
-        role, use = UNUSED, "only its cycles are used" if code.cycles else "is not used"
+    if not is_time and _is_id(code, a):
+        role, use = ID, ", and is not used"
+    elif code.levels or _correlation(a, y) < _MATTERS:
+        part = "only its cycles" if code.cycles else "none of it"
+        role, use = UNUSED, f", so the source's models use {part}"
     else:
-        role, use = TREND, "its trend is followed only as far as validation bears it out"
-    return role, [*notes, f"{label} alone separates the domains, and {use}."]
+        role, use = TREND, ", and its trend is followed only as far as validation bears it out"
+    finding = "moves on" if is_time else "alone separates the domains"
+    return role, [*notes, (f"{label} {finding}", use)]
 
 
 def _by_feature(code: ColumnCode, role: str) -> list[str]:
@@ -187,10 +206,10 @@ def _gaps_differ(pair: Pair) -> bool:
     return bool(np.ptp(_gap_rates(pair)) > _GAP_IN_GAPS)
 
 
-def _gaps(pair: Pair) -> list[str]:
+def _gaps(pair: Pair) -> list[Note]:
     own, other = _gap_rates(pair)
-    note = f"{pair.code.name!r} is {own:.0%} missing in the source and {other:.0%} in the target."
-    return [note] if _gaps_differ(pair) else []
+    note = f"{pair.code.name!r} is {own:.0%} missing in the source and {other:.0%} in the target"
+    return [(note, "")] if _gaps_differ(pair) else []
 
 
 def _evened(pair: Pair, rng: np.random.Generator) -> list[Column]:

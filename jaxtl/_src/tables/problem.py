@@ -12,9 +12,11 @@ from jaxtl._src.tables import distant_folds
 from jaxtl._src.tables.candidates import Rows
 from jaxtl._src.tables.distant_folds import Folds, Places
 from jaxtl._src.tables.evidence import Evidence, Side
+from jaxtl._src.tables.metrics import Scored
 from jaxtl._src.tables.preparing import Prepared
 from jaxtl._src.tables.reading import Inputs
 
+ENOUGH_LABELS = 20  # From here on, the metrics and the intervals come from the target's labels.
 _FEWEST_LABELS = 5  # Fewer target labels just join the source's.
 
 
@@ -23,7 +25,7 @@ class Problem(NamedTuple):
 
     Attributes:
         rows: With the folds that validate the source's models.
-        mixed: The same, with folds at random over both domains.
+        mixed: The same, with folds at random over both domains, and every feature but the ids.
         weights: Those of the rows that train the source's models.
         labels: Those of the target's rows, if they are enough to revise the mixture; else zeros.
         known: Which of the target's rows those are.
@@ -44,8 +46,15 @@ class Problem(NamedTuple):
     shift: Evidence
 
     @classmethod
-    def of(cls, inputs: Inputs, prepared: Prepared, shift: Evidence, key: jax.Array) -> Self:
-        """Stacks the labelled rows, and chooses their folds."""
+    def of(
+        cls,
+        inputs: Inputs,
+        prepared: Prepared,
+        shift: Evidence,
+        key: jax.Array,
+        trains: bool = True,
+    ) -> Self:
+        """Stacks the labelled rows. If a model ``trains`` on them, it chooses distant folds."""
         first, second = (
             np.ones(len(y)) if w is None else w / w[w > 0].mean()
             for w, y in zip(inputs.weights, inputs.y, strict=True)
@@ -61,7 +70,7 @@ class Problem(NamedTuple):
         other = np.arange(k) if inputs.groups[1] is None else inputs.groups[1][known]
         groups = np.append(own, own.max() + 1 + other)
 
-        folds, parts = _folds(inputs, prepared, own, shift, key)
+        folds, parts = (_folds if trains else _parts)(inputs, prepared, own, shift, key)
         weights, labels, folds = np.append(first, second[known]), np.zeros(n + k), folds.padded(k)
         if k >= _FEWEST_LABELS:  # A last column marks the target's rows.
             x, plain = np.column_stack([x, np.arange(n + k) >= n]), np.append(plain, True)
@@ -69,7 +78,10 @@ class Problem(NamedTuple):
         else:
             folds.training[:, n:] = True
         rows = Rows(x, y, plain, trends, folds, key)
-        mixed = rows._replace(folds=Folds.of_groups(groups, key)) if labels.any() else rows
+        mixed = rows
+        if labels.any():
+            usable = np.append(prepared.usable, True)
+            mixed = rows._replace(plain=usable, folds=Folds.of_groups(groups, key))
         return cls(
             rows,
             mixed,
@@ -82,12 +94,41 @@ class Problem(NamedTuple):
             shift,
         )
 
+    @property
+    def judged(self) -> np.ndarray:
+        """The weights under which the source's held-out rows are calibrated."""
+        return np.asarray(self.shift.to_calibrate(self.weights) * self.rows.folds.judged)
+
+    def scored(self, predicted: np.ndarray) -> Scored:
+        """The source's rows, given predictions at all the problem's."""
+        weights = self.weights * self.rows.folds.judged
+        return Scored(self.rows.y, predicted, weights).at(np.arange(len(self.sides[0].x)))
+
+    def with_features(self, *extra: np.ndarray) -> Self:
+        """With more for each domain, on which to regress a loss."""
+        pairs = zip(self.sides, extra, strict=True)
+        source, target = (side._replace(x=np.hstack([side.x, v])) for side, v in pairs)
+        return self._replace(sides=(source, target))
+
 
 def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Copies of a row share an id."""
     sample = padded_sample(tables.read("x", x).rows)
     copies = copy_groups(sample, Padding.of(len(y))(checks.narrow(y)))
     return np.arange(len(y)) if copies is None else np.asarray(copies)[: len(y)]
+
+
+def _parts(
+    inputs: Inputs, prepared: Prepared, groups: np.ndarray, _: Evidence, key: jax.Array
+) -> tuple[Folds, np.ndarray]:
+    """Folds at random; and stretches of any axis, or else regions."""
+    folds, used = Folds.of_groups(groups, key), prepared.plain
+    if prepared.axis and (later := distant_folds.forward(prepared.axis, None, key)):
+        return folds, later.scored
+    if not used.any():
+        return folds, folds.scored
+    places = Places.of(prepared.source[:, used], inputs.y[0], prepared.target[:, used])
+    return folds, places.regions(groups)
 
 
 def _folds(

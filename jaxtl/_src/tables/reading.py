@@ -1,5 +1,6 @@
-"""Checks everything that ``adapt`` is given, and leaves out the source rows with no label."""
+"""Checks what ``adapt`` or ``assess`` is given, and leaves out the source rows with no label."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from jaxtl._src.tables.table_encoder import Levels, Pair, TableEncoder, fit_enco
 
 _NAMES = ("source_weights", "groups"), ("target_weights", "target_groups")
 _MOST_COLUMNS = 5000
-_LEVELS = Levels(always=8, rows=15, most=32)  # The rest get effects of their own, after the fit.
+LEVELS = Levels(always=8, rows=15, most=32)  # The rest get effects of their own, after the fit.
 _LISTED = 12
 _MOST_SITES = 100  # Each gets a model of its own.
 
@@ -30,11 +31,13 @@ class Inputs(NamedTuple):
         y: The labels as columns; in the target, NaN where unknown.
         weights: Survey weights, or ``None``.
         groups: Ids, or ``None``.
+        kept: Which of the source's rows those are.
+        counts: The rows and the task, in words.
+        notes: How the columns were read.
+        label_name: What the caller calls the target's labels.
         sites: The id of each source row's domain, or ``None``.
         site_names: What each id stands for.
         alone: Whether there was no target, so that the source stands in for it.
-        counts: The rows and the task, in words.
-        notes: How the columns were read.
     """
 
     encoder: TableEncoder
@@ -43,11 +46,17 @@ class Inputs(NamedTuple):
     y: tuple[np.ndarray, np.ndarray]
     weights: tuple[Any, Any]
     groups: tuple[Any, Any]
-    sites: np.ndarray | None
-    site_names: list[Any]
-    alone: bool
+    kept: np.ndarray
     counts: str
     notes: list[str]
+    label_name: str = "y_target"
+    sites: np.ndarray | None = None
+    site_names: Sequence[Any] = ()
+    alone: bool = False
+
+    def columns(self, side: int) -> list[Column]:
+        """The source's for 0, and the target's for 1."""
+        return [pair.target if side else pair.source for pair in self.pairs]
 
     def sides(self, tables: tuple[np.ndarray, ...]) -> tuple[Side, Side]:
         """Encoded tables of both domains, with their weights and groups; alone, one twice."""
@@ -92,7 +101,7 @@ def read_inputs(
     for width in getattr(table, "shape", ())[1:2]:
         fix = "reduce them first, or use fit_covariate_shift"
         limits.at_most(first, width, "columns", _MOST_COLUMNS, fix)
-    encoder, columns = fit_encoder(tables, _LEVELS)
+    encoder, columns = fit_encoder(tables, LEVELS)
     source, target = columns[0], columns[-1]
     n, m = len(source[0].values), len(target[0].values)
     given = {"y_source": (labels[0], n)} | (
@@ -146,6 +155,7 @@ def read_inputs(
         y=(kept(y), y_target),
         weights=(kept(w), kept(w) if len(tables) == 1 else v),
         groups=(kept(ids[0]), ids[1]),
+        kept=keep,
         sites=kept(site_ids),
         site_names=site_names.tolist(),
         alone=len(tables) == 1,

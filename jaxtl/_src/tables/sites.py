@@ -56,19 +56,19 @@ class Sites(NamedTuple):
 def by_trusted_sites(
     problem: Problem,
     inputs: Inputs,
-    mixtures: Callable[[np.ndarray, Tick], tuple[Stack, Stack]],
+    mixtures: Callable[[Problem, Tick], tuple[Stack, Stack]],
     tick: Tick,
 ) -> tuple[Problem, tuple[Stack, Stack], list[str]]:
     """The problem with less weight on any source that misleads, its ``mixtures``, and notes."""
     weights, labels = problem.weights, problem.labels
     if inputs.sites is None:
-        return problem, mixtures(weights, tick), []
+        return problem, mixtures(problem, tick), []
     ids = np.pad(inputs.sites, (0, len(weights) - len(inputs.sites)), constant_values=-1)
     rows = problem.rows._replace(folds=Folds.of_groups(problem.groups, problem.rows.key))
     sites = Sites.fit(rows, ids, weights, 2 if labels.any() else 3)
 
-    def weighed(factors: np.ndarray) -> np.ndarray:
-        return weights * np.append(factors, 1)[ids]
+    def weighed(factors: np.ndarray) -> Problem:
+        return problem._replace(weights=weights * np.append(factors, 1)[ids])
 
     factors = sites.factors(rows, labels)
     source, stack = mixtures(weighed(factors), tick)
@@ -81,4 +81,4 @@ def by_trusted_sites(
         for name, share in zip(inputs.site_names, factors, strict=True)
         if share < 1
     ]
-    return problem._replace(weights=weighed(factors)), (source, stack), notes
+    return weighed(factors), (source, stack), notes

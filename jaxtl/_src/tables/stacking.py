@@ -1,4 +1,4 @@
-"""Mixes candidates by their held-out loss: first the source's, then with any target labels."""
+"""Mixes candidates by their held-out loss."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtl._src.base.rows import effective_size
-from jaxtl._src.tables.candidates import Candidate, Fitted, Rows, kernel_on_directions, linear
+from jaxtl._src.tables.candidates import Candidate, Fitted, Rows, linear
 from jaxtl._src.tables.evidence import Evidence
 from jaxtl._src.tables.level_effects import fit_effects
+from jaxtl._src.tables.outputs import outputs
 
 _STEPS = 40
 _FAIR = 10  # Times the least loss. A candidate beyond that has missed the pattern.
-_TARGET_SHARE = 0.3  # Of the weight, when target labels are pooled with the source's.
+_PRIOR_ROWS = 3  # How firmly a few labels are held to the prior shares.
+_LEAST_SHARE = 0.06  # Less is not worth the time that it adds to each prediction.
 Tick = Callable[[], Any]
 
 
@@ -38,7 +39,7 @@ class Stack(NamedTuple):
 def predict(models: Sequence[Any], factors: np.ndarray, x: np.ndarray) -> np.ndarray:
     """A mixture's columns at encoded rows."""
     used = zip(factors, models, strict=True)
-    return sum((f * np.asarray(model.predict(x), float) for f, model in used if f), np.zeros(()))
+    return sum((f * outputs(model, x) for f, model in used if f), np.zeros(()))
 
 
 def from_source(
@@ -52,7 +53,7 @@ def from_source(
         tick()
     # Past the source's edge a model can only extrapolate, and there the simplest is the safest.
     safety = np.array([v.safety for v in candidates]) ** (1 + 3 * shift.unsupported)
-    return _mixed(rows, fits, judged, partial(_hedged, doubt=shift.doubt, safety=safety))
+    return mixed(rows, fits, judged, partial(_hedged, doubt=shift.doubt, safety=safety))
 
 
 def less_level_effects(rows: Rows, weights: np.ndarray, features: Any) -> Rows:
@@ -77,37 +78,7 @@ def with_level_effects(rows: Rows, stack: Stack, weights: np.ndarray, features: 
     )
 
 
-def with_target_labels(
-    rows: Rows, source: Stack, weights: np.ndarray, target_weights: np.ndarray, tick: Tick
-) -> Stack:
-    """Averages ways to use the target's labels, by their held-out loss on those labels.
-
-    The rows' last column marks the target's. Each set of weights is zero in the other domain.
-    """
-    share = max(_TARGET_SHARE, np.count_nonzero(target_weights) / len(weights))
-    pooled = (1 - share) * weights / weights.sum() + share * target_weights / target_weights.sum()
-    # The source's stack saw none of these labels, so it is corrected as it will predict.
-    known, guess = target_weights > 0, source.held_out.copy()
-    guess[known] = predict(source.models, source.factors, rows.x[known])
-    correction = linear(rows._replace(y=rows.y - guess), target_weights)
-    fits = {
-        "source stack": Fitted(None, guess, source.converged),
-        "source stack, corrected": correction._replace(held_out=guess + correction.held_out),
-    }
-    for name, learner, w in (
-        ("linear, target only", linear, target_weights),
-        ("linear, pooled", linear, pooled),
-        ("kernel on directions, pooled", kernel_on_directions, pooled),
-    ):
-        fits[name] = learner(rows, w)
-        tick()
-    found = _mixed(rows, fits, target_weights, _by_likelihood)
-    shares = found.factors
-    factors = np.append(shares[1:], (shares[0] + shares[1]) * source.factors)
-    return found._replace(models=found.models[1:] + source.models, factors=factors)
-
-
-def _mixed(
+def mixed(
     rows: Rows,
     fits: dict[str, Fitted],
     judged: np.ndarray,
@@ -131,10 +102,14 @@ def _mixed(
     )
 
 
-def _by_least_squares(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Shares that sum to 1, by adding at each step the candidate that most lowers the loss."""
+def _products(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     errors = (errors * np.sqrt(weights)[:, None]).reshape(len(errors), -1)
-    products, counts = errors @ errors.T, np.zeros(len(errors))
+    return np.asarray(errors @ errors.T)
+
+
+def _least(products: np.ndarray) -> np.ndarray:
+    """Shares that sum to 1, by adding at each step the candidate that most lowers the loss."""
+    counts = np.zeros(len(products))
     for _ in range(_STEPS):
         counts[np.argmin(2 * products @ counts + np.diag(products))] += 1
     return counts / _STEPS
@@ -150,11 +125,13 @@ def _hedged(
     losses = np.maximum(np.linalg.norm(errors, axis=2) @ weights, 1e-100) ** 2
     merit = (losses < _FAIR * losses.min()) * (losses.min() / losses) ** (2 * (1 - doubt))
     prior = merit * safety ** (doubt + 0.2)
-    return (1 - doubt) * _by_least_squares(errors, weights) + doubt * prior / prior.sum()
+    return (1 - doubt) * _least(_products(errors, weights)) + doubt * prior / prior.sum()
 
 
-def _by_likelihood(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For a few rows, where least squares would follow their noise."""
-    losses = np.maximum(np.sum(errors**2, axis=2) @ weights / weights.sum(), 1e-12)
-    shares = (losses.min() / losses) ** (effective_size(weights) / 4)
+def near_prior(errors: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """For a few rows, whose noise least squares would follow: with a pull toward the prior."""
+    products = _products(errors, weights)
+    noise = products.diagonal().min() / np.count_nonzero(weights)
+    shares = _least(products + np.diag(_PRIOR_ROWS * noise * prior.sum() / prior))
+    shares[shares < _LEAST_SHARE] = 0
     return shares / shares.sum()

@@ -1,115 +1,137 @@
-"""Puts an adapted fit into plain words, as text or HTML."""
+"""What was found about a model on a target, and that in plain words, as text or HTML."""
 
 import html
 import textwrap
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
+import jax
 import numpy as np
 
-from jaxtl._src.base.messages import shown
+from jaxtl._src.base.results import Result, flag_field, static_field
+from jaxtl._src.base.warning_types import OverlapWarning, warn
+from jaxtl._src.evaluation.risk import RiskEstimate
+from jaxtl._src.tables.changes import ALARM, TableShift
+from jaxtl._src.tables.metrics import METRICS, Scored
+from jaxtl._src.tables.problem import ENOUGH_LABELS
+from jaxtl._src.tables.reading import Inputs
+from jaxtl._src.tables.verdict import Verdict
 
-_ALARM = 0.05
-_POOR_COVERAGE = 0.85
-_NAMED = 6  # Columns.
+_NAMED = 8  # Columns.
 _WIDTH = 96
+_RATES = "error_rate", "precision", "recall"
+TITLES = {name: name.replace("_", " ").capitalize() for name in METRICS} | {
+    "squared_error": "Mean squared error",
+    "absolute_error": "Mean absolute error",
+    "brier": "Brier score",
+    "auc": "AUC",
+}
+EXPECTED = "Expected on the target, with 90% intervals"
 Report: TypeAlias = dict[str, list[str]]
 
 
-def report(fit: Any) -> Report:
-    """Lines under each heading."""
-    risk, classify = fit.risk, fit.classes is not None
-    measure, form = ("Error rate", ".1%") if classify else ("Mean squared error", ".4g")
-    value, low, high, source = (
-        format(float(v), form) for v in (risk.value, risk.low, risk.high, risk.source_value)
-    )
-    error = [
-        f"{measure} about {value} on the target (90% interval {low} to {high}); "
-        f"{source} on the source."
-    ]
-    if risk.unsupported is not None and risk.unsupported >= 0.005:
-        error.append(f"No source row is like {float(risk.unsupported):.0%} of the target.")
-    if not risk.reliable:
-        error.append("That interval cannot be relied on.")
-    error += _coverage(fit)
-    ranked = sorted(fit._records, key=lambda record: -record[2])
+class Assessed(Result):
+    """What an assessment and an adapted fit share.
+
+    Attributes:
+        metrics: By name, each on the target, with ``value``, a 90% interval from ``low`` to
+            ``high``, ``source_value`` and ``reliable``.
+        shift: How the tables differ, by their own columns.
+        reliable: Whether any labelled rows can stand in for the target's.
+    """
+
+    metrics: dict[str, RiskEstimate]
+    shift: TableShift
+    reliable: jax.Array = flag_field()
+    _counts: str = static_field()
+    _notes: tuple[str, ...] = static_field()
+    _reading: tuple[str, ...] = static_field()
+    _checks: tuple[str, ...] = static_field()
+    _doubt: str = static_field()
+
+    @property
+    def risk(self) -> RiskEstimate:
+        """Of the metrics, the squared error or the error rate."""
+        return self.metrics["error_rate" if "error_rate" in self.metrics else "squared_error"]
+
+    def summary(self) -> str:
+        """In plain words: what shifted, how the model will do, and how far to trust that."""
+        wrap = textwrap.TextWrapper(
+            _WIDTH, initial_indent="  ", subsequent_indent="    ", break_long_words=False
+        ).fill
+        parts = self._report().items()
+        return "\n".join("\n".join([head, *map(wrap, part)]) for head, part in parts if part)
+
+    def _repr_html_(self) -> str:
+        cell = 'style="text-align: left; vertical-align: top"'
+        rows = (
+            f"<tr><th {cell}>{head}</th><td {cell}>{'<br>'.join(map(html.escape, part))}</td></tr>"
+            for head, part in self._report().items()
+            if part
+        )
+        return f"<table>{''.join(rows)}</table>"
+
+    def _report(self) -> Report:
+        """Lines under each heading."""
+        error = [_metric(name, self.metrics[name]) for name in METRICS if name in self.metrics]
+        if self.risk.unsupported is not None and self.risk.unsupported >= 0.005:
+            error.append(f"No source row is like {float(self.risk.unsupported):.0%} of the target.")
+        if not self.risk.reliable:
+            error.append("These intervals cannot be relied on.")
+        return {
+            "Data": [self._counts, *self._reading],
+            "What shifted": [*_shift(self.shift), *self._notes],
+            "Candidates": [],
+            EXPECTED: error,
+            "Trust": [*([f"Not reliable: {self._doubt}"] if self._doubt else []), *self._checks],
+        }
+
+    def _warned(self, name: str) -> Self:
+        if not self.reliable:
+            warn(f"{name}'s `reliable` is False: {self._doubt}", OverlapWarning)
+        return self
+
+    def _mean(self, axis: int) -> Self:
+        raise TypeError(f"An {type(self).__name__} cannot be averaged; average its numbers.")
+
+
+def findings(
+    inputs: Inputs, verdict: Verdict, source: Scored, notes: list[str], other_fix: str = ""
+) -> dict[str, Any]:
+    """The fields of :class:`Assessed`, but for the shift."""
+    doubt = f"{', and '.join(verdict.doubts)}. Label {ENOUGH_LABELS} or more target rows at random"
     return {
-        "Data": [fit._counts, *fit._reading],
-        "What shifted": [*_shift(fit), *fit._notes],
-        "Candidates": [
-            f"{share:4.0%}  {name} (validation loss {loss:.4g})" for name, loss, share in ranked
-        ],
-        "Expected error": error,
-        "Trust": [*([f"Not reliable: {fit._doubt}"] if fit._doubt else []), *fit._checks],
+        "metrics": verdict.metrics(source, inputs.outcome.scale),
+        "reliable": jax.device_put(np.bool_(not verdict.doubts)),
+        "_counts": inputs.counts,
+        "_notes": tuple(notes),
+        "_reading": tuple(inputs.notes),
+        "_checks": tuple(verdict.checks),
+        "_doubt": f"{doubt} ({inputs.label_name}){other_fix}." if verdict.doubts else "",
     }
 
 
-def doubt(causes: list[str], labelled: bool, aligned: bool) -> str:
-    """Why a fit cannot be relied on and what to do, or nothing."""
-    fix = "Label twenty or more target rows at random (y_target)"
-    if not (aligned or labelled):
-        fix += "; or if it is the same population through another instrument, pass align=True"
-    return f"{', and '.join(causes)}. {fix}." if causes else ""
+def shares(records: tuple[tuple[str, float, float], ...]) -> list[str]:
+    """A line for each candidate, the largest first."""
+    ranked = sorted(records, key=lambda record: -record[2])
+    return [f"{share:4.0%}  {name} (validation loss {loss:.4g})" for name, loss, share in ranked]
 
 
-def _coverage(fit: Any) -> list[str]:
-    """Of the class that plain sets leave out most often, if that is far more than one in ten."""
-    if fit._score_classes is None:
-        return []
-    order, weights, ids = np.argsort(fit._scores), fit._score_weights, fit._score_classes
-    reach = fit._scores[order][np.searchsorted(np.cumsum(weights[order]), 0.9 * weights.sum())]
-    totals = np.bincount(ids, weights)
-    held = np.bincount(ids, weights * (fit._scores <= max(reach, 1 / 2))) / np.maximum(
-        totals, 1e-12
+def _metric(name: str, found: RiskEstimate) -> str:
+    form = ".1%" if name in _RATES else ".4g" if name.endswith("error") else ".3f"
+    value, low, high, source = (
+        "unknown" if np.isnan(v) else format(float(v), form)
+        for v in (found.value, found.low, found.high, found.source_value)
     )
-    worst = np.where(totals > 0, held, 1).argmin()
-    line = (
-        f"90% sets hold class {shown(fit.classes.tolist()[worst])} in about {held[worst]:.0%} of "
-        "its rows; predict_set(by_class=True) holds each class in 90%."
-    )
-    return [line] if totals[worst] and held[worst] < _POOR_COVERAGE else []
+    return f"{TITLES[name]} {value} ({low} to {high}); {source} on the source."
 
 
-def as_text(lines: Report) -> str:
-    """Wrapped and indented."""
-    wrap = textwrap.TextWrapper(
-        _WIDTH, initial_indent="  ", subsequent_indent="    ", break_long_words=False
-    ).fill
-    return "\n".join("\n".join([heading, *map(wrap, part)]) for heading, part in lines.items())
-
-
-def as_html(lines: Report) -> str:
-    """A table of two columns."""
-    cell = 'style="text-align: left; vertical-align: top"'
-    rows = (
-        f"<tr><th {cell}>{heading}</th><td {cell}>{'<br>'.join(map(html.escape, part))}</td></tr>"
-        for heading, part in lines.items()
-    )
-    return f"<table>{''.join(rows)}</table>"
-
-
-def _shift(fit: Any) -> list[str]:
-    p, auc = float(fit.shift.p_value), float(fit.shift.auc)
-    if p > _ALARM:
+def _shift(shift: TableShift) -> list[str]:
+    p, auc = float(shift.p_value), float(shift.auc)
+    if p > ALARM:
         return [f"No shift beyond chance (p = {p:.2g})."]
     lines = [f"The tables differ (p = {p:.2g}); a classifier tells them apart with AUC {auc:.2f}."]
-    gaps, changed = (
-        np.asarray(fit.shift.column_gaps),
-        np.asarray(fit.shift.column_p_values) <= _ALARM,
-    )
-    codes = {name: code for code in fit._encoder._codes for name in code.names}
-    owners = [codes[name] for name in fit.shift.columns]
-    clearest: dict[str, str] = {}  # One feature for each column.
-    for i in filter(changed.__getitem__, np.argsort(-np.abs(gaps))):
-        name, gap = fit.shift.columns[i], float(gaps[i])
-        if owners[i].levels or name.endswith(" is missing"):
-            words = f"{name!r} is {'commoner' if gap > 0 else 'rarer'}"
-        elif abs(gap) < 0.1:
-            words = f"{name!r} changed in spread"
-        else:
-            size = f"{abs(gap):.1f} sd" if abs(gap) < 100 else "far"
-            words = f"{name!r} is {size} {'higher' if gap > 0 else 'lower'}"
-        clearest.setdefault(owners[i].name, words)
-    if found := list(clearest.values()):
-        more = f"; and {len(found) - _NAMED} more columns" if len(found) > _NAMED else ""
-        lines.append(f"In the target, {'; '.join(found[:_NAMED])}{more}.")
-    return lines
+    changed = shift._ranked()[: np.sum(np.asarray(shift.column_p_values) <= ALARM)]
+    for i in changed[:_NAMED]:
+        use = "" if shift._importance is None else f" (importance {shift._importance[i]:.0%})"
+        lines.append(f"{shift.columns[i]!r}{use}: {shift.changes[i]}.")
+    return lines + ([f"And {len(changed) - _NAMED} more columns."] if changed[_NAMED:].size else [])

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+import functools
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.inputs import checks, frames
-from jaxtl._src.tables.columns import Column, level_key, read_columns, value_key
+from jaxtl._src.tables.columns import Column, level_key, read_cell, read_columns, value_key
 from jaxtl._src.tables.parsing import parsed
 
 _ID_SHARE, _ID_ROWS = 0.8, 20  # Text with that share of distinct values, in so many rows or more.
@@ -73,8 +73,7 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
 
     def places(self, column: Column) -> np.ndarray:
         """Each row's position among the levels and then the rare ones; -1 if it is not there."""
-        column, known = column.as_levels(), [*enumerate(self.levels + self.rare)]
-        alike, same = ({key(v): i for i, v in known[::-1]} for key in (value_key, level_key))
+        column, (alike, same) = column.as_levels(), _places_by_key(self.levels, self.rare)
         found = [same.get(level_key(v), alike.get(value_key(v), -1)) for v in column.levels]
         return column.spread(np.array(found, int), -1)
 
@@ -87,12 +86,12 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
             _common_kind(self.name, {"the first tables": self.kind, name: column.kind})
         return column.in_zone(self.zone)
 
-    def features(self, column: Column) -> list[np.ndarray]:
-        """One array for each name."""
+    def features(self, column: Column) -> np.ndarray:
+        """A row for each name."""
         missing = np.isnan(column.values)
         if self.levels:
             codes = self.places(column).clip(max=len(self.levels))
-            found = [codes == i for i in range(len(self.levels) + bool(self.rare))]
+            found: Any = codes == np.arange(len(self.levels) + bool(self.rare))[:, None]
         else:
             values = np.where(missing | (self.kind is None), self.fill, column.values)
             angles = [2 * np.pi * (values / _CYCLES[cycle][0] % 1) for cycle in self.cycles]
@@ -100,7 +99,13 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
                 values,
                 *(np.where(missing, 0, f(a)) for a in angles for f in (np.sin, np.cos)),
             ]
-        return found + [missing] * self.has_gaps
+        return np.vstack([found, missing]) if self.has_gaps else np.asarray(found)
+
+
+@functools.lru_cache(1024)
+def _places_by_key(levels: tuple[str, ...], rare: tuple[str, ...]) -> list[dict[str, int]]:
+    known = [*enumerate(levels + rare)][::-1]
+    return [{key(v): i for i, v in known} for key in (value_key, level_key)]
 
 
 class Pair(NamedTuple):
@@ -141,27 +146,31 @@ class TableEncoder(Result, tag="jaxtl/table-encoder"):
         """The features' names, such as ``"age"``, ``"sex = Male"`` and ``"age is missing"``."""
         return tuple(name for code in self._codes for name in code.names)
 
+    @property
+    def _owners(self) -> np.ndarray:
+        """For each feature, the place of its column."""
+        return np.repeat(np.arange(len(self._codes)), [len(code.names) for code in self._codes])
+
     def transform(self, table: Any) -> np.ndarray:
         """Features of shape ``(n, len(names))``, in float64 and in the columns' own units.
 
         Columns are matched by name, and further ones are ignored. A new level sets no feature.
+        A dict or a pandas Series is one row.
         """
         return self._encode(self._read("table", table))
 
     def _read(self, name: str, table: Any) -> list[Column]:
-        columns = matched(name, table, [code.name for code in self._codes], self._named)
+        labels = [code.name for code in self._codes]
+        if (cells := frames.as_row(table, labels if self._named else [])) is None:
+            columns = matched(name, table, labels, self._named)
+        else:
+            _require(name, labels, cells)
+            columns = [read_cell(f"Column {v!r} of {name}", cells[v]) for v in labels]
         return [code.conform(name, v) for code, v in zip(self._codes, columns, strict=True)]
 
     def _encode(self, columns: Sequence[Column]) -> np.ndarray:
-        encoded = np.empty((len(columns[0].values), len(self.names)), order="F")
-        features = (
-            f
-            for code, column in zip(self._codes, columns, strict=True)
-            for f in code.features(column)
-        )
-        for i, feature in enumerate(features):
-            encoded[:, i] = feature
-        return encoded
+        pairs = zip(self._codes, columns, strict=True)
+        return np.vstack([code.features(column) for code, column in pairs], dtype=float).T
 
 
 def fit_table_encoder(*tables: Any, max_levels: int = 512) -> TableEncoder:
@@ -203,26 +212,29 @@ def fit_encoder(tables: dict[str, Any], kept: Levels) -> tuple[TableEncoder, lis
     (first, table), *others = tables.items()
     own, named = read_columns(first, table), frames.column_names(table) is not None
     read = [list(own.values()), *(matched(name, other, list(own), named) for name, other in others)]
-    pairs = [
-        _code(label, _alike(label, dict(zip(tables, parts, strict=True))), kept)
-        for label, *parts in zip(own, *read, strict=True)
-    ]
-    codes, columns = zip(*pairs, strict=True)
-    ok, steps, residual = jax.device_put((np.True_, np.int32(1), np.float32(0)))
-    info = Info(converged=ok, num_steps=steps, residual=residual)
-    return TableEncoder(info=info, _codes=codes, _named=named), [
-        *map(list, zip(*columns, strict=True))
-    ]
+    parts = {
+        label: _alike(label, dict(zip(tables, columns, strict=True)))
+        for label, *columns in zip(own, *read, strict=True)
+    }
+    for label, columns in parts.items():
+        _refuse_ids(label, columns)
+    return encoder_of(parts, named, kept)
+
+
+def encoder_of(
+    parts: dict[str, dict[str, Column]], named: bool, kept: Levels
+) -> tuple[TableEncoder, list[list[Column]]]:
+    """The same, given each column in each table."""
+    codes, columns = zip(*(_code(label, own, kept) for label, own in parts.items()), strict=True)
+    encoder = TableEncoder(info=Info._exact(), _codes=codes, _named=named)
+    return encoder, [*map(list, zip(*columns, strict=True))]
 
 
 def matched(name: str, table: Any, labels: list[str], named: bool) -> list[Column]:
     """A table's columns in a given order: by name if both sides have names, else by position."""
     found = frames.column_names(table)
     if named and found:
-        if absent := [label for label in labels if label not in found]:
-            raise ValueError(
-                f"{name} has no columns {absent}; add them, or drop them from every table."
-            )
+        _require(name, labels, set(found))
         return list(read_columns(name, table, labels).values())
     columns = list(read_columns(name, table).values())
     if len(columns) != len(labels):
@@ -230,6 +242,13 @@ def matched(name: str, table: Any, labels: list[str], named: bool) -> list[Colum
             f"{name} has {len(columns)} features, not {len(labels)}; pass the same columns."
         )
     return columns
+
+
+def _require(name: str, labels: list[str], found: Container[str]) -> None:
+    if absent := [label for label in labels if label not in found]:
+        raise ValueError(
+            f"{name} has no columns {absent}; add them, or drop them from every table."
+        )
 
 
 def _common_kind(label: str, kinds: dict[str, str | None]) -> str | None:
@@ -271,7 +290,7 @@ def _code(label: str, parts: dict[str, Column], kept: Levels) -> tuple[ColumnCod
     code = ColumnCode(name=label, kind=kind, has_gaps=gaps, zone=zone)
     if kind in _LEVELLED:
         columns = [column.as_levels() for column in columns]
-        levels, counts = _levels(label, dict(zip(parts, columns, strict=True)))
+        levels, counts = _levels(columns)
         own = min(max(kept.always, sum(count >= kept.rows for count in counts)), kept.most)
         code = code._replace(levels=levels[:own], rare=levels[own:])
     elif kind is not None:
@@ -285,17 +304,20 @@ def _code(label: str, parts: dict[str, Column], kept: Levels) -> tuple[ColumnCod
     return code, columns
 
 
-def _levels(label: str, parts: dict[str, Column]) -> tuple[tuple[str, ...], list[int]]:
-    """Commonest first, with their counts."""
-    counts, spellings = collections.Counter[str](), dict[str, str]()
+def _refuse_ids(label: str, parts: dict[str, Column]) -> None:
     for name, part in parts.items():
-        present = part.counts.sum()
-        if present >= _ID_ROWS and len(part.levels) > _ID_SHARE * present:
+        if part.levels and _ID_ROWS <= part.counts.sum() < len(part.levels) / _ID_SHARE:
             raise ValueError(
                 f"Column {label!r} of {name} has different text in nearly every row, such as "
                 f"{shown(part.levels[0])}; drop it if it is an id, or else parse it."
             )
+
+
+def _levels(parts: list[Column]) -> tuple[tuple[str, ...], list[int]]:
+    """Commonest first, with their counts."""
+    counts, spellings = collections.Counter[str](), dict[str, str]()
+    for part in parts:
         for level, count in zip(part.levels, part.counts.tolist(), strict=True):
             counts[value_key(level)] += count
             spellings.setdefault(value_key(level), level)
-    return tuple(spellings[key] for key, _ in counts.most_common()), sorted(counts.values())
+    return tuple(spellings[key] for key, _ in counts.most_common()), [*counts.values()]

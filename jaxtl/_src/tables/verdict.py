@@ -1,158 +1,206 @@
-"""A mixture's risk and conformal scores on the target, and how far to trust them."""
+"""A model's metrics on the target, from its held-out predictions, and how far to trust them."""
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.evaluation.risk import RiskEstimate
-from jaxtl._src.evaluation.shift import ShiftTest
+from jaxtl._src.inputs import checks
 from jaxtl._src.ratios.support import MOST_UNSUPPORTED
-from jaxtl._src.tables import assessing
-from jaxtl._src.tables.assessing import Errors
-from jaxtl._src.tables.candidates import Rows
-from jaxtl._src.tables.noise import Noise
+from jaxtl._src.tables import intervals
+from jaxtl._src.tables.intervals import Estimate
+from jaxtl._src.tables.metrics import Metric, Scored, metrics_for
 from jaxtl._src.tables.preparing import Prepared
-from jaxtl._src.tables.problem import Problem
-from jaxtl._src.tables.stacking import Stack, predict
+from jaxtl._src.tables.problem import ENOUGH_LABELS, Problem
 
-_ENOUGH_LABELS = 20  # From here on, the risk and the intervals come from the target's own labels.
 _HANDFUL, _FEWEST_FOR_RISK, _RISK_ROWS = 8, 40, 200  # Effective rows.
+_FEWEST_OF_A_KIND = 5
 _APART = 0.985  # The AUC of a classifier of the domains.
 _LEAST_REACH = 0.4
+_ALARM = 0.01  # That random labels seem not to be.
 
 
 class Verdict(NamedTuple):
-    """The risk is of the standardised labels.
+    """What was found.
 
     Attributes:
-        risk: On the target.
-        errors: Of the held-out rows.
-        counted: Those rows' weights, as a sample of the target's errors.
+        estimates: Of each metric.
+        counted: The labelled rows' weights, as a sample of the target's errors.
         power: Of the ratio that they are to be multiplied by.
-        noise: For a regression, what the scores were divided by.
-        checks: In words, what all this rests on.
+        num_labels: How many of the target's labels it rests on.
+        checks: In words, what it rests on.
         doubts: In words, why it cannot be relied on, if it cannot.
     """
 
-    risk: RiskEstimate
-    errors: Errors
+    estimates: dict[str, Estimate]
     counted: np.ndarray
     power: float
-    noise: Noise | None
+    num_labels: int
     checks: list[str]
     doubts: list[str]
 
+    def changed(self, **fields: float) -> "Verdict":
+        """With those in every estimate."""
+        found = {name: v._replace(**fields) for name, v in self.estimates.items()}  # type: ignore[arg-type]
+        return self._replace(estimates=found)
+
+    def metrics(self, source: Scored, unit: float) -> dict[str, RiskEstimate]:
+        """Within their bounds, in the labels' own ``unit``, beside their values on the source."""
+        found = {}
+        for name, metric in metrics_for(source.y.shape[1]).items():
+            *ends, size, unsupported, reliable = self.estimates[name]
+            at_home = source.mean(metric.terms(source)) if metric.scarcest(source)[0] else np.nan
+            values = np.clip([*ends, at_home], 0, metric.most) * unit**metric.degree
+            numbers = dict(zip(("value", "low", "high", "source_value"), values, strict=True))
+            numbers |= {"level": 0.9, "effective_sample_size": size, "unsupported": unsupported}
+            found[name] = RiskEstimate(
+                **jax.device_put(
+                    {k: checks.narrow(np.array(v, float)) for k, v in numbers.items()}
+                ),
+                reliable=jax.device_put(np.bool_(reliable)),
+                info=Info._exact(),
+                _metric=name,
+                _num_labels=self.num_labels,
+            )
+        return found
+
 
 def judge(
-    problem: Problem, prepared: Prepared, source: Stack, stack: Stack, test: ShiftTest
+    problem: Problem, prepared: Prepared, predicted: np.ndarray, at_target: np.ndarray, auc: float
 ) -> Verdict:
-    """By the target's labels, if they are enough and at random; else by the source's too."""
-    rows, labels, weights = problem.rows, problem.labels, problem.weights
-    judged = problem.shift.to_calibrate(weights) * rows.folds.judged
-    noise, sizes = (
-        (None, None) if rows.y.shape[1] > 1 else Noise.fit(rows, source.held_out, weights)
-    )
-    own = _from_source(
-        problem, prepared, _errors(rows, source, judged, sizes, problem.shift.apart), judged, test
-    )
-    if not labels.any():
-        return own._replace(noise=noise)
+    """By the target's labels, if they are enough and at random; else by the source's too.
 
-    if noise is not None and sizes is not None:
-        sizes[labels > 0] = noise.at(rows.x[labels > 0], stack.held_out[labels > 0, 0])
-    # A classifier's calibration must not rest on a few target labels alone.
-    errors = _errors(problem.mixed, stack, judged / judged.sum() * _ENOUGH_LABELS + labels, sizes)
-    if (count := np.count_nonzero(labels)) < _ENOUGH_LABELS:
-        return own._replace(
-            noise=noise, errors=own.errors._replace(calibration=errors.calibration, doubt=0.0)
-        )
-
-    risk = assessing.risk_from_labels(errors.losses, labels, problem.groups)
-    risk = assessing.replaced(
-        risk, unsupported=own.risk.unsupported, source_value=own.risk.source_value
+    ``predicted`` is for the problem's rows. ``at_target`` is for all the target's, by a model that
+    saw none of their labels. ``auc`` is the shift test's.
+    """
+    rows, known = problem.scored(predicted), problem.labels > 0
+    if (count := int(known.sum())) < ENOUGH_LABELS:
+        return _from_source(problem, prepared, rows, auc)
+    labelled = Scored(problem.rows.y, predicted, problem.labels).at(known)
+    estimates, checks = (
+        {},
+        [f"Checked on {count:,} labelled target rows, so a change in y given x is allowed for."],
     )
-    check = f"Checked on {count:,} labelled target rows, so a change in y given x is allowed for."
-    verdict = Verdict(risk, errors, labels, 0.0, noise, [check], [])
-    target = np.pad(prepared.target, ((0, 0), (0, 1)), constant_values=1)
-    seen = np.hstack([prepared.for_test[1], predict(source.models, source.factors, target)])
-    if (column := assessing.unlike_the_rest(seen, problem.known)) is None:
+    for name, metric in metrics_for(predicted.shape[1]).items():
+        found = intervals.from_labels(metric, labelled, problem.groups[known], rows)
+        estimates[name], note = _unless_too_few(name, metric, labelled, found, "labelled target")
+        checks += note
+    verdict = Verdict(estimates, problem.labels, 0.0, count, checks, [])
+    verdict = verdict.changed(unsupported=problem.shift.unsupported)
+
+    seen = np.hstack([prepared.target[:, prepared.tested], at_target])
+    if (column := _unlike_the_rest(seen, problem.known)) is None:
         return verdict
     what = repr(prepared.names[column]) if column < len(prepared.names) else "their predictions"
-    return _with_source(
-        verdict,
-        own,
-        f"the labelled target rows are not a random sample: they differ from the rest in {what}",
-    )
+    doubt = f"the labelled target rows are not a random sample: they differ from the rest in {what}"
+    return _halfway(verdict, _from_source(problem, prepared, rows, auc))._replace(doubts=[doubt])
 
 
-def _errors(
-    rows: Rows, stack: Stack, weights: np.ndarray, sizes: np.ndarray | None, doubt: float = 0.0
-) -> Errors:
-    if sizes is None:
-        return assessing.classifier_errors(rows, stack.held_out, weights, doubt)
-    errors = np.abs(stack.held_out - rows.y)[:, 0]
-    return Errors(errors**2, errors / sizes)
-
-
-def _from_source(
-    problem: Problem, prepared: Prepared, errors: Errors, judged: np.ndarray, test: ShiftTest
-) -> Verdict:
-    (source, target), shift, folds = problem.sides, problem.shift, problem.rows.folds
-    n, scored = len(source.x), folds.judged
-    weights = (problem.weights * scored)[:n]
-    losses, most = errors.losses[:n], np.inf if errors.calibration is None else 1
+def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float) -> Verdict:
+    shift, folds, n = problem.shift, problem.rows.folds, len(rows.y)
     # The regression inside the estimate makes up for a ratio that is tempered to keep enough rows.
-    ratio = shift.tilted(np.ones(n), shift.power(weights, min(_RISK_ROWS / len(weights), 0.1)))
-    risk = assessing.risk_from_source(source, losses, ratio, scored[:n], target, problem.rows.key)
-    # Distant folds show how far the loss drifts. So do regions, as far as the target has moved.
-    moved = max(2 * float(test.auc) - 1, 0)
-    margin = assessing.drift(losses, judged[:n], folds.scored[:, :n])
-    regional = assessing.drift(losses, judged[:n], problem.parts)
-    risk = assessing.with_drift(risk, max(margin, moved * regional / 2), most)
-    if prepared.extrapolates:  # The ratio does not see that column, but the model does.
-        risk = assessing.replaced(risk, unsupported=1)
-    if prepared.extrapolates or prepared.beyond or shift.auc >= _APART:  # Nothing bounds the loss.
-        risk = assessing.replaced(risk, low=0, high=most)
+    ratio = shift.tilted(np.ones(n), shift.power(rows.weights, min(_RISK_ROWS / n, 0.1)))
+    tilted, judged = rows._replace(weights=rows.weights * ratio), problem.judged[:n]
+    moved = 1 if prepared.moving else max(2 * auc - 1, 0)
+    estimates, notes = {}, []
+    for name, metric in metrics_for(rows.y.shape[1]).items():
+        terms = metric.terms(tilted)
+        found = intervals.from_source(
+            terms, ratio, folds.judged[:n], problem.sides, problem.rows.key
+        )
+        # Distant folds show how far the loss drifts. So do regions, as far as the target has moved.
+        margin = max(
+            intervals.drift(terms, judged, folds.scored[:, :n]),
+            moved * intervals.drift(terms, judged, problem.parts) / 2,
+        )
+        found = found.widened(found.value * -np.expm1(-margin), found.value * np.expm1(margin))
+        if metric.needs(tilted):  # A few rows may all agree by luck.
+            found = found.widened(*[2 / max(metric.scarcest(tilted)[0], 1)] * 2)
+        estimates[name], note = _unless_too_few(name, metric, tilted, found, "effective source")
+        notes += note
 
-    size = min(float(risk.effective_sample_size), effective_size(shift.tilted(weights, 1)))
-    unsupported = float(risk.unsupported)
+    risk = next(iter(estimates.values()))
+    size = min(risk.effective_sample_size, float(effective_size(shift.tilted(rows.weights, 1))))
+    doubts = _doubts(problem, prepared, size, risk.unsupported)
+    checks = [f"Checked on source rows, {folds.described}weighted by the ratio.", *notes]
+    checks.append(
+        f"Not checked: whether y given x has changed. That takes {ENOUGH_LABELS} target labels."
+    )
+    counted, power = problem.weights * folds.judged, shift.power(problem.weights) if doubts else 1.0
+    verdict = Verdict(estimates, counted, power, 0, checks, doubts)
+    verdict = verdict.changed(effective_sample_size=size)
+    if doubts or size < min(_FEWEST_FOR_RISK, n / 2):
+        verdict = verdict.changed(reliable=False)
+    if prepared.extrapolates:  # The ratio does not see that column, but the model does.
+        verdict = verdict.changed(unsupported=1)
+    if prepared.extrapolates or prepared.beyond or shift.auc >= _APART:  # Nothing bounds the loss.
+        verdict = verdict.changed(low=0, high=np.inf)
+    return verdict
+
+
+def _doubts(problem: Problem, prepared: Prepared, size: float, unsupported: float) -> list[str]:
     causes = {
         "a column that matters separates the domains": prepared.extrapolates,
         f"no source row is like {unsupported:.0%} of the target": (
             unsupported > MOST_UNSUPPORTED and not prepared.extrapolates
         ),
-        "a classifier tells the domains apart almost perfectly": shift.auc >= _APART,
-        f"the ratio leaves about {size:.0f} effective source rows": size < min(_HANDFUL, n / 4),
-        "the target lies much farther from the source than any held-out row does": folds.reach
-        < _LEAST_REACH,
+        "a classifier tells the domains apart almost perfectly": problem.shift.auc >= _APART,
+        f"the ratio leaves about {size:.0f} effective source rows": (
+            size < min(_HANDFUL, len(prepared.source) / 4)
+        ),
+        "the target lies much farther from the source than any held-out row does": (
+            problem.rows.folds.reach < _LEAST_REACH
+        ),
         f"the target lies far beyond the source in {prepared.beyond!r}": bool(prepared.beyond),
     }
-    doubts = [cause for cause, holds in causes.items() if holds]
-    sound = bool(risk.reliable) and not doubts and size >= min(_FEWEST_FOR_RISK, n / 2)
-    risk = assessing.replaced(risk, reliable=sound, effective_sample_size=size)
-    checks = [
-        f"Checked on source rows, held out {folds.how or 'at random'} and weighted by the ratio.",
-        "Not checked: whether y given x has changed. Only target labels (y_target) can show that.",
-    ]
-    power = shift.power(problem.weights) if doubts else 1.0
-    return Verdict(risk, errors, problem.weights * scored, power, None, checks, doubts)
+    return [cause for cause, holds in causes.items() if holds]
 
 
-def _with_source(labelled: Verdict, own: Verdict, doubt: str) -> Verdict:
+def _unless_too_few(
+    name: str, metric: Metric, rows: Scored, found: Estimate, whose: str
+) -> tuple[Estimate, list[str]]:
+    """A share of next to no rows could be anything, and of none it is not defined."""
+    count, kind = metric.scarcest(rows)
+    if count >= _FEWEST_OF_A_KIND - 1e-6 or not metric.needs(rows):
+        return found, []
+    found = found._replace(value=found.value if count else np.nan, low=0, high=1, reliable=False)
+    return found, [f"Too few rows for {name}: there are {count:.0f} {whose} {kind}."]
+
+
+def _halfway(labelled: Verdict, own: Verdict) -> Verdict:
     """Counts the labelled rows and the source's alike, and spans both their intervals."""
-    first, second = jax.device_get((labelled.risk, own.risk))
-    ends = {"low": min(first.low, second.low), "high": max(first.high, second.high)}
-    risk = assessing.replaced(
-        labelled.risk, value=(first.value + second.value) / 2, reliable=False, **ends
-    )
-    scores = np.where(labelled.counted > 0, labelled.errors.scores, own.errors.scores)
-    counted = labelled.counted + own.counted * labelled.counted.sum() / own.counted.sum()
+    estimates = {}
+    for name, first in labelled.estimates.items():
+        second = own.estimates[name]
+        value = second.value if np.isnan(first.value) else (first.value + second.value) / 2
+        both = first.spanning(second.low, second.high)
+        estimates[name] = both._replace(value=value, unsupported=second.unsupported, reliable=False)
     return labelled._replace(
-        risk=risk,
-        errors=labelled.errors._replace(scores=scores),
-        counted=counted,
+        estimates=estimates,
+        counted=labelled.counted + own.counted * labelled.counted.sum() / own.counted.sum(),
         checks=["Checked half on the labelled target rows and half on the source's."],
-        doubts=[doubt],
     )
+
+
+def _unlike_the_rest(x: np.ndarray, known: np.ndarray) -> int | None:
+    """The column, if any, in which the ``known`` rows cannot be a random sample of them all.
+
+    Their ranks are tested for location and for spread, among as many columns.
+    """
+    n, k = len(x), int(known.sum())
+    if n - k < 2:
+        return None
+    scores = np.zeros(x.shape[1])
+    for i, column in enumerate(x.T):
+        _, ids, counts = np.unique(column, return_inverse=True, return_counts=True)
+        ranks = (np.cumsum(counts) - counts / 2)[ids] / n - 1 / 2
+        if (n - counts.max()) * k / n >= 5:  # With fewer, the normal approximation fails.
+            for v in (ranks, np.abs(ranks)):
+                error = v.std() * np.sqrt((n - k) / (k * (n - 1))) + 1e-9
+                scores[i] = max(scores[i], abs(v[known].mean() - v.mean()) / error)
+    limit = -NormalDist().inv_cdf(_ALARM / (4 * len(scores)))
+    return int(scores.argmax()) if scores.max() > limit else None

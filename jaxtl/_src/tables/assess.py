@@ -1,0 +1,242 @@
+"""How any model will do on a target, from raw tables and its predictions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtl._src.base.messages import shown
+from jaxtl._src.base.results import static_field
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.labels import read_labels
+from jaxtl._src.ratios.label_shift import LabelShift
+from jaxtl._src.tables import predictions, revising
+from jaxtl._src.tables.changes import compare
+from jaxtl._src.tables.codes import without_codes
+from jaxtl._src.tables.corrections import Corrections
+from jaxtl._src.tables.evidence import Evidence
+from jaxtl._src.tables.host import on_the_host
+from jaxtl._src.tables.metrics import Scored, metrics_for
+from jaxtl._src.tables.outcomes import Outcome
+from jaxtl._src.tables.preparing import prepare
+from jaxtl._src.tables.problem import Problem
+from jaxtl._src.tables.reading import Inputs, read_inputs
+from jaxtl._src.tables.recalibration import Recalibration, rival_label_shift
+from jaxtl._src.tables.summary import Assessed, Report, findings, shares
+from jaxtl._src.tables.table_encoder import TableEncoder
+from jaxtl._src.tables.verdict import Verdict, judge
+
+_LEAST_KEPT = 0.1  # Of a probability, by a correction that is linear and could pass zero.
+
+
+class Assessment(Assessed, tag="jaxtl/assessment"):
+    """How a model will do on a target, from :func:`assess` or an adapted fit's ``check``."""
+
+    _encoder: TableEncoder
+    _code_bounds: np.ndarray
+    _outcome: Outcome
+    _recalibration: Recalibration
+    _corrections: Corrections | None
+    _records: tuple[tuple[str, float, float], ...] = static_field()
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels, in the order of the probabilities' columns; ``None`` for regression."""
+        return self._outcome.classes
+
+    def correct(self, x: Any, predicted: Any) -> np.ndarray:
+        """The model's predictions at the rows of a table, corrected for the target.
+
+        They are recalibrated on the source's rows, weighted by the ratio, and then corrected by the
+        target's labels, if there were five or more. The result has the shape of ``predicted``.
+        """
+        features = self._encoder._encode(self._encoder._read("x", x))
+        array = predictions.as_numbers("predicted", predicted)
+        if len(features) == array.shape[1] == 1 and self.classes is not None:  # Of a single row.
+            array = array.T
+        found = self._recalibration.apply(
+            predictions.read_predicted(
+                "predicted", array, self._outcome, np.ones(len(features), bool)
+            )
+        )
+        least = _LEAST_KEPT * found
+        if self._corrections is not None:
+            found = self._corrections.apply(without_codes(features, self._code_bounds), found)
+        if self.classes is None:
+            return self._outcome.values(found).reshape(np.shape(predicted))
+        found = np.maximum(found, least)
+        found /= found.sum(axis=1, keepdims=True)
+        return found[:, -array.shape[1] :].reshape(np.shape(predicted))
+
+    def _report(self) -> Report:
+        return super()._report() | {"What correct mixes": shares(self._records)}
+
+
+def assess(
+    x_source: Any,
+    y_source: Any,
+    predicted_source: Any,
+    x_target: Any,
+    predicted_target: Any,
+    *,
+    y_target: Any = None,
+    classify: bool | None = None,
+    time: str | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
+    groups: Any = None,
+    target_groups: Any = None,
+    key: jax.Array | None = None,
+) -> Assessment:
+    """Says what shifted and how any model will do on the target, and corrects its predictions.
+
+    Without target labels, the metrics come from the source's rows by :func:`estimate_risk`, and
+    cannot see a change in ``y`` given ``x``. From twenty labels, they come from those. It runs on
+    the host, not under ``jit``.
+
+    Args:
+        x_source: Rows that the model was **not trained on**, as :func:`adapt` takes them.
+        y_source: A label for each. Rows with none are left out.
+        predicted_source: The model's values, shape ``(n,)``; or its probabilities, shape ``(n, C)``
+            in the order of the sorted classes, or ``(n,)`` for the second of two.
+        x_target: A table with the same columns.
+        predicted_target: The model's predictions there.
+        y_target: A label for each target row, missing where it is unknown. Label rows at random.
+        classify: ``None`` classifies unless the labels and the predictions are a regression's.
+        time: The name of a column of dates or numbers that moves on, which is then no shift.
+            Dates on which the target lies after the source are found without it.
+        source_weights: Survey weights, as in :func:`fit_ratio`.
+        target_weights: Likewise.
+        groups: An id for each source row, such as a patient.
+        target_groups: Likewise for the target.
+        key: Draws the samples and the folds. ``None`` is a fixed seed.
+
+    Returns:
+        ``metrics``, ``shift``, ``reliable``, ``summary()`` and ``correct(x, predicted)``. The
+        metrics are ``"squared_error"`` and ``"absolute_error"``; or ``"error_rate"``,
+        ``"log_loss"``, ``"brier"``, and for two classes ``"auc"``, ``"precision"`` and
+        ``"recall"``. Each has ``value``, ``low``, ``high`` and ``source_value``.
+
+    Example:
+        >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250)
+        >>> x, y, target = data.x_source, data.y_source, data.x_target
+        >>> found = jaxtl.assess(x, y, y + x[:, 0], target, data.y_target + target[:, 0])
+        >>> error = found.metrics["squared_error"]
+        >>> bool(error.source_value < error.value < error.high)
+        True
+    """
+    if x_target is None:
+        raise TypeError("x_target is None; pass the rows that the model is for.")
+    first = predictions.as_numbers("predicted_source", predicted_source)
+    second = predictions.as_numbers("predicted_target", predicted_target)
+    if classify is None and (first.shape[1] > 1 or _are_of_two_classes(first, y_source)):
+        classify = True
+    inputs = read_inputs(
+        {"x_source": x_source, "x_target": x_target},
+        (y_source, y_target),
+        classify,
+        (source_weights, target_weights),
+        (groups, target_groups),
+    )
+    outcome, every = inputs.outcome, np.ones(len(inputs.y[1]), bool)
+    predictions.refuse_new_classes(outcome, inputs.y[0], first.shape[1])
+    predicted = (
+        predictions.read_predicted("predicted_source", first, outcome, inputs.kept),
+        predictions.read_predicted("predicted_target", second, outcome, every),
+    )
+    found = assessment(inputs, predicted, inputs.check_time(time), checks.key(key))
+    return found._warned("assess")
+
+
+def _are_of_two_classes(predicted: np.ndarray, y: Any) -> bool:
+    """Whether the labels take two values, and the predictions could be probabilities."""
+    values, missing = read_labels("y_source", y)
+    return len(set(values[~missing].tolist())) == 2 and not np.any(
+        np.abs(predicted - 1 / 2) > 1 / 2
+    )
+
+
+def assessment(
+    inputs: Inputs,
+    predicted: tuple[np.ndarray, np.ndarray],
+    time: str | None,
+    key: jax.Array,
+    earlier: Inputs | None = None,
+    faults: tuple[str, ...] = (),
+) -> Assessment:
+    """Of checked input.
+
+    The shift is that of the ``earlier`` tables, if there are any. ``faults`` are causes for doubt.
+    """
+    with on_the_host() as beside:
+        prepared = prepare(inputs, inputs.pairs, time, key)
+        test = beside(compare, earlier or inputs, prepared, key)
+        shift = Evidence.of(*inputs.sides(prepared.for_ratio), key)
+        problem = Problem.of(inputs, prepared, shift, key, trains=False)
+        both = np.vstack([predicted[0], predicted[1][problem.known]])
+        rows, n = problem.scored(both), len(predicted[0])
+        judged = rows._replace(weights=problem.judged[:n])
+        recalibration = Recalibration.fit(judged, problem.groups[:n], key)
+        rival = rival_label_shift(problem, rows, predicted[1])
+        recalibration = recalibration._replace(label_shift=rival)
+
+        corrections, records = None, list[tuple[str, float, float]]()
+        if problem.labels.any():
+            fits = revising.corrected(problem, recalibration.apply(both), prepared.target)
+            stack = revising.by_labels(problem, fits)
+            corrections = Corrections(parts=tuple(stack.models), shares=stack.factors)
+            records = stack.records
+        if not prepared.moving:  # With a trend, later predictions are like no earlier ones.
+            problem = problem.with_features(*map(_as_features, predicted))
+        tested = test.result()
+        verdict = judge(problem, prepared, both, predicted[1], float(tested.auc))
+    if rival is not None and not verdict.num_labels:
+        verdict = _or_label_shift(verdict, rival, rows, inputs.outcome)
+    if faults and not verdict.num_labels:
+        verdict = verdict.changed(reliable=False)._replace(doubts=[*faults, *verdict.doubts])
+    notes = [f"{finding}." for finding, _ in prepared.notes]
+    if earlier is not None:  # A bounded sample lacks rare levels, which the fit itself knows.
+        notes = [f"{name!r} moves on." for name in prepared.moving] + [f"{v}." for v in faults]
+    return Assessment(
+        **findings(inputs, verdict, rows, notes),
+        shift=tested,
+        _encoder=inputs.encoder,
+        _code_bounds=prepared.code_bounds,
+        _outcome=inputs.outcome,
+        _recalibration=recalibration,
+        _corrections=corrections,
+        _records=inputs.outcome.in_units(records),
+    )
+
+
+def _as_features(predicted: np.ndarray) -> np.ndarray:
+    """What a loss depends on most: the value, the second class's probability, or the highest."""
+    return predicted[:, -1:] if predicted.shape[1] <= 2 else predicted.max(axis=1, keepdims=True)
+
+
+def _or_label_shift(verdict: Verdict, fit: LabelShift, rows: Scored, outcome: Outcome) -> Verdict:
+    """Widens each interval to hold the value that a change in the classes' shares would give."""
+    assert outcome.classes is not None
+    estimates = dict(verdict.estimates)
+    for prior in map(np.asarray, (fit.prior, *_extremes(fit))):
+        moved = rows._replace(
+            weights=rows.weights * (rows.y @ (prior / np.asarray(fit.source_prior)))
+        )
+        for name, metric in metrics_for(len(prior)).items():
+            estimates[name] = estimates[name].spanning(*[moved.mean(metric.terms(moved))] * 2)
+    i = int(np.argmax(np.asarray(fit.prior) - np.asarray(fit.source_prior)))
+    note = (
+        "A change in the classes' shares alone would explain the shift too: "
+        f"{shown(outcome.classes.tolist()[i])} from {fit.source_prior.tolist()[i]:.0%} to "
+        f"{fit.prior.tolist()[i]:.0%}. The intervals allow for it, and correct goes halfway."
+    )
+    return verdict._replace(estimates=estimates, checks=[*verdict.checks, note])
+
+
+def _extremes(fit: LabelShift) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest change in the shares that their intervals allow."""
+    low, high, rose = *map(np.asarray, (fit.low, fit.high)), np.greater(fit.prior, fit.source_prior)
+    return np.where(rose, low, high), np.where(rose, high, low)
