@@ -16,6 +16,7 @@ from jaxtl._src.geometry.density import kde_log_density
 from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.geometry.kernels import median_bandwidth, rbf_kernel, squared_mmd
 from jaxtl._src.inputs.labels import encode_labels
+from jaxtl._src.inputs.sparse import sparse_rows
 from jaxtl._src.models.iwls import fit_iwls
 from jaxtl._src.models.kernel_features import fit_kernel_features
 from jaxtl._src.models.kernel_model import fit_kernel_model
@@ -138,6 +139,7 @@ __all__ = [
     "save",
     "shift_diagnostics",
     "shift_test",
+    "sparse_rows",
     "squared_mmd",
     "stack_tasks",
     "sweep",

@@ -6,6 +6,7 @@ Only the fits build them: their constructors take private fields, which may chan
 from jaxtl._src.alignment.maps import FeatureAlignment
 from jaxtl._src.base.protocols import Alignment, Classifier, Ratio, Regressor
 from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.covariate_shift.fit import CovariateShiftFit
 from jaxtl._src.evaluation.risk import RiskEstimate
 from jaxtl._src.evaluation.shift import ShiftTest
@@ -87,6 +88,7 @@ __all__ = [
     "SparseClassifier",
     "SparseGraph",
     "SparseRegressor",
+    "SparseRows",
     "SweepResult",
     "TableEncoder",
     "TableShift",

@@ -18,7 +18,7 @@ from tests.helpers import compare_gradients, domains
 
 NO_REAL_INPUT = {"encode_labels", "kfold_masks", "save", "load"}
 # These promise other things of bad values or of gradients, and their own tests transform them.
-ON_THE_HOST = {"adapt", "assess", "fit_table_encoder"}
+ON_THE_HOST = {"adapt", "assess", "sparse_rows", "fit_table_encoder"}
 TESTED_APART = ON_THE_HOST | {"train", "sample_batch", "reverse_gradient"}
 # Source rows x, target rows z, weights w and a setting s. All other data follows from them.
 ARGS = *domains(N, M, 4, shift=0.7), np.random.default_rng(0).lognormal(size=N), np.float64(0.4)

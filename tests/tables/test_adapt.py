@@ -56,7 +56,8 @@ def test_a_good_model_that_knows_its_error(fit):
 def test_the_summary(fit):
     text, page = fit.summary(), fit._repr_html_()
     for words in (
-        f"'age <b>' (importance {fit.importance['age <b>']:.0%}): mean {X['age <b>'].mean():.3g} to ",
+        f"'age <b>' (importance {fit.importance['age <b>']:.0%})",
+        f"mean {X['age <b>'].mean():.3g} to ",
         "Not checked",
         "y given x",
         f"{fit.risk.value:.4g}",

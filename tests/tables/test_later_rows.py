@@ -53,7 +53,7 @@ def test_check_names_what_changed(fit):
     assert np.mean((found.correct(x, fit.predict(x)) - y - 50)[25:] ** 2) < 60
     with pytest.warns(jaxtl.OverlapWarning, match="'price' is about .*check its units"):
         assert not fit.check(x.assign(price=100 * x.price)).reliable
-    with pytest.raises(ValueError, match="y has shape .* the data has 250 rows"):
+    with pytest.raises(ValueError, match=r"y has shape .* the data has 250 rows"):
         fit.check(x, y[:9])
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import reductions, rows
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.running.cores import composite, core
 
 _SAMPLE_ROWS = 512  # Of all the tables together.
@@ -22,7 +23,12 @@ _NARROW_TABLE = 16  # Features. More give more false alarms, and make any one ce
 
 @core
 def reach_of(samples: tuple[Sample, ...]) -> jax.Array:
-    """How far from the origin each column's cells may lie. It has no gradient."""
+    """How far from the origin each column's cells may lie. It has no gradient.
+
+    In sparse rows, most cells that are not zero are rare, and none is taken to be far.
+    """
+    if isinstance(samples[0].rows, SparseRows):
+        return jnp.full(samples[0].rows.shape[1], jnp.inf)
     samples = jax.lax.stop_gradient(samples)
     few = [rows.sample_rows(v.rows, v.mask, _SAMPLE_ROWS // len(samples)) for v in samples]
     sizes = jnp.vstack([jnp.where(real[:, None] & (x != 0), abs(x), jnp.inf) for x, real in few])
@@ -50,6 +56,8 @@ def reach_of(samples: tuple[Sample, ...]) -> jax.Array:
 @core
 def lone_reach(samples: tuple[Sample, ...], reach: jax.Array) -> jax.Array:
     """``reach``, but infinite in a column whose far cells are enough to be a subgroup."""
+    if isinstance(samples[0].rows, SparseRows):
+        return reach
     counts = sum(v.keep.astype(float) @ is_far(v.rows, reach).astype(float) for v in samples)
     total = sum(rows.row_count(v.rows, v.mask) for v in samples)
     return jnp.where(counts <= 1 + _LONE * total, reach, jnp.inf)

@@ -11,12 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import reductions, shards
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.reductions import count_true, largest
+from jaxtl._src.base.sparse import SparseRows, sketch
 from jaxtl._src.running.cores import core
 
 
-def with_ones(x: jax.Array) -> jax.Array:
+def with_ones(x: Any) -> Any:
     """Appends a column of ones."""
+    if isinstance(x, Design):
+        return x._replace(ones=jnp.ones(()))
     return jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
 
 
@@ -144,6 +148,10 @@ class Sample(NamedTuple):
         weights = None if self.weights is None else jnp.where(keep, self.weights, 0)
         return self._replace(mask=keep, weights=weights)
 
+    def sketched(self) -> "Sample":
+        """With sparse rows as a few dense columns, for what needs only rough distances."""
+        return self._replace(rows=sketch(self.rows)) if isinstance(self.rows, SparseRows) else self
+
     def at_most(self, size: int) -> "Sample":
         """A fixed subsample, if there are more rows than that."""
         return self if len(self.rows) <= size else _subsample(self, size=size)
@@ -194,30 +202,3 @@ def sample_pool(first: Sample, second: Sample, size: int, key: jax.Array | None 
         return few
     weights = pick(*(row_counts(v.rows, v.counts) for v in (first, second)))
     return few._replace(weights=jnp.where(real, weights, 0))
-
-
-def group_rows(groups: jax.Array, num_groups: int, size: int) -> tuple[jax.Array, jax.Array]:
-    """Deals rows into chunks of one size and one group each, whatever the groups' sizes.
-
-    Returns:
-        The row in each place, or -1 for padding, with a column for each chunk; and each chunk's
-        group, in ascending order.
-    """
-    counts = jnp.zeros(num_groups, jnp.int32).at[groups].add(1)
-    num_chunks = -(-counts // size)
-    length = most_chunks(len(groups), num_groups, size)
-    ids = jnp.arange(num_groups, dtype=jnp.int32)
-    owners = jnp.repeat(ids, num_chunks, total_repeat_length=length)
-    chunk = jnp.arange(length, dtype=jnp.int32) - _preceding(num_chunks)[owners]
-    place = chunk * size + jnp.arange(size, dtype=jnp.int32)[:, None]
-    order = jnp.pad(jnp.argsort(groups), (0, 1), constant_values=-1)
-    return order[jnp.where(place < counts[owners], _preceding(counts)[owners] + place, -1)], owners
-
-
-def most_chunks(num_rows: int, num_groups: int, size: int) -> int:
-    """How many chunks :func:`group_rows` may need."""
-    return (num_rows + num_groups * (size - 1)) // size
-
-
-def _preceding(counts: jax.Array) -> jax.Array:
-    return jnp.cumsum(counts, dtype=jnp.int32) - counts

@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import blocks, far_cells, reductions, rows, shards
+from jaxtl._src.base.design import Design, as_design
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.running.branches import rarely
 from jaxtl._src.running.cores import core
 
@@ -38,8 +40,10 @@ def mean_and_deviation(
 ) -> tuple[jax.Array, jax.Array]:
     """Each column's mean and standard deviation, exactly zero for a constant column.
 
-    With a ``reach``, far cells do not count toward them.
+    With a ``reach``, a dense table's far cells do not count toward them.
     """
+    if isinstance(x, SparseRows | Design):
+        return as_design(x).moments(rows.row_shares(x, mask))
     if reach is not None and x.size <= reductions.SMALL:
         return _moments(far_cells.bulk(x, reach), mask)[:2]
     mean, deviation, largest = _moments(x, mask)
@@ -69,6 +73,8 @@ def _moments(x: jax.Array, mask: jax.Array | None) -> tuple[jax.Array, jax.Array
 
 def standardized(x: jax.Array, mean: jax.Array | float, scale: jax.Array) -> jax.Array:
     """``(x - mean) / scale``, held where its fourth power is finite. Only far cells reach that."""
+    if isinstance(x, SparseRows):
+        return (as_design(x) - mean) / scale
     return jnp.clip((x - mean) / scale, -_FARTHEST, _FARTHEST)
 
 
@@ -85,7 +91,10 @@ def spread(x: jax.Array, mask: jax.Array | None) -> jax.Array:
     or level, and leave its noisy coefficient almost unpenalised.
     """
     mean, scale = mean_and_scale(x, mask)
-    absolute = rows.row_shares(x, mask) @ jnp.abs((x - mean) / scale)
+    z = (as_design(x, always=True) - mean) / scale
+    absolute = z.column_sums(jnp.abs, rows.row_shares(x, mask))
+    if isinstance(x, SparseRows | Design):  # Its constant columns are left with rounding errors.
+        absolute = jnp.where(mean_and_deviation(x, mask)[1] == 0, 0, absolute)
     return scale / jnp.where(absolute == 0, 1, absolute)
 
 

@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import blocks, rows
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.models.ridge_problem import RidgeProblem
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.least_squares import center
@@ -37,6 +39,8 @@ def squared_losses(
     The rows enter only through one Gram matrix for each weighting and chunk of a fold. One ``eigh``
     for each then serves every ridge, and a validation loss is a quadratic form.
     """
+    if isinstance(x, Design):
+        return iterated_losses(x, targets, candidates, ratio, ridges, folds, counts)
     d, y = x.shape[1], targets.values.reshape(len(x), -1)
     # A quadratic form in y itself would cancel to rounding error when the fit is close, so the
     # fits are taken relative to a rough one.
@@ -79,8 +83,8 @@ def _error_map(coef: jax.Array, level: jax.Array) -> jax.Array:
 
 
 @core
-def log_losses(
-    x: jax.Array,
+def iterated_losses(
+    x: Any,
     y: Targets,
     candidates: jax.Array,
     ratio: jax.Array,
@@ -88,17 +92,17 @@ def log_losses(
     folds: Folds,
     counts: jax.Array,
 ) -> jax.Array:
-    """Validation log losses, shape ``(candidates, ridges)``; NaN where a fit did not converge."""
-    num_classes = y.num_classes
-    assert num_classes
-    ids, (training, validation) = y.values, folds.shares(counts)
+    """The same by Newton's method: log losses, or a design's squared ones. NaN if unconverged."""
+    training, validation = folds.shares(counts)
     order = jnp.argsort(-ridges)
 
     # From a warm start, the error left after a Newton step is about the square of that step.
     tol = default_tolerance() ** 0.5
 
-    def pose(weights: jax.Array, ridge: jax.Array) -> LogisticProblem:
-        return LogisticProblem.create(x, ids, num_classes, weights, ridge)
+    def pose(weights: jax.Array, ridge: jax.Array) -> Any:
+        if y.num_classes:
+            return LogisticProblem.create(x, y.values, y.num_classes, weights, ridge)
+        return RidgeProblem.create(x, y.values, weights, ridge)
 
     def along_path(moves: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each fit starts from the last ridge's, moved as it moved for the last candidate."""

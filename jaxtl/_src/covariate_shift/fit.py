@@ -12,6 +12,7 @@ import numpy as np
 from jaxtl._src.base import far_cells, reductions, rows, scaling
 from jaxtl._src.base.results import Info, Result, flag_field, row_field
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import array_module
 from jaxtl._src.covariate_shift import learners
 from jaxtl._src.inputs import boundary, checks, limits, tables
@@ -23,6 +24,7 @@ from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose
+from jaxtl._src.ratios.logistic import LogisticRatio, logistic_ratio
 from jaxtl._src.ratios.support import Support, measure_support
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.ratios.tuned import TunedRatio
@@ -56,7 +58,7 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
     diagnostics: ShiftDiagnostics
     info: Info
     reliable: jax.Array | None = flag_field()
-    _estimate: TunedRatio | None
+    _estimate: TunedRatio | LogisticRatio | None
 
     def predict(self, x: ArrayLike) -> jax.Array:
         """The model's predictions: values for regression, class ids for classification."""
@@ -81,7 +83,8 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
         return self._estimate.ratio(x)
 
     def _placed(self, x: tables.Table) -> Self:
-        diagnostics = self.diagnostics._replace(_columns=x.columns)
+        gaps = {k: x.widened(v) for k, v in vars(self.diagnostics).items() if "imbalance" in k}
+        diagnostics = self.diagnostics._replace(**gaps, _columns=x.columns)
         return self._replace(model=self.model._placed(x), diagnostics=diagnostics)
 
     def _mean(self, axis: int) -> Self:
@@ -119,7 +122,7 @@ def fit_covariate_shift(
     pass through the ratio, the losses and the refit, but not through the choice of settings.
 
     Args:
-        x_source: Shape ``(n_source, d)``.
+        x_source: Shape ``(n_source, d)``. Sparse rows get :func:`fit_logistic_ratio`'s ratio.
         y_source: Shape ``(n_source,)`` or ``(n_source, k)``; class ids if ``num_classes`` is given.
         x_target: Shape ``(n_target, d)``.
         ratio: Target density over source density at the source rows, to skip its estimation.
@@ -156,7 +159,7 @@ def fit_covariate_shift(
         True
     """
     weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups))
+    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups), sparse=True)
     table, padding, n = domains.table, domains.padding, domains.num_source
     y = read_targets("y_source", y_source, n, table.mask, num_classes)
     learner = learners.for_targets(y)
@@ -170,18 +173,20 @@ def fit_covariate_shift(
     num_folds = check_num_folds(num_folds, n, domains.source.mask, domains.source.groups)
     key, max_steps = checks.key(key), checks.count("max_steps", max_steps)
     num_matrices = num_folds * learner.num_matrices(y, len(strengths))
-    limits.features("x_source", min(len(table.origin), padding.size), num_matrices)
-
-    if ratio is None:
-        tuned.check_width(domains)
+    if not table.is_sparse:
+        limits.features("x_source", min(len(table.origin), padding.size), num_matrices)
+        if ratio is None:
+            tuned.check_width(domains)
     given = None if ratio is None else padding(checks.weights("ratio", ratio, n, table.mask))
-    *samples, copies = distinct(domains.source, domains.target)
+    both = domains.source, domains.target
+    *merged, copies = distinct(*(v.sketched() for v in both))
+    samples = (v._replace(rows=own.rows) for v, own in zip(merged, both, strict=True))
     source, y = _trainable(domains, padding(y), given)
     fit, trust = boundary.run(
         _fit,
         source._replace(groups=copies),
         y,
-        (domains.source, domains.target),
+        both,
         (*samples, key, checks.tolerance(tol, 0.5)) if given is None else given,
         (strengths, ridges),
         key,
@@ -231,18 +236,21 @@ def _fit(
     max_steps: int,
 ) -> tuple[CovariateShiftFit, Trust]:
     """``ratio`` is the ratio at the source rows, or the arguments with which to estimate it."""
-    estimate, explained = None, checks.narrow(np.zeros(()))
+    estimate: Any = None
+    explained, sparse = checks.narrow(np.zeros(())), isinstance(source.rows, SparseRows)
     if isinstance(ratio, tuple):
-        estimate, explained = tuned.tuned_ratio(*ratio, max_steps=max_steps)
+        estimate, explained = (_linear_ratio if sparse else tuned.tuned_ratio)(
+            *ratio, max_steps=max_steps
+        )
         ratio = estimate.weights
     reach = far_cells.reach_of(domains)
-    source = _without_unmatched(source, ratio, reach)
+    source = source if sparse else _without_unmatched(source, ratio, reach)
     (moments,) = scaling.moments(source, reach=reach)
     x, (scaled, unit), candidates, folds, counts = _prepare(
         source, y, moments, ratio, grid[0], key, axis=axis, num_folds=num_folds
     )
     losses = learner.score(x.rows, scaled, candidates, ratio, grid[1], folds, counts)
-    support = measure_support(*domains)
+    support = measure_support(*(v.sketched() for v in domains))
     trust, cv, settings, weights = _select(
         source, (ratio, explained), support, grid, losses, unit, axis=axis
     )
@@ -259,6 +267,22 @@ def _fit(
         _estimate=estimate,
     )
     return fit, trust
+
+
+def _linear_ratio(
+    source: Sample, target: Sample, _: jax.Array, tol: jax.Array, *, max_steps: int
+) -> tuple[LogisticRatio, jax.Array]:
+    """As ``tuned_ratio``. Its ridge keeps a row from moving its own logit, so none is held out."""
+    fit = logistic_ratio(source, target, None, tol, max_steps=max_steps)
+    return fit, _explained(fit, source, target)
+
+
+@core
+def _explained(fit: LogisticRatio, source: Sample, target: Sample) -> jax.Array:
+    n, m = source.total, target.total
+    first, second = (v.rows @ fit.coef + fit._level + jnp.log(m / n) for v in (source, target))
+    loss = n * source.shares @ jax.nn.softplus(first) + m * target.shares @ jax.nn.softplus(-second)
+    return 1 - loss / (n * jnp.log(1 + m / n) + m * jnp.log(1 + n / m))
 
 
 @core

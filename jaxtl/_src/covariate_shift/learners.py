@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.covariate_shift.cross_validation import log_losses, squared_losses
+from jaxtl._src.base.sparse import SparseRows
+from jaxtl._src.covariate_shift.cross_validation import iterated_losses, squared_losses
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import iwls
 from jaxtl._src.models.linear import Linear
@@ -20,7 +22,7 @@ from jaxtl._src.solvers.linear import row_space
 class Standardized(NamedTuple):
     """Rows less ``mean``, over ``scale``, and times any ``span``."""
 
-    rows: jax.Array
+    rows: Any
     mean: jax.Array
     scale: jax.Array
     span: jax.Array | None
@@ -29,6 +31,8 @@ class Standardized(NamedTuple):
     def create(cls, x: Sample, mean: jax.Array, deviation: jax.Array) -> Self:
         """More features than rows are reduced to the rows' span, which changes no fit."""
         scale = jnp.where(deviation == 0, 1, deviation)
+        if isinstance(x.rows, SparseRows):
+            return cls((Design.of(x.rows) - mean) / scale, mean, scale, None)
         z = jnp.where(x.keep[:, None], x.rows - mean, 0) / scale
         if z.shape[1] <= len(z):
             return cls(z, mean, scale, None)
@@ -107,6 +111,6 @@ _LOGISTIC = Learner(
     taus=tuple(np.linspace(0, 1, 5)),
     ridges=tuple(np.logspace(-5, 0, 11)),
     num_matrices=lambda y, num_strengths: y.num_classes,
-    score=log_losses,
+    score=iterated_losses,
     refit=_refit_logistic,
 )

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base.chunks import group_rows, most_chunks
 from jaxtl._src.base.results import Result, over_batch, static_field
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import checks, limits
@@ -290,7 +290,7 @@ def sparse_graph(
     ends = edges((senders, receivers), nodes.size)  # Out of range, so that no node has them.
     graph = _sparse_graph(*ends, edges(weights), num_nodes=nodes.size)
     # As many chunks as the real edges could need, so that like graphs have like shapes.
-    count = rows.most_chunks(2 * len(weights), num_nodes, _CHUNK_EDGES)
+    count = most_chunks(2 * len(weights), num_nodes, _CHUNK_EDGES)
     chunks = nodes._replace(num_rows=count, size=len(graph._owners))
     wide = chunks.trim({"_weights": graph._weights, "_neighbors": graph._neighbors}, axis=1)
     return graph._replace(**wide, _owners=chunks.trim(graph._owners))._trimmed(nodes)
@@ -306,7 +306,7 @@ def _sparse_graph(
     ends = jnp.pad(jnp.concatenate([receivers, senders]).clip(0), (0, 1))
     halves = jnp.pad(jnp.tile(weights / 2, 2), (0, 1))
 
-    edge, owners = rows.group_rows(starts[:-1], num_nodes, _CHUNK_EDGES)
+    edge, owners = group_rows(starts[:-1], num_nodes, _CHUNK_EDGES)
     loops = jnp.where(starts == ends, halves, 0)
     return SparseGraph(
         num_nodes=num_nodes,

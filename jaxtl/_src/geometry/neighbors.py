@@ -6,15 +6,16 @@ Where the bounds cannot rule out every other row, the block is searched again by
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.geometry import approximate
+from jaxtl._src.geometry import approximate, sparse_neighbors
 from jaxtl._src.geometry.kernels import squared_distances
 from jaxtl._src.inputs.padding import size_class
 from jaxtl._src.running.branches import any_in_batch
@@ -43,8 +44,8 @@ class Neighbors(NamedTuple):
 
 @core
 def nearest(
-    x: jax.Array,
-    queries: jax.Array | None,
+    x: Any,
+    queries: Any,
     mask: jax.Array | None = None,
     key: jax.Array | None = None,
     *,
@@ -61,6 +62,8 @@ def nearest(
         else jnp.full(len(queries), -1, jnp.int32)
     )
     queries = x if queries is None else queries
+    if isinstance(x, SparseRows):  # Which have length one.
+        return Neighbors(*sparse_neighbors.search(x, queries, own, mask, k), jnp.ones(()))
     finite = jnp.isfinite(x).all() & jnp.isfinite(queries).all(axis=1, keepdims=True)
     unit = typical_length(x)
     x, queries = in_units(x, unit), in_units(queries, unit)

@@ -23,7 +23,7 @@ from jaxtl._src.base.messages import shown
 from jaxtl._src.base.reductions import some
 from jaxtl._src.base.results import over_batch
 from jaxtl._src.base.tracing import is_traced, nan_unless, stays_on_device
-from jaxtl._src.inputs import frames, sharded
+from jaxtl._src.inputs import frames, sharded, sparse
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 
@@ -43,6 +43,14 @@ def numeric(name: str, value: Any, fix: str = _TO_NUMBERS, *, stay: bool = False
     With ``stay``, an array on an accelerator is left there, for checks that work there too.
     """
     sharded.refuse(name, value)
+    if sparse.is_sparse(value):
+        if math.prod(value.shape) > _MAX_DENSIFIED_ENTRIES:
+            raise ValueError(
+                f"{name} is sparse with shape {value.shape}, and this function takes only dense "
+                f"rows, of up to {_MAX_DENSIFIED_ENTRIES:,} entries; reduce the columns first, or "
+                "use a linear fit or a cosine knn_graph, which take sparse rows."
+            )
+        value = (sparse.as_scipy(name, value) if hasattr(value, "nse") else value).toarray()
     if is_traced(value):
         return jnp.asarray(value)
     if isinstance(value, jax.Array):
@@ -51,13 +59,6 @@ def numeric(name: str, value: Any, fix: str = _TO_NUMBERS, *, stay: bool = False
         value = fetch(value)
     if value is None:
         raise TypeError(f"{name} is None; pass numbers.")
-    if hasattr(value, "toarray"):
-        if math.prod(value.shape) > _MAX_DENSIFIED_ENTRIES:
-            raise ValueError(
-                f"{name} is sparse with shape {value.shape}, and jaxtl makes at most "
-                f"{_MAX_DENSIFIED_ENTRIES:,} entries dense; pass fewer rows or features."
-            )
-        value = value.toarray()
     if (from_frame := frames.to_numbers(name, value, fix)) is not None:
         return from_frame
     try:

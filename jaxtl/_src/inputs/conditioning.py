@@ -62,7 +62,7 @@ def check_conditioning(
 ) -> R:
     """Clears a fit's ``converged`` if rounding hid a direction that ``ridge`` leaves free."""
     # Traced rows are already rounded, and a QR factorisation sees all that is left in them.
-    if by_qr and off_host(table.given):
+    if table.is_sparse or (by_qr and off_host(table.given)):
         return result
     found = _of_table(
         table.given, None if mask is None else fetch(mask)[: len(table.rows)], intercept

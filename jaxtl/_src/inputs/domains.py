@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import zeroed
 from jaxtl._src.base.tracing import array_module, off_host
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -59,12 +60,14 @@ def read_domains(
     *,
     fine: bool = False,
     raw: bool = False,
+    sparse: bool = False,
 ) -> Domains:
     """Checks both domains. A row of weight zero is masked.
 
-    ``raw`` rows are for a user's kernel: they are not centred.
+    ``raw`` rows are for a user's kernel: they are not centred. With ``sparse``, a wide sparse
+    source stays so, and the target becomes so.
     """
-    table, other = tables.read_pair(x_source, x_target, mask, center=not raw)
+    table, other = tables.read_pair(x_source, x_target, mask, center=not raw, sparse=sparse)
     n, m = len(table.rows), len(other)
     fine |= len(table.origin) > max(min(n, m), _WIDE)  # Fits then factor a matrix of the rows.
     padding = Padding.of(n, m, fine=fine)
@@ -92,7 +95,7 @@ def _as_copies(x: Any, weights: Any) -> tuple[Any, Any, Any]:
     """Whole weights are copies. Weights on any other scale must not claim far more rows."""
     xp, mask = array_module(weights, x), weights != 0
     mean = xp.sum(weights / len(x)) * (len(x) / xp.sum(mask, dtype=weights.dtype))
-    return xp.where(mask[:, None], x, 0), weights * (xp.clip(mean, 1, _MOST_COPIES) / mean), mask
+    return zeroed(x, mask), weights * (xp.clip(mean, 1, _MOST_COPIES) / mean), mask
 
 
 _on_device = core(_as_copies)

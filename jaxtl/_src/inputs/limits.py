@@ -1,5 +1,9 @@
 """The sizes past which a dense method refuses to start, rather than exhaust memory or patience."""
 
+from typing import Any
+
+from jaxtl._src.base.design import is_matrix_free
+
 MAX_SIDE = 20_000  # Of a matrix that is factored.
 MAX_ENTRIES = 2 * 10**9  # Of one array: 8 GB in float32.
 MAX_PAIRS = 25 * 10**10  # Of rows that are compared a block at a time: many minutes on a CPU.
@@ -28,6 +32,12 @@ def features(name: str, width: int, count: int = 1) -> None:
     limit = min(MAX_SIDE, int((MAX_ENTRIES / count) ** 0.5))
     fix = "reduce them first, as with fit_kernel_features, or fit by gradient steps with train"
     at_most(name, width, "features", limit, fix)
+
+
+def linear(name: str, rows: Any, count: int = 1) -> None:
+    """:func:`features`, unless the rows are fitted by products alone."""
+    if not is_matrix_free(rows):
+        features(name, rows.shape[1], count)
 
 
 def centers(name: str, count: int, num_rows: int) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxtl._src.base.results import Result, is_result
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.running.cores import core, is_direct
 from jaxtl._src.running.devices import Staged, beside, is_resident
 
@@ -60,6 +61,8 @@ class Padding(NamedTuple):
         """Pads the arrays in a pytree; in a result, those of its row fields."""
 
         def pad(array: Any) -> Any:
+            if isinstance(array, SparseRows):
+                return array._replace(shape=(self.size, array.shape[1]))
             whole = getattr(array, "padded", None)
             if whole is not None and len(whole) == self.size and not fill:
                 return whole
@@ -140,7 +143,7 @@ def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def _map_rows(fn: Callable[[Any], Any], tree: T) -> T:
     def visit(node: Any) -> Any:
-        if not isinstance(node, Result):
+        if isinstance(node, SparseRows) or not isinstance(node, Result):
             return fn(node)
         names = node._fields_marked("rows") | {k for k, v in vars(node).items() if is_result(v)}
         return node._replace(**{name: _map_rows(fn, getattr(node, name)) for name in names})

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
+import numpy as np
 
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.results import Result, given_field, over_batch, static_field
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import array_module
-from jaxtl._src.inputs import frames, tables
+from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.sparse import stays_sparse
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import beside, fetch
 
@@ -30,6 +34,8 @@ class RowFunction(Result):
     origin: jax.Array = given_field(default=None)
     _columns: frames.Columns = static_field(default=None)
 
+    _takes_sparse: ClassVar[bool] = False
+
     def _placed(self, x: tables.Table) -> Self:
         """Moves a result fitted on ``x.rows`` to the data's own coordinates."""
         return self._replace(origin=beside(x.origin, self), _columns=x.columns)
@@ -46,7 +52,9 @@ class RowFunction(Result):
         """
         origin = fetch(self.origin)
         first = array_module(origin).nan_to_num(origin.reshape(-1, origin.shape[-1])[0])
-        rows = tables.read_like("x", x, "the training data", first, self._columns)
+        if sparse := self._takes_sparse and stays_sparse(x):
+            first = checks.narrow(np.zeros(len(first)))
+        rows = tables.read_like("x", x, "the training data", first, self._columns, sparse)
         padding, extra = Padding.of(len(rows)), [check(len(rows)) for check in others]
         # Its own per-row outputs are not read, and their length would fix the program's shape.
         bare = self._replace(**dict.fromkeys(self._fields_marked("rows")))
@@ -67,12 +75,14 @@ class RowFunction(Result):
 @core
 def _evaluate_batch(
     result: F,
-    rows: jax.Array,
+    rows: Any,
     first: jax.Array,
     others: list[jax.Array],
     *,
     fn: Callable[..., jax.Array],
 ) -> jax.Array:
+    rows = Design.of(rows) if isinstance(rows, SparseRows) else rows
+
     def evaluate(member: F) -> jax.Array:
         return fn(*member._at_origin(first - member.origin, rows), *others)
 

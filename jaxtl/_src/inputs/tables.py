@@ -15,13 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
+from jaxtl._src.base.sparse import SparseRows, compacted, stacked, zeroed
 from jaxtl._src.base.tracing import array_module, is_traced, off_host, stays_on_device
 from jaxtl._src.base.warning_types import warn
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.frames import Columns, column_names
-from jaxtl._src.inputs.padding import empty_rows
+from jaxtl._src.inputs.padding import Padding, empty_rows
 from jaxtl._src.inputs.rounding import made_constant, made_constant_in_both
+from jaxtl._src.inputs.sparse import as_rows, is_sparse, stays_sparse
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 
@@ -32,13 +34,45 @@ _COARSEST_ROUNDING = 1e-3  # As a share of a column's standard deviation.
 
 
 class Table(NamedTuple):
-    """A checked table: ``rows + origin`` is the data, but masked rows are zero."""
+    """A checked table: ``rows + origin`` is the data, but masked rows are zero.
 
-    rows: jax.Array
+    Sparse rows have an origin of zero. If empty columns were dropped, the rest are at ``places``.
+    """
+
+    rows: Any
     origin: jax.Array
     mask: jax.Array | None
     columns: Columns
     given: Any  # The data, before it was centred and narrowed.
+    places: jax.Array | None = None
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the rows are."""
+        return isinstance(self.rows, SparseRows)
+
+    def compacted(self, *others: Any) -> tuple[Table, list[Any]]:
+        """Less the columns that sparse rows and the ``others`` leave empty, if those are many."""
+        parts = [self.rows, *others]
+        if not self.is_sparse or 4 * sum(v._filled[1] for v in parts) > 3 * len(self.origin):
+            return self, [*others]
+        found, places = compacted([Padding.of(len(v))(v) for v in parts])
+        pairs = zip(found, parts, strict=True)
+        first, *rest = (v._replace(shape=(len(own), v.shape[1])) for v, own in pairs)
+        return self._replace(rows=first, places=places), rest
+
+    def widened(self, values: jax.Array, axis: int = 0) -> jax.Array:
+        """Values for the columns that stayed, with zeros for the others."""
+        if self.places is None:
+            return values
+        return _widened(values, self.places, axis=axis, width=len(self.origin))
+
+
+@core
+def _widened(values: jax.Array, places: jax.Array, *, axis: int, width: int) -> jax.Array:
+    values = jnp.moveaxis(values, axis, 0)
+    whole = jnp.zeros((width, *values.shape[1:]), values.dtype).at[places].set(values, mode="drop")
+    return jnp.moveaxis(whole, 0, axis)
 
 
 def read(
@@ -48,12 +82,17 @@ def read(
     *,
     center: bool = True,
     small: bool = False,
+    sparse: bool = False,
 ) -> Table:
     """Checks a table. Without ``center``, the origin is zero.
 
     With ``small`` it is the usual value that is nearest zero, which suits parts on different
-    scales.
+    scales. With ``sparse``, a wide sparse matrix stays so.
     """
+    if sparse and stays_sparse(x):
+        keep = checks.mask(mask, x.shape[0])
+        found = read_sparse(name, x, keep)
+        return Table(found, checks.narrow(np.zeros(x.shape[1])), keep, None, found)
     array = _matrix(name, x)
     keep = checks.mask(mask, len(array))
     columns = column_names(x)
@@ -77,10 +116,31 @@ def read(
     return Table(made_constant(centered, origin, keep, array.dtype), origin, keep, columns, array)
 
 
+def read_sparse(name: str, x: Any, mask: jax.Array | None = None) -> SparseRows:
+    """Checks any table as sparse rows. Masked rows become zero."""
+    found = as_rows(name, x if is_sparse(x) else _matrix(name, x))
+    found = found if mask is None else zeroed(found, mask)
+    if not is_traced(found):
+        for i in np.flatnonzero(~np.isfinite(data := fetch(found.data)))[:1]:
+            row, column = fetch((found._rows, found._columns))
+            raise ValueError(
+                f"{name} has {data[i]:g} at row {row[i]}, column {column[i]}; every value must be "
+                "finite, so fill it or drop that row."
+            )
+        return found
+    return found._replace(data=checks.finite(name, found.data))
+
+
 def read_like(
-    name: str, x: ArrayLike, other: str, origin: jax.Array, columns: Columns
-) -> jax.Array:
-    """Checks a table that must have the columns of ``other``, and subtracts its origin."""
+    name: str, x: ArrayLike, other: str, origin: jax.Array, columns: Columns, sparse: bool = False
+) -> Any:
+    """Checks a table that must have the columns of ``other``, and subtracts its origin.
+
+    ``sparse`` reads it as sparse rows, for an origin of zero.
+    """
+    if sparse:
+        _same_width(name, found := read_sparse(name, x), other, len(origin))
+        return found
     array = _matrix(name, x)
     same_columns(name, column_names(x), other, columns)
     _same_width(name, array, other, len(origin))
@@ -88,11 +148,19 @@ def read_like(
 
 
 def read_pair(
-    x_source: ArrayLike, x_target: ArrayLike, mask: ArrayLike | None = None, center: bool = True
-) -> tuple[Table, jax.Array]:
+    x_source: ArrayLike,
+    x_target: ArrayLike,
+    mask: ArrayLike | None = None,
+    center: bool = True,
+    sparse: bool = False,
+) -> tuple[Table, Any]:
     """Checks both domains, and returns the source with the target's rows about the same origin."""
-    source = read("x_source", x_source, mask, center=center)
-    target = read_like("x_target", x_target, "x_source", source.origin, source.columns)
+    source = read("x_source", x_source, mask, center=center, sparse=sparse)
+    like = "x_source", source.origin, source.columns, source.is_sparse
+    target = read_like("x_target", x_target, *like)
+    if source.is_sparse:
+        source, (target,) = source.compacted(target)
+        return source, target
     snap = _traced_in_both if off_host(source.rows, target) else made_constant_in_both
     first, target = snap(source.rows, target, source.origin, source.mask)
     return source._replace(rows=first, columns=source.columns or column_names(x_target)), target
@@ -108,6 +176,11 @@ def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:
 
 def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
     """Stacks named tables of the same columns, not yet narrowed, and gives their lengths."""
+    if any(map(stays_sparse, parts.values())):
+        found = {k: as_rows(k, x if is_sparse(x) else _matrix(k, x)) for k, x in parts.items()}
+        for name, own in found.items():
+            _same_width(name, own, first := next(iter(found)), found[first].shape[1])
+        return stacked([*found.values()]), [*map(len, found.values())]
     arrays = {name: checks.numeric(name, x, stay=True) for name, x in parts.items()}
     filled = {name: _matrix(name, a) for name, a in arrays.items() if a.shape[:1] != (0,)}
     first = next(iter(filled or parts))

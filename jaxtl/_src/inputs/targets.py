@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxtl._src.base import reductions
 from jaxtl._src.base.results import Result, row_field, static_field
+from jaxtl._src.base.sparse import SparseRows, zeroed
 from jaxtl._src.base.tracing import array_module, off_host
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -115,9 +116,12 @@ def _traced_mask(data: Weighted) -> Weighted:
 
 def _masked(data: Weighted, used: Any, largest: Any, some: Any) -> Weighted:
     (x, y, weights, mask), xp = data, array_module(data)
-    sizes = xp.abs(x if y.num_classes else xp.column_stack([x, y.values]))
+    cells = x
+    if isinstance(x, SparseRows):  # Each row's sum of magnitudes stands for its cells.
+        cells = xp.asarray(x._replace(data=xp.abs(x.data)) @ np.ones((x.shape[1], 1)))
+    sizes = xp.abs(cells if y.num_classes else xp.column_stack([cells, y.values]))
     usual = largest(xp.where(used[:, None], sizes, 0), 0)
     keep = ~some(sizes / _HUGE > xp.where(usual == 0, _HUGE, usual)[None], 1)
     y = y._replace(values=xp.where(keep.reshape(-1, *[1] * (y.values.ndim - 1)), y.values, 0))
     keep = keep if mask is None else keep & mask
-    return Weighted(xp.where(keep[:, None], x, 0), y, weights, keep)
+    return Weighted(zeroed(x, keep), y, weights, keep)

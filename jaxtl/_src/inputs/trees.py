@@ -5,15 +5,22 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.sparse import as_rows, is_sparse, stays_sparse
 
 
-def as_arrays(name: str, tree: Any) -> Any:
-    """Makes each table or list of numbers an array, and warns if narrowing will spoil it."""
+def as_arrays(name: str, tree: Any, *, sparse: bool = False) -> Any:
+    """Makes each table or list of numbers an array, and warns if narrowing will spoil it.
+
+    With ``sparse``, a wide sparse matrix becomes :func:`sparse_rows`.
+    """
 
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, jax.Array):
             return leaf
+        if sparse and (stays_sparse(leaf) or isinstance(leaf, SparseRows)):
+            return as_rows(name, leaf)
         array = checks.numeric(name, leaf)
         if array.dtype.kind in "iu" and array.size:
             narrowed = jax.dtypes.canonicalize_dtype(array.dtype)
@@ -23,7 +30,7 @@ def as_arrays(name: str, tree: Any) -> Any:
             tables.warn_if_narrowing_loses(name, array, "subtract an offset first")
         return array
 
-    return jax.tree.map(convert, tree, is_leaf=_is_numbers)
+    return jax.tree.map(convert, tree, is_leaf=lambda node: _is_numbers(node) or is_sparse(node))
 
 
 def leading_length(name: str, tree: Any, advice: str = "") -> int:

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import scaling
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.results import Info, Result, over_batch
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.inputs.tables import Table
 from jaxtl._src.models.classifier import RowClassifier, all_classes
 from jaxtl._src.running.cores import core
 from jaxtl._src.validation.tuning import Tunable
@@ -30,6 +32,7 @@ class Linear(RowFunction):
     coef: jax.Array
     info: Info
     _level: jax.Array
+    _takes_sparse = True
 
     @classmethod
     def _from_scaled(
@@ -51,6 +54,13 @@ class Linear(RowFunction):
     def intercept(self) -> jax.Array:
         """The value at zero. With large offsets it is far less accurate than the predictions."""
         return _level_at(self, jnp.zeros_like(self.origin))
+
+    def _placed(self, x: Table) -> Self:
+        return super()._placed(x)._replace(**self._widened(x))
+
+    def _widened(self, x: Table) -> dict[str, jax.Array]:
+        """The fields with an entry for each column."""
+        return {"coef": x.widened(self.coef)}
 
     def _affine(self, rows: jax.Array) -> jax.Array:
         return (self.coef.T @ rows.T).T + self._level  # In this order a batch needs no transpose.
@@ -89,6 +99,12 @@ def rescale(
     x: jax.Array, mask: jax.Array | None, ridge: jax.Array, fit_intercept: bool
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """A shift and scale that are safe to solve in, and ``ridge`` for each feature in them."""
+    if isinstance(x, Design):  # Its solver is quickest with centred columns and an even penalty.
+        mean, deviation = scaling.mean_and_deviation(x, mask)
+        shift = jax.lax.stop_gradient(mean) * float(fit_intercept)
+        # A constant column is left as rounding error, which must get no coefficient.
+        scale = jnp.where((deviation == 0) & (shift != 0), jnp.inf, 1)
+        return shift, scale, jnp.full(len(mean), ridge)
     shift, scale = scaling.bounds(x, mask)
     if not fit_intercept:
         shift, scale = jnp.zeros_like(shift), jnp.where(shift == 0, scale, jnp.abs(shift))

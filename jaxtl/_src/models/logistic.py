@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
+from jaxtl._src.base.design import Design, as_design
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
@@ -45,7 +46,7 @@ def fit_logistic(
     logit. A class with no weighted row gets a probability near zero. Labels have no gradient.
 
     Args:
-        x: Shape ``(n, d)``.
+        x: Shape ``(n, d)``, dense or sparse.
         y: Class ids ``0..num_classes-1``, shape ``(n,)``; see :func:`encode_labels`.
         num_classes: Two or more.
         weights: Non-negative, shape ``(n,)``. All ones by default.
@@ -66,8 +67,8 @@ def fit_logistic(
     """
     num_classes = checks.count("num_classes", num_classes, 2)
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
-    table = tables.read("x", x, mask, center=fit_intercept)
-    limits.features("x", len(table.origin), num_classes)
+    table, _ = tables.read("x", x, mask, center=fit_intercept, sparse=True).compacted()
+    limits.linear("x", table.rows, num_classes)
     data = read_weighted(table, y, weights, num_classes).padded()
     ridge = checks.optional_setting("ridge", ridge)
     model = boundary.run(
@@ -92,23 +93,23 @@ def logistic(
     mask: jax.Array | None,
     ridge: jax.Array | None,
     tol: jax.Array | None = None,
-    coupling: jax.Array | None = None,
+    coupling: Any = None,
     *,
     fit_intercept: bool = True,
     max_steps: int = MAX_STEPS,
 ) -> LinearClassifier:
     """Fits checked input. A coupling is in the units of ``rescale``."""
     assert y.num_classes
-    shares = rows.row_shares(x, mask)
+    x, shares = as_design(x), rows.row_shares(x, mask)
     shift, scale, penalty = rescale(
         x, mask, ridge_or_default(ridge, rows.row_count(x, mask)), fit_intercept
     )
     problem = LogisticProblem.create(
         (x - shift) / scale, y.values, y.num_classes, weights * shares, penalty, fit_intercept
     )
-    if coupling is not None:
-        problem = problem._replace(coupling=jnp.pad(coupling, (0, int(fit_intercept))))
-    params, info = problem.solve(tol=tol, max_steps=max_steps)
+    if coupling is not None and not isinstance(x, Design):
+        coupling = jnp.pad(coupling, (0, int(fit_intercept)))
+    params, info = problem._replace(coupling=coupling).solve(tol=tol, max_steps=max_steps)
     params = jnp.pad(params, ((0, 0), (0, int(not fit_intercept))))
     return LinearClassifier._from_params(params, shift, scale, info)
 

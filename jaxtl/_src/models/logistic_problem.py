@@ -1,12 +1,13 @@
 """Logistic regression on one design matrix."""
 
 import functools
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import blocks, rows
+from jaxtl._src.base.design import Design, by_diagonal
 from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.base.results import Info
 from jaxtl._src.models.classifier import all_classes
@@ -25,13 +26,14 @@ class LogisticProblem(LogisticObjective):
         penalty: Shape ``(p,)``.
         start: The best constant model, where a fit begins.
         coupling: A positive semi-definite ``(p, p)`` matrix, which adds ``w @ coupling @ w`` for
-            each row of parameters.
+            each row of parameters. Beside a :class:`Design`, an object with that ``value(params)``,
+            and the ``curvature()`` that it adds to each row's.
     """
 
-    design: jax.Array
+    design: Any
     penalty: jax.Array
     start: jax.Array
-    coupling: jax.Array | None = None
+    coupling: Any = None
 
     @classmethod
     def create(
@@ -58,9 +60,9 @@ class LogisticProblem(LogisticObjective):
 
         It must have an intercept, and one penalty for all the features.
         """
-        x, n = self.design[:, :-1], len(self.design)
-        if x.shape[1] <= n:
+        if isinstance(self.design, Design) or self.design.shape[1] - 1 <= len(self.design):
             return self, lambda params: params
+        x, n = self.design[:, :-1], len(self.design)
         span = row_space(jnp.where(self.weights[:, None] > 0, x, 0))
         last = {"penalty": self.penalty[-n - 1 :], "start": self.start[:, -n - 1 :]}
         problem = self._replace(design=rows.with_ones(x @ span), **last)
@@ -87,7 +89,11 @@ class LogisticProblem(LogisticObjective):
     def regularizer(self, params: jax.Array) -> jax.Array:
         """The ridge and any coupling."""
         value = self.penalty @ jnp.sum(params**2, axis=0)
-        return value if self.coupling is None else value + jnp.vdot(params @ self.coupling, params)
+        if self.coupling is None:
+            return value
+        if isinstance(self.design, Design):
+            return value + self.coupling.value(params)
+        return value + jnp.vdot(params @ self.coupling, params)
 
     def hessian_block(self, curvature: jax.Array) -> jax.Array:
         """The Hessian of one row of parameters."""
@@ -100,7 +106,10 @@ class LogisticProblem(LogisticObjective):
         return value, gradient, self.hessian_block(self.curvatures(params)[0])
 
     def invert_classes(self, params: jax.Array) -> tuple[Operator, jax.Array]:
-        """Factors each class's block."""
+        """Factors each class's block, or for a :class:`Design` takes its diagonal."""
+        if isinstance(self.design, Design):
+            added = 0 if self.coupling is None else self.coupling.curvature()
+            return by_diagonal(self.design, self.curvatures(params) + added, 2 * self.penalty)
         hessians = jax.vmap(self.hessian_block)(self.curvatures(params))
         roots = jax.vmap(whitening)(hessians)
         return functools.partial(solve_blocks, roots), jnp.diagonal(hessians, axis1=1, axis2=2)

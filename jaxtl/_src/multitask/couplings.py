@@ -3,7 +3,7 @@
 Parameters have shape ``(outputs, tasks, p)``. The data's Hessian is one ``(p, p)`` block a task.
 """
 
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -20,10 +20,10 @@ _MARGIN = 200  # Rounding units, which keep the Schur complement positive defini
 
 
 class Agreement(NamedTuple):
-    """``weight * Σ_rows |f_0 - f_1|²`` between two tasks."""
+    """``Σ_rows weights |f_0 - f_1|²`` between two tasks. A row's weight may be zero."""
 
-    design: jax.Array
-    weight: jax.Array
+    design: Any
+    weights: jax.Array
 
 
 class _Factors(NamedTuple):
@@ -45,13 +45,13 @@ class MeanCoupling(NamedTuple):
         value = jnp.sum((offsets - offsets.mean(axis=1, keepdims=True)) ** 2 @ self.strength)
         if self.agreement is None:
             return value
-        return value + self.agreement.weight * jnp.sum(
-            (offsets[:, 1] @ self.agreement.design.T) ** 2
+        return value + jnp.sum(
+            (offsets[:, 1] @ self.agreement.design.T) ** 2 @ self.agreement.weights
         )
 
     def groups(self, num_tasks: int) -> jax.Array:
         """An id that the tasks which are tied together have in common."""
-        tied = self.strength.any() | (self.agreement is not None and self.agreement.weight > 0)
+        tied = self.strength.any() | (self.agreement is not None and self.agreement.weights.any())
         return jnp.where(tied, 0, jnp.arange(num_tasks, dtype=jnp.int32))
 
     def spectrum(self, num_tasks: int) -> tuple[jax.Array, jax.Array]:
@@ -66,8 +66,7 @@ class MeanCoupling(NamedTuple):
         """Block elimination: one factorisation a task, and one for their mean."""
         tie = jnp.diag(self.strength)
         if self.agreement is not None:
-            design, weight = self.agreement
-            tie += blocks.gram(design, jnp.full(len(design), 2 * weight))
+            tie += 2 * blocks.gram(*self.agreement)
         margin = _MARGIN * epsilon() * jnp.diag(tie)
 
         def factor(state: _Factors) -> tuple[_Factors, jax.Array]:

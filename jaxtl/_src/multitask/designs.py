@@ -1,6 +1,6 @@
-"""The tasks' rows, in the two forms that suit more rows than features, and fewer.
+"""The tasks' rows, in the forms that suit more rows than features, fewer, and sparse ones.
 
-Neither builds the expanded design, which would have a block of columns for each task.
+None builds the expanded design, which would have a block of columns for each task.
 """
 
 from typing import NamedTuple, Self, TypeAlias
@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jax.tree_util import Partial
 
-from jaxtl._src.base import blocks, rows
+from jaxtl._src.base import blocks
+from jaxtl._src.base.chunks import group_rows
+from jaxtl._src.base.design import Design, conditioner
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.multitask.couplings import Coupling
 from jaxtl._src.running.versions import uses_lapack
@@ -33,7 +35,7 @@ class TallDesign(NamedTuple):
     @classmethod
     def create(cls, design: jax.Array, task: jax.Array, num_tasks: int) -> Self:
         """Half a mean task to a chunk keeps to three chunks a task and half as many rows again."""
-        order, owners = rows.group_rows(task, num_tasks, -(-len(task) // (2 * num_tasks)))
+        order, owners = group_rows(task, num_tasks, -(-len(task) // (2 * num_tasks)))
         return cls(design[order.T], order.T, owners)
 
     def arrange(self, values: jax.Array) -> jax.Array:
@@ -101,10 +103,8 @@ class WideDesign(NamedTuple):
         values, vectors = coupling.spectrum(num_tasks)
         loadings = jnp.sqrt(weights)[:, None] * self.members
         if coupling.agreement is not None:
-            contrast = jnp.sqrt(coupling.agreement.weight) * jnp.array([1.0, -1.0])
-            loadings = jnp.vstack(
-                [loadings, jnp.tile(contrast, (len(coupling.agreement.design), 1))]
-            )
+            contrast = jnp.sqrt(coupling.agreement.weights)[:, None] * jnp.array([1.0, -1.0])
+            loadings = jnp.vstack([loadings, contrast])
         loadings, last = loadings @ vectors, self.features[:, -1]
         penalty = ridge + values[:, None] * coupling.strength
         same_task = loadings @ loadings.T
@@ -119,7 +119,47 @@ class WideDesign(NamedTuple):
         return Partial(_woodbury, self.features, loadings, vectors, variance, *factor)
 
 
-Design: TypeAlias = TallDesign | WideDesign
+class SparseDesign(NamedTuple):
+    """Rows that are only multiplied, for a Hessian that is inverted a column at a time.
+
+    Attributes:
+        design: Shape ``(n, p)``.
+        members: One-hot tasks, shape ``(n, tasks)``.
+    """
+
+    design: Design
+    members: jax.Array
+
+    def arrange(self, values: jax.Array) -> jax.Array:
+        """Puts values for the rows, on the last axis, in the order of ``outputs``."""
+        return values
+
+    def outputs(self, params: jax.Array) -> jax.Array:
+        """Each row's outputs under its task's parameters, shape ``(outputs, rows)``."""
+        return jnp.einsum("nmk,nm->kn", self.design @ params.T, self.members)
+
+    def task_sums(self, values: jax.Array, num_tasks: int) -> jax.Array:
+        """Sums arranged values over each task's rows."""
+        return values @ self.members
+
+    def invert(
+        self, weights: jax.Array, ridge: jax.Array, coupling: Coupling, num_tasks: int
+    ) -> Partial:
+        """Inverts a stand-in for each task's diagonal, with the pull toward the tasks' mean."""
+        tie, squares = coupling.strength, (self.members.T * weights) @ self.design**2
+        if coupling.agreement is not None:
+            tie += 2 * coupling.agreement.weights @ coupling.agreement.design**2
+        own = conditioner(squares, ridge, jnp.sum(weights > 0))
+        return Partial(_toward_mean, own, tie)
+
+
+def _toward_mean(own: jax.Array, tie: jax.Array, v: jax.Array) -> jax.Array:
+    inverse = divide_or_zero(1.0, own + tie)
+    mean = divide_or_zero(jnp.sum(inverse * v, axis=0), jnp.sum(inverse * own, axis=0))
+    return inverse * (v + tie * mean)
+
+
+TaskDesign: TypeAlias = TallDesign | WideDesign | SparseDesign
 
 
 def _invertible(penalty: jax.Array, size: jax.Array, last_size: jax.Array) -> jax.Array:

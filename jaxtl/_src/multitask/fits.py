@@ -131,7 +131,7 @@ def fit_multitask_shared(
     sets the arguments that were left out, and ``settings`` has them. The choice has no gradient.
 
     Args:
-        x: All tasks' rows, shape ``(n, d)``; see :func:`stack_tasks`.
+        x: All tasks' rows, shape ``(n, d)``, dense or sparse; see :func:`stack_tasks`.
         y: Values of shape ``(n,)`` or ``(n, k)``, or class ids.
         task: Ids ``0..num_tasks-1``, shape ``(n,)``.
         num_tasks: ``M``.
@@ -163,7 +163,8 @@ def fit_multitask_shared(
         >>> [round(w, 3) for w in model.coef[:, 0].tolist()], round(model.shared.item(), 3)
         ([1.5, 2.5], 2.0)
     """
-    inputs = read(x, y, task, num_tasks, num_classes, weights, mask, fit_intercept, tol, max_steps)
+    options = num_classes, weights, mask, fit_intercept, tol, max_steps
+    inputs, _ = read(x, y, task, num_tasks, *options, sparse=True).compacted()
     settings = inputs.conventions(lam is None, standardize, temperature, equal_tasks)
     validation = inputs.validation(key, groups) if lam is None else None
     return shared("fit_multitask_shared", inputs, settings, (shared_lam, lam), validation)

@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import blocks, rows, scaling
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.padding import Padding, padded_sample
 from jaxtl._src.inputs.targets import Weighted, read_weighted
 from jaxtl._src.models.logistic_objective import best_constant
-from jaxtl._src.multitask.designs import Design, TallDesign, WideDesign
+from jaxtl._src.multitask.designs import SparseDesign, TallDesign, TaskDesign, WideDesign
 from jaxtl._src.multitask.tasks import task_ids, task_shares
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.running.cores import core
@@ -41,6 +43,15 @@ class Inputs(NamedTuple):
     task: jax.Array
     tol: jax.Array | None
     static: Static
+
+    def compacted(self, unlabeled: Any = None) -> tuple["Inputs", Sample | None]:
+        """Less the empty columns of sparse rows; and any unlabelled rows likewise, padded."""
+        table, others = self.table.compacted(*([] if unlabeled is None else [unlabeled]))
+        data: Any = self.data
+        if table.is_sparse:  # The padded rows have the same entries, less any that were masked.
+            data = data._replace(x=self.padding(table.rows)._replace(data=data.x.data))
+        sample = padded_sample(others[0], fine=self.static.wide) if others else None
+        return self._replace(table=table, data=data), sample
 
     def conventions(
         self, tuned: bool, standardize: Any, temperature: Any, equal_tasks: Any = None
@@ -73,15 +84,16 @@ def read(
     names: tuple[str, str] = ("x", "y"),
     num_unlabeled: int = 0,
     joint: bool = False,
+    sparse: bool = False,
 ) -> Inputs:
     """Checks what the multi-task fits have in common."""
     num_tasks = checks.count("num_tasks", num_tasks)
     center = checks.flag("fit_intercept", fit_intercept)
-    table = tables.read(names[0], x, mask, center=center)
+    table = tables.read(names[0], x, mask, center=center, sparse=sparse)
     n, d = table.rows.shape
     wide = not joint and d + center > n + num_unlabeled + 1
-    if joint:
-        limits.entries("coef", (num_tasks, 8 * d), "pass fewer tasks or features")
+    if joint or table.is_sparse:
+        limits.entries("coef", (num_tasks, 8 * d if joint else d), "pass fewer tasks or features")
     elif wide:  # The fit then factors a matrix of the rows.
         fix = "reduce the features"
         limits.at_most(names[0], n, "rows and more features", limits.MAX_SIDE, fix)
@@ -116,12 +128,12 @@ class Layout(NamedTuple):
         unlabeled: Rows in the terms of ``x``, on which two tasks should agree.
     """
 
-    x: jax.Array
+    x: Any
     y: jax.Array
     task: jax.Array
     mask: jax.Array | None
     weights: jax.Array
-    design: Design
+    design: TaskDesign
     centers: jax.Array
     scale: jax.Array
     ranges: jax.Array
@@ -130,6 +142,12 @@ class Layout(NamedTuple):
     def by_task(self, values: jax.Array) -> jax.Array:
         """Sums over each task's rows."""
         return blocks.sum_by(values, self.task, len(self.centers))
+
+    def squares(self, weights: jax.Array) -> jax.Array:
+        """The weighted sum of squares of each column in each task."""
+        if isinstance(self.design, SparseDesign):
+            return (self.design.members.T * weights) @ self.x**2
+        return self.by_task(weights[:, None] * self.x**2)
 
     def constant_logits(
         self, weights: jax.Array, groups: jax.Array, num_classes: int
@@ -145,7 +163,9 @@ def lay_out(
     data: Weighted, task: jax.Array, unlabeled: Sample | None, settings: Settings, *, static: Static
 ) -> Layout:
     """Of the settings, it reads ``standardize`` and ``equal_tasks``."""
+    x: Any
     (x, y, weights, mask), num_tasks = data, static.num_tasks
+    x = Design.of(x) if isinstance(x, SparseRows) else x
     shares = rows.row_shares(x, mask)
     if not static.joint:
         by_task = task_shares(task, mask, num_tasks)
@@ -164,28 +184,39 @@ def lay_out(
             scale = jnp.where((deviation == 0) & (level != 0), jnp.abs(level), scale)
         scale = jnp.where(settings["standardize"] > 0, scale, 1)
 
-    def design(x: jax.Array, center: jax.Array, keep: jax.Array) -> jax.Array:
+    def design(x: Any, center: jax.Array, keep: jax.Array) -> Any:
         x = (x - center) / scale if "standardize" in settings else x - center
-        return jnp.where(keep[:, None], rows.with_ones(x) if static.fit_intercept else x, 0)
+        x = rows.with_ones(x) if static.fit_intercept else x
+        return x if isinstance(x, Design) else jnp.where(keep[:, None], x, 0)
 
     x = design(x, centers[task] if static.joint else mean, rows.row_mask(x, mask))
     if unlabeled is not None:
-        unlabeled = unlabeled._replace(rows=design(unlabeled.rows, mean, unlabeled.keep))
-    both = jnp.where(weights[:, None] > 0, jax.lax.stop_gradient(jnp.hstack([x, -x])), -jnp.inf)
-    high, low = jnp.split(jax.ops.segment_max(both, task, num_tasks), 2, axis=1)
+        own = Design.of(unlabeled.rows) if isinstance(x, Design) else unlabeled.rows
+        unlabeled = unlabeled._replace(rows=design(own, mean, unlabeled.keep))
+    arranged, ranges = _arranged(x, task, weights, unlabeled, static)
     return Layout(
         x=x,
         y=y.values if y.num_classes else y.values.reshape(len(x), -1),
         task=task,
         mask=mask,
         weights=weights,
-        design=(
-            WideDesign.create(x, task, num_tasks, x[:0] if unlabeled is None else unlabeled.rows)
-            if static.wide
-            else TallDesign.create(x, task.clip(0), num_tasks)
-        ),
+        design=arranged,
         centers=centers,
         scale=scale,
-        ranges=jnp.maximum(high + low, 0),
+        ranges=ranges,
         unlabeled=unlabeled,
     )
+
+
+def _arranged(
+    x: Any, task: jax.Array, weights: jax.Array, unlabeled: Sample | None, static: Static
+) -> tuple[TaskDesign, jax.Array]:
+    """With the columns' ranges, which only dense rows are checked for."""
+    count = static.num_tasks
+    if isinstance(x, Design):
+        return SparseDesign(x, jax.nn.one_hot(task, count)), jnp.zeros((count, x.shape[1]))
+    both = jnp.where(weights[:, None] > 0, jax.lax.stop_gradient(jnp.hstack([x, -x])), -jnp.inf)
+    ranges = jnp.maximum(jnp.add(*jnp.split(jax.ops.segment_max(both, task, count), 2, axis=1)), 0)
+    if not static.wide:
+        return TallDesign.create(x, task.clip(0), count), ranges
+    return WideDesign.create(x, task, count, x[:0] if unlabeled is None else unlabeled.rows), ranges

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import blocks
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.tables import Table
 from jaxtl._src.models.classifier import from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.multitask.tasks import task_ids
@@ -21,12 +25,20 @@ class TaskModels(Linear, Tunable):
         """Every task's output at one point."""
         return jnp.tensordot(self.coef, rows, (1, 0)) + self._level
 
+    def _widened(self, x: Table) -> dict[str, jax.Array]:
+        shared = {"shared": x.widened(self.shared)} if hasattr(self, "shared") else {}
+        return {"coef": x.widened(self.coef, 1)} | shared
+
     def _outputs(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
         num_tasks = self.coef.shape[self.origin.ndim - 1]
         return self._evaluate(_own_task, x, lambda n: task_ids(task, n, num_tasks))
 
 
-def _own_task(model: TaskModels, x: jax.Array, task: jax.Array) -> jax.Array:
+def _own_task(model: TaskModels, x: Any, task: jax.Array) -> jax.Array:
+    if isinstance(x, Design):
+        every = x @ model.coef.swapaxes(0, 1) + model._level
+        return nan_unless(task >= 0, every[jnp.arange(len(x), dtype=jnp.int32), task].T).T
+
     def block(x: jax.Array, task: jax.Array) -> jax.Array:
         outputs = jnp.einsum("nd,nd...->n...", x, model.coef[task]) + model._level[task]
         return nan_unless(task >= 0, outputs.T).T

@@ -16,7 +16,7 @@ from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.models.logistic_objective import MAX_STEPS, LogisticObjective
 from jaxtl._src.multitask.couplings import Coupling
-from jaxtl._src.multitask.designs import Design
+from jaxtl._src.multitask.designs import TaskDesign
 from jaxtl._src.multitask.inputs import Layout, Static
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
@@ -36,7 +36,7 @@ class _Tasks(Result):
         squares: The weighted sum of squares of each column in each task, shape ``(tasks, p)``.
     """
 
-    design: Design
+    design: TaskDesign
     weights: jax.Array
     ridge: jax.Array
     coupling: Coupling
@@ -147,7 +147,7 @@ def solve(
         ridge=ridge,
         coupling=coupling,
         groups=coupling.groups(static.num_tasks),
-        squares=jax.lax.stop_gradient(layout.by_task(weights[:, None] * layout.x**2)),
+        squares=jax.lax.stop_gradient(layout.squares(weights)),
     )
     if num_classes is None:
         params, info = _least_squares(tasks, layout, weights, tol, static)

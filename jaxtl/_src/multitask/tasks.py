@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
-from jaxtl._src.inputs import checks, frames, tables
+from jaxtl._src.inputs import checks, frames, sparse, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sharded import shardable
@@ -28,7 +29,8 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
 
     Returns:
         ``x``, ``y`` and ``task``. They are NumPy arrays at the input's precision, unless traced.
-        If the tables are pandas DataFrames, so is ``x``, and a fit will remember its columns.
+        If the tables are pandas DataFrames, so is ``x``, and a fit will remember its columns. If
+        they are wide and sparse, so is ``x``.
 
     Example:
         >>> x, y, task = jaxtl.stack_tasks([([0.0, 1.0], [5.0, 6.0]), ([2.0], [7.0])])
@@ -40,6 +42,8 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
         raise ValueError("datasets must be a list of one (x, y) pair for each task.")
     xs = {f"x of task {i}": x for i, (x, _) in enumerate(pairs)}
     x, y, task = stack(xs, {f"y of task {i}": y for i, (_, y) in enumerate(pairs)})
+    if isinstance(x, SparseRows):
+        return sparse.like(x, next(filter(sparse.is_sparse, xs.values()))), y, task
     return frames.with_columns(x, xs.values()), y, task
 
 

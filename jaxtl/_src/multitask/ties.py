@@ -79,8 +79,8 @@ def _solve_shared(
     lam, (share, rest) = settings["lam"], _shares(settings, static.num_tasks)
     coupling = MeanCoupling(2 * _by_column(layout, static, lam * share, lam))
     if (unlabeled := layout.unlabeled) is not None and agreement is not None:
-        weight = 2 * agreement / unlabeled.total
-        coupling = coupling._replace(agreement=Agreement(unlabeled.rows, weight))
+        own = Agreement(unlabeled.rows, 2 * agreement * unlabeled.shares)
+        coupling = coupling._replace(agreement=own)
     ridge = 2 * _by_column(layout, static, lam * rest, 0)
     return problem.solve(layout, weights, ridge, coupling, start, tol, static, num_classes)
 

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import far_cells, reductions, rows, scaling
+from jaxtl._src.base.design import as_design
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import boundary, checks, frames
@@ -89,7 +91,7 @@ def shift_diagnostics(
 def warn_if_disjoint(domains: Domains) -> None:
     """Measures the overlap and warns if it is low. Under a transformation it is not measured."""
     if is_direct():
-        both = domains.source, domains.target
+        both = domains.source.sketched(), domains.target.sketched()
         if fetch(measure_overlap(*both, size=_SCREENED_ROWS)) < _CLEAR_OVERLAP:
             warn_if_low(measure_overlap(*both))
 
@@ -120,7 +122,9 @@ def _balance(source: Sample, weights: jax.Array, moments: Any, reach: jax.Array)
     source_mean, target_mean, scale = scaling.means_and_pooled_scale(moments)
     relative = weights / reductions.largest(weights)
     counted = relative * rows.row_counts(weights, source.counts)
-    weighted_shift = counted / counted.sum() @ (far_cells.bulk(source.rows, reach) - source_mean)
+    x = source.rows
+    x = as_design(x) if isinstance(x, SparseRows) else far_cells.bulk(x, reach)
+    weighted_shift = counted / counted.sum() @ (x - source_mean)
     return {
         "effective_sample_size": counted.sum() ** 2 / (counted @ relative),
         "max_weight": weights.max(),

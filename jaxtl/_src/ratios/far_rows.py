@@ -5,16 +5,18 @@ own, where the ratio is the target's share of rows over the source's. A subgroup
 and a source row with nothing like it in the target gets zero.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import blocks, far_cells, reductions, rows
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs.domains import Domains
@@ -49,6 +51,9 @@ class Stratified(NamedTuple):
 @core
 def stratify(source: Sample, target: Sample, reach: jax.Array) -> Stratified:
     """Target rows in a stratum that the source lacks do not count, so the ratio has mean 1."""
+    if isinstance(source.rows, SparseRows):
+        none = FarRows(reach=reach, ratios=jnp.full(2 * len(reach), -1.0, float))
+        return Stratified(source, target, jnp.zeros(()), none)
     strata = [_strata(sample.rows, reach) for sample in (source, target)]
     count = 2 * len(reach) + 1
     p, q = (
@@ -76,8 +81,18 @@ def supported(source: Sample, target: Sample, reach: jax.Array) -> Sample:
     return target.only(keep | (target.shares @ keep.astype(float) < 0.5))
 
 
-def _strata(x: jax.Array, reach: jax.Array) -> jax.Array:
+def _strata(x: Any, reach: jax.Array) -> jax.Array:
     """That of each row's last far cell, or -1."""
+    if isinstance(x, SparseRows):
+        return jnp.full(len(x), -1, jnp.int32)
+    if isinstance(
+        x, Design
+    ):  # New sparse rows, for a ratio that may have been fitted on dense ones.
+        values, places, owners = x.entries[0]
+        cells = values - x.shift[places]
+        ids = places + len(reach) * (cells > 0).astype(jnp.int32)
+        ids = jnp.where(far_cells.is_far(cells, reach[places]) & (values != 0), ids, -1)
+        return jax.ops.segment_max(ids.max(axis=0), owners, len(x)).clip(-1)
 
     def search() -> jax.Array:
         ids = jnp.arange(len(reach), dtype=jnp.int32) + len(reach) * (x > 0).astype(jnp.int32)

@@ -7,23 +7,27 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base import far_cells, rows, scaling, shards
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows, stacked
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.sharded import shardable
+from jaxtl._src.inputs.tables import Table
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.far_rows import Stratified, stratify
+from jaxtl._src.ratios.far_rows import FarRows, Stratified, stratify
 from jaxtl._src.ratios.result import ClassifierRatio, finish_ratio
 from jaxtl._src.running.branches import rarely
 from jaxtl._src.running.cores import composite, core
+from jaxtl._src.running.devices import beside
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.fixed_point import Pair, iterate
 from jaxtl._src.solvers.linear import whitening
@@ -51,6 +55,13 @@ class LogisticRatio(ClassifierRatio, LogLinear, tag="jaxtl/logistic-ratio"):
     def _log_ratio(self, x: jax.Array) -> jax.Array:
         return self._affine(x)
 
+    def _widened(self, x: Table) -> dict[str, Any]:
+        if x.places is None:
+            return {}
+        none = np.full(2 * len(x.origin), -1, self._far.ratios.dtype)
+        far = FarRows(**beside({"reach": -np.inf * none[::2], "ratios": none}, self))
+        return super()._widened(x) | {"_far": far}
+
 
 @shardable
 def fit_logistic_ratio(
@@ -68,10 +79,10 @@ def fit_logistic_ratio(
 
     The classifier minimises ``mean(nll) + ridge * |w|²`` over the rows of both domains, with ``w``
     on standardised features. Its logit plus ``log(n_source / n_target)`` is the log ratio.
-    Rows with a far cell are counted apart, as in :func:`fit_ratio`.
+    Rows with a far cell are counted apart, as in :func:`fit_ratio`, unless they are sparse.
 
     Args:
-        x_source: Shape ``(n_source, d)``.
+        x_source: Shape ``(n_source, d)``, dense or sparse.
         x_target: Shape ``(n_target, d)``.
         ridge: ``None`` is ``1 / (2 * (n_source + n_target))``, which fades as the samples grow.
             With under twenty rows a feature, that would let each row lower its own weight. The
@@ -93,10 +104,11 @@ def fit_logistic_ratio(
         (1.0, -0.5)
     """
     weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights)
-    limits.features("x_source", min(len(domains.table.origin), domains.num_rows))
+    domains = read_domains(x_source, x_target, mask, weights, sparse=True)
+    if not domains.table.is_sparse:
+        limits.features("x_source", min(len(domains.table.origin), domains.num_rows))
     result = boundary.run(
-        _logistic_ratio,
+        logistic_ratio,
         domains.source,
         domains.target,
         checks.optional_setting("ridge", ridge),
@@ -112,14 +124,16 @@ def domain_problem(
     """Classifying target against source, by summed loss and a unit penalty."""
     counts = shards.stack(*(rows.row_counts(v.rows, v.counts) for v in (source, target)))
     is_target = shards.stack(jnp.zeros(len(source.rows)), jnp.ones(len(target.rows)))
-    x = features(shards.stack(source.rows, target.rows))
+    both: Any = source.rows, target.rows
+    x = features(stacked(both) if isinstance(both[0], SparseRows) else shards.stack(*both))
     return LogisticProblem.create(x, is_target, 2, counts, jnp.ones(()))
 
 
 @composite
-def _logistic_ratio(
+def logistic_ratio(
     source: Sample, target: Sample, ridge: jax.Array | None, tol: jax.Array, *, max_steps: int
 ) -> LogisticRatio:
+    """Of checked samples."""
     reach = far_cells.reach_of((source, target))
     near = stratify(source, target, reach)
     moments = scaling.moments(near.source, near.target, reach=reach)
@@ -141,21 +155,24 @@ def _fit(
     n, m = source.total, target.total
     strength, wide = ridge_or_default(ridge, n + m) * (n + m), jnp.array(False)
     if ridge is None:  # A row moves its own logit by about d / 2 over the curvature.
-        needed = (len(mean) / (2 * _OWN_PULL) - (n + m) / 4) / 2
+        width = jnp.sum((moments[0][1] > 0) | (moments[1][1] > 0), dtype=float)
+        needed = (width / (2 * _OWN_PULL) - (n + m) / 4) / 2
         strength, wide = jnp.maximum(strength, needed), needed > strength
 
     def problem(source: Sample, target: Sample) -> LogisticProblem:
         unit = domain_problem(source, target, lambda x: scaling.standardized(x, mean, scale))
         return unit._replace(penalty=strength * unit.penalty)
 
-    whole, widen = problem(source, target).narrowed()
+    (whole, widen), sparse = problem(source, target).narrowed(), isinstance(source.rows, SparseRows)
 
     def by_newton() -> tuple[jax.Array, Info]:  # Built here, so that it is built only if needed.
         fixed, _ = jax.lax.stop_gradient(problem(source, target)).narrowed()
         return newton.minimize(fixed, fixed.start, tol, max_steps, direction=newton.direct)
 
     size = _SAMPLE_ROWS_PER_FEATURE * max(len(mean), 32)
-    if len(source.rows) + len(target.rows) < 8 * size:
+    if sparse:
+        params, info = jax.lax.stop_gradient(whole).solve(tol=tol, max_steps=max_steps)
+    elif len(source.rows) + len(target.rows) < 8 * size:
         params, info = by_newton()
     else:
         sample = problem(source.at_most(size), target.at_most(size))

@@ -11,9 +11,10 @@ import numpy as np
 from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.base.warning_types import warn
-from jaxtl._src.geometry import kernels
+from jaxtl._src.geometry import kernels, sparse_neighbors
 from jaxtl._src.geometry.copies import GraphOfCopies, over_copies
 from jaxtl._src.geometry.graph import Graph, dense_graph, sparse_graph
 from jaxtl._src.geometry.neighbors import Neighbors, nearest
@@ -54,7 +55,7 @@ def knn_graph(
             a sweep over it searches once; ``inf`` weighs every chosen edge 1. One width for each
             feature also rescales the search.
         metric: ``"cosine"`` first scales each row to length 1, as suits word counts. A row of zeros
-            has no direction, and gets no edge.
+            has no direction, and gets no edge. Sparse rows stay sparse, with an exact search.
         approximate: Whether to find most of the neighbours in about ``n log n`` time, rather than
             all in ``n²``. Up to 32,768 rows, or beyond ``k = 100``, the search stays exact.
         key: Draws that search. ``None`` is a fixed seed.
@@ -73,7 +74,7 @@ def knn_graph(
     edges = _edges(sample.rows, sample.mask, width, key, k=k)
     chosen, weights = cast(Any, fetch(edges))  # Their layout depends on their values.
     chosen, weights = chosen[:n], weights[:n]
-    first = first_copies(sample)
+    first = first_copies(sample.sketched())
     if not is_traced(chosen):
         _warn_of_hubs(chosen, fetch(first), table)
     if first is not None:
@@ -134,25 +135,36 @@ def predict_from_neighbors(
     """
     table = _read(x, metric)
     values = read_targets("scores", scores, len(table.rows), None)
-    queries, placed = tables.read_like("x_new", x_new, "x", table.origin, table.columns), None
+    like = "x", table.origin, table.columns, table.is_sparse
+    queries, placed = tables.read_like("x_new", x_new, *like), None
     if metric == "cosine":
-        queries, _, placed, *_ = _read(queries, metric, "x_new")
+        queries, _, placed, *_ = _directed(table._replace(rows=queries))
     padding = Padding.of(len(table.rows))
     known = (
         None if reached is None else checks.flags("reached", reached, len(table.rows), "reached")
     )
     sample = padding.sample(table.rows, table.mask)
-    known_rows = sample, *padding((values, known)), first_copies(sample)
+    known_rows = sample, *padding((values, known)), first_copies(sample.sketched())
     return row_by_row(_predict, (queries, placed), *known_rows, k=_check_k(k, table, 0))
 
 
-def _read(x: ArrayLike, metric: str, name: str = "x") -> tables.Table:
+def _read(x: ArrayLike, metric: str) -> tables.Table:
     if checks.choice("metric", metric, ("euclidean", "cosine")) == "euclidean":
-        return tables.read(name, x)
-    table = tables.read(name, x, center=False)
-    keep = array_module(table.rows).any(table.rows != 0, axis=1)
-    directions = row_by_row(_directions, (table.rows,))
-    return table._replace(rows=directions, mask=keep)
+        return tables.read("x", x)
+    return _directed(tables.read("x", x, center=False, sparse=True))
+
+
+def _directed(table: tables.Table) -> tables.Table:
+    """With rows of length one, and those of zeros masked."""
+    x, xp = table.rows, array_module(table.rows)
+    if not table.is_sparse:
+        return table._replace(rows=row_by_row(_directions, (x,)), mask=xp.any(x != 0, axis=1))
+    lengths = x._replace(data=checks.narrow(xp.asarray(x.data) != 0)) @ np.ones(x.shape[1])
+    found = _sparse_directions(Padding.of(len(x))(x))
+    return table._replace(rows=found._replace(shape=x.shape), mask=fetch(lengths) > 0)
+
+
+_sparse_directions = core(sparse_neighbors.directions)
 
 
 @core
@@ -203,6 +215,8 @@ def _edges(
     k: int,
 ) -> tuple[jax.Array, jax.Array]:
     if bandwidth is not None and bandwidth.ndim:
+        if isinstance(x, SparseRows):
+            raise ValueError("bandwidth has a width for each feature; for sparse rows, pass one.")
         x, bandwidth = x / bandwidth, jnp.ones(())
     found = nearest(x, None, mask, key, k=k)
     if bandwidth is None:

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.design import Design, as_design
+from jaxtl._src.base.results import Result
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks, limits, tables
@@ -50,7 +52,7 @@ def fit_laplacian_ridge(
     :func:`fit_iwls` or :func:`fit_logistic` on the labelled rows.
 
     Args:
-        x: Labelled and unlabelled rows, shape ``(n, d)``.
+        x: Labelled and unlabelled rows, shape ``(n, d)``, dense or sparse.
         y: Values of shape ``(n,)`` or ``(n, k)``, or class ids. Ignored where ``labeled`` is False,
             and may be NaN there.
         labeled: Booleans, shape ``(n,)``.
@@ -78,8 +80,8 @@ def fit_laplacian_ridge(
         >>> round(jaxtl.fit_laplacian_ridge(x, x, labeled, graph, lam=1.5).coef.item(), 3)
         0.5
     """
-    table = tables.read("x", x)
-    limits.features("x", len(table.origin))
+    table, _ = tables.read("x", x, sparse=True).compacted()
+    limits.linear("x", table.rows)
     check_graph(graph, "x", len(table.rows))
     known = checks.labeled(labeled, len(table.rows))
     targets = read_targets("y", y, len(known), known, num_classes)
@@ -105,16 +107,16 @@ def fit_laplacian_ridge(
 class _Problem(NamedTuple):
     """The columns over their ``scale``, and the graph penalty's quadratic form at ``lam = 1``."""
 
-    z: jax.Array
+    z: Any
     scale: jax.Array
-    energy: jax.Array
+    energy: Any
 
     @classmethod
     def create(
         cls, x: jax.Array, nodes: jax.Array | None, graph: Graph, settings: Settings
     ) -> Self:
-        scale = tuning.column_scales(x, nodes, settings)
-        return cls(x / scale, scale, _energy(x / scale, graph) / rows.row_count(x, nodes))
+        scale = tuning.column_scales(x := as_design(x), nodes, settings)
+        return cls(x / scale, scale, 1 / rows.row_count(x, nodes) * _energy(x / scale, graph))
 
     def solve(
         self, y: Targets, shares: jax.Array, settings: Settings, tol: jax.Array, max_steps: int
@@ -160,10 +162,30 @@ def _ridge(ridge: Any, y: Targets, num_rows: Any) -> Any:
     )
 
 
-def _energy(x: jax.Array, graph: Graph) -> jax.Array:
+class _Energy(Result):
+    """The graph penalty on a design's outputs, whose matrix is never formed."""
+
+    z: Design
+    graph: Graph
+    strength: jax.Array
+
+    def __rmul__(self, factor: jax.Array) -> Self:
+        return self._replace(strength=factor * self.strength)
+
+    def value(self, params: jax.Array) -> jax.Array:
+        return self.strength * self.graph._variation(self.z @ params[:, :-1].T)
+
+    def curvature(self) -> jax.Array:
+        """About what it adds to the loss's curvature at each row."""
+        return 4 * self.strength * self.graph._degrees().T
+
+
+def _energy(x: Any, graph: Graph) -> Any:
     """The graph penalty as a quadratic form, in the units of ``rescale``."""
     shift, scale, _ = rescale(x, None, jnp.zeros(()), True)
     z = (x - shift) / scale
+    if isinstance(z, Design):
+        return _Energy(z=z, graph=graph, strength=jnp.ones(()))
     energy = z.T @ graph._laplacian(z)
     return energy + energy.T
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
+from jaxtl._src.base.design import frozen
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
@@ -74,7 +75,7 @@ def minimize(
     For a ``quadratic`` objective this is iterative refinement: tighter steps, and no line search.
     ``direction(problem, params)`` replaces conjugate gradient.
     """
-    fixed, start, tol = jax.lax.stop_gradient((problem, start, tol))
+    fixed, start, tol = frozen((problem, start, tol))
     step_tol = _QUADRATIC_STEP_TOL if quadratic else _STEP_TOL
     direction = direction or functools.partial(conjugate, tol=step_tol)
 

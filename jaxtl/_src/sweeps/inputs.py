@@ -85,7 +85,7 @@ def read_data(data: tuple[Any, ...]) -> tuple[Any, ...]:
     for (first, expected), (second, found) in itertools.combinations(columns, 2):
         if set(found) == set(expected):
             tables.same_columns(second, found, first, expected)
-    return tuple(trees.as_arrays(name, value) for name, value in named)
+    return tuple(trees.as_arrays(name, value, sparse=True) for name, value in named)
 
 
 def with_columns(value: Any, data: tuple[Any, ...]) -> Any:

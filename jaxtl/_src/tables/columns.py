@@ -16,6 +16,7 @@ import numpy as np
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks, frames
 from jaxtl._src.inputs.labels import read_labels
+from jaxtl._src.inputs.sparse import is_sparse
 
 _KINDS: dict[str, Any] = {
     "numbers": (numbers.Real, decimal.Decimal, np.bool_),
@@ -81,7 +82,7 @@ def read_columns(name: str, table: Any, only: list[str] | None = None) -> dict[s
     frame, names = frames.as_frame(name, table), frames.column_names(table)
     if frame is None:
         listed = isinstance(table, list | tuple)
-        array = checks.numeric(name, table) if hasattr(table, "toarray") else table
+        array = checks.numeric(name, table) if is_sparse(table) else table
         array = np.array(array, object) if listed else np.asanyarray(array)
         if array.ndim not in (1, 2):
             raise ValueError(f"{name} has shape {array.shape}; pass a table of rows and columns.")

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
-from jaxtl._src.inputs import checks, frames, limits, tables
+from jaxtl._src.inputs import checks, frames, limits, sparse, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import read_groups
-from jaxtl._src.inputs.padding import padded_sample, row_by_row
+from jaxtl._src.inputs.padding import row_by_row
 from jaxtl._src.multitask import fits
 from jaxtl._src.multitask.inputs import read
 from jaxtl._src.multitask.models import TaskModels
@@ -50,7 +51,7 @@ def fit_easy_adapt(
     ``1 / n_S`` and ``1 / n_T`` and penalty ``2 * lam``.
 
     Args:
-        x_source: Shape ``(n_source, d)``.
+        x_source: Shape ``(n_source, d)``, dense or sparse.
         y_source: Values of shape ``(n_source,)`` or ``(n_source, k)``, or class ids.
         x_target: The labelled target rows, shape ``(n_target, d)``.
         y_target: Their values or class ids.
@@ -91,17 +92,16 @@ def fit_easy_adapt(
         if domain not in task:
             raise ValueError(f"{name} is empty; pass at least one row.")
     names = "x_source, followed by x_target,", "y_source, followed by y_target,"
-    x = frames.with_columns(x, xs.values())
+    x = x if sparse.is_sparse(x) else frames.with_columns(x, xs.values())
     extra = 0 if x_unlabeled is None else sum(np.shape(x_unlabeled)[:1])
     options = num_classes, weights, mask, fit_intercept, tol, max_steps
-    inputs = read(x, y, task, 2, *options, names=names, num_unlabeled=extra)
+    inputs = read(x, y, task, 2, *options, names=names, num_unlabeled=extra, sparse=True)
     columns = frames.column_names(x_source) or frames.column_names(x_target)
-    inputs, unlabeled = inputs._replace(table=inputs.table._replace(columns=columns)), None
+    table, rows = inputs.table._replace(columns=columns), None
     if x_unlabeled is not None:
-        rows = tables.read_like(
-            "x_unlabeled", x_unlabeled, "x_source", inputs.table.origin, columns
-        )
-        unlabeled = padded_sample(rows, fine=inputs.static.wide)
+        like = "x_source", table.origin, columns, table.is_sparse
+        rows = tables.read_like("x_unlabeled", x_unlabeled, *like)
+    inputs, unlabeled = inputs._replace(table=table).compacted(rows)
     settings = inputs.conventions(lam is None, standardize, temperature, equal_tasks)
     validation = None
     if lam is None:
@@ -117,13 +117,13 @@ def fit_easy_adapt(
 
 def easy_adapt_features(
     x: ArrayLike, task: ArrayLike, *, num_tasks: int = 2, shared: ArrayLike | None = None
-) -> jax.Array:
+) -> Any:
     """EasyAdapt's features for any learner: ``(x, x, 0)`` in task 0 and ``(x, 0, x)`` in task 1.
 
     For a linear model, :func:`fit_easy_adapt` gives the same fit without building them.
 
     Args:
-        x: Shape ``(n, d)``.
+        x: Shape ``(n, d)``. If it is sparse, so is the result: SciPy's CSR for a SciPy matrix.
         task: Ids ``0..num_tasks-1``, shape ``(n,)``, or one id for all rows.
         num_tasks: Each has a block of its own.
         shared: Shape ``(n, s)``. It replaces ``x`` as the first block.
@@ -135,7 +135,14 @@ def easy_adapt_features(
         >>> jaxtl.easy_adapt_features([2.0, 3.0], [0, 1]).tolist()
         [[2.0, 2.0, 0.0], [3.0, 0.0, 3.0]]
     """
-    own, num_tasks = tables.read("x", x, center=False).rows, checks.count("num_tasks", num_tasks)
+    num_tasks = checks.count("num_tasks", num_tasks)
+    if sparse.is_sparse(x):
+        blocks = [
+            tables.read_sparse(k, x if v is None else v) for k, v in (("x", x), ("shared", shared))
+        ]
+        checks.same_rows("shared", blocks[1], n := len(blocks[0]))
+        return sparse.like(_sparse_features(*blocks, task_ids(task, n, num_tasks), num_tasks), x)
+    own = tables.read("x", x, center=False).rows
     first = own if shared is None else tables.read("shared", shared, center=False).rows
     checks.same_rows("shared", first, len(own))
     shape = len(own), first.shape[1] + num_tasks * own.shape[1]
@@ -143,6 +150,17 @@ def easy_adapt_features(
     return row_by_row(
         _easy_adapt, (first, own, task_ids(task, len(own), num_tasks)), num_tasks=num_tasks
     )
+
+
+def _sparse_features(x: SparseRows, shared: SparseRows, task: Any, num_tasks: int) -> SparseRows:
+    xp, (n, d), start = array_module(x, shared, task), x.shape, shared.shape[1]
+    limits.at_most("The result", start + num_tasks * d, "columns", 2**30, "pass fewer tasks")
+    task, rows = xp.asarray(task)[x._rows], xp.concatenate([shared._rows, x._rows])
+    data = xp.concatenate([shared.data, xp.where(task >= 0, x.data, np.nan)])
+    columns = xp.concatenate([shared._columns, start + d * task.clip(0) + xp.asarray(x._columns)])
+    order, filled = xp.argsort(rows, stable=True), (n, shared._filled[1] + num_tasks * x._filled[1])
+    shape = n, start + num_tasks * d
+    return SparseRows._of(data[order], rows[order], columns[order], shape, filled)
 
 
 @core

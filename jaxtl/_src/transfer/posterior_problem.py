@@ -5,11 +5,13 @@ the others, so Newton's method finishes the fit and supplies its gradients.
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import blocks
+from jaxtl._src.base.design import Design, by_diagonal
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
@@ -35,7 +37,7 @@ class PosteriorProblem(LogisticObjective):
         slopes: The L1 penalty's slope in each parameter.
     """
 
-    design: jax.Array
+    design: Any
     offsets: jax.Array
     ridge: jax.Array
     kinks: jax.Array
@@ -75,6 +77,8 @@ class PosteriorProblem(LogisticObjective):
             return whitening(jnp.where(free & free[:, None], block, 0))
 
         damping = jnp.maximum(diagonal, floor * self.weights @ self.design**2 / 8)
+        if isinstance(self.design, Design):
+            return by_diagonal(self.design, curvatures, 2 * self.ridge)[0], damping
         if self.design.shape[1] > len(self.design):
             return lambda v: divide_or_zero(v, diagonal), damping
         return functools.partial(solve_blocks, jax.vmap(block_root)(curvatures, self.free)), damping

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.design import Design, as_design
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -78,7 +79,7 @@ def fit_posterior_ratio(
     L1 penalty's zeros fixed.
 
     Args:
-        x: The labelled target rows, shape ``(n, d)``.
+        x: The labelled target rows, shape ``(n, d)``, dense or sparse.
         y: Class ids ``0..C-1``, shape ``(n,)``.
         source_log_probs: The source classifier's log probabilities, or logits, at those rows, shape
             ``(n, C)``. A log probability below -30, such as that of zero, counts as -30.
@@ -110,8 +111,10 @@ def fit_posterior_ratio(
         [0, 0, 1, 1]
     """
     fit_intercept = checks.flag("fit_intercept", fit_intercept)
-    table = tables.read("x", x, mask, center=fit_intercept)
-    limits.features("x", len(table.origin))
+    table = tables.read("x", x, mask, center=fit_intercept, sparse=True)
+    if source_coef is None:  # With one, an empty column has a coefficient too.
+        table, _ = table.compacted()
+    limits.linear("x", table.rows)
     n, d = table.rows.shape
     log_probs = read_log_probs("source_log_probs", source_log_probs, n, table.mask)
     strength = checks.setting("l1", l1)
@@ -185,15 +188,19 @@ def _solve(
     max_steps: int,
 ) -> PosteriorRatio:
     data, log_probs, l1, source_coef, tol = terms
-    x, ids, keep = data.x, data.y.values, jnp.isinf(settings["ridge"])
+    x, ids, keep = as_design(data.x), data.y.values, jnp.isinf(settings["ridge"])
     ridge = jnp.where(keep, 1, settings["ridge"]) * _units(data, settings)
     mean = scaling.mean_and_deviation(x, data.mask)[0] * float(fit_intercept)
     every_class = jnp.all(one_hot(ids, log_probs.shape[1]).astype(float) @ weights != 0)
     level = jnp.where(every_class & fit_intercept, 1.0, 0.0)
-    penalized = jnp.ones(x.shape[1])
+    penalized, x = jnp.ones(x.shape[1]), x - mean
+    if isinstance(x, Design):
+        design: Any = x._replace(ones=level)
+    else:
+        design = jnp.column_stack([x, jnp.full(len(x), level)])
     kinks = -jnp.pad(_by_class(source_coef), ((0, 0), (0, 1)))
     problem = posterior_problem.PosteriorProblem(
-        design=jnp.column_stack([x - mean, jnp.full(len(x), level)]),
+        design=design,
         offsets=_by_class(floored(log_probs)),
         ids=ids,
         weights=weights,
