@@ -53,8 +53,13 @@ from jaxtl._src.semisupervised.clusters import fit_cluster_labels
 from jaxtl._src.semisupervised.graphs import gaussian_graph, knn_graph, predict_from_neighbors
 from jaxtl._src.semisupervised.laplacian_ridge import fit_laplacian_ridge
 from jaxtl._src.semisupervised.mixture import fit_gaussian_mixture
-from jaxtl._src.semisupervised.propagation import fit_label_propagation, fit_poisson_learning
+from jaxtl._src.semisupervised.propagation import (
+    fit_label_propagation,
+    fit_poisson_learning,
+    smooth,
+)
 from jaxtl._src.semisupervised.self_training import fit_self_training
+from jaxtl._src.semisupervised.tuned import fit_semi_supervised
 from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.sweeps.sweep import sweep
 from jaxtl._src.tables.adapt import adapt
@@ -113,6 +118,7 @@ __all__ = [
     "fit_ratio",
     "fit_rulsif",
     "fit_self_training",
+    "fit_semi_supervised",
     "fit_subspace_alignment",
     "fit_table_encoder",
     "fit_tca",
@@ -139,6 +145,7 @@ __all__ = [
     "save",
     "shift_diagnostics",
     "shift_test",
+    "smooth",
     "sparse_rows",
     "squared_mmd",
     "stack_tasks",

@@ -36,6 +36,7 @@ from jaxtl._src.semisupervised.clusters import ClusterClassifier
 from jaxtl._src.semisupervised.mixture import GaussianMixture
 from jaxtl._src.semisupervised.propagation import NodeLabels, NodeScores
 from jaxtl._src.semisupervised.self_training import SelfTrainedClassifier
+from jaxtl._src.semisupervised.tuned import SemiSupervisedFit
 from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.tables.adapted import AdaptedFit
 from jaxtl._src.tables.assess import Assessment
@@ -80,6 +81,7 @@ __all__ = [
     "Result",
     "RiskEstimate",
     "SelfTrainedClassifier",
+    "SemiSupervisedFit",
     "SharedClassifier",
     "SharedRegressor",
     "ShiftData",

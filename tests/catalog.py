@@ -130,6 +130,9 @@ CALLS = {
     "predict_from_neighbors": entry(lambda x, y, z: jaxtl.predict_from_neighbors(x, y, z)),
     "fit_label_propagation": entry(lambda graph, y, labeled, **k: jaxtl.fit_label_propagation(
         graph, y, labeled, **k), lam, lam=0.1),
+    "smooth": entry(lambda x, graph, **k: jaxtl.smooth(x, graph, **k), lam, lam=0.5),
+    "fit_semi_supervised": entry(lambda x, y, labeled, graph, **k: jaxtl.fit_semi_supervised(
+        x, y, labeled, graph=graph, **k)),
     "fit_poisson_learning": entry(lambda graph, ids, labeled, **k: jaxtl.fit_poisson_learning(
         graph, ids, labeled, **C, **k)),
     "fit_laplacian_ridge": entry(lambda x, y, labeled, graph, **k: jaxtl.fit_laplacian_ridge(

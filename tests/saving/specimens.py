@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+import scipy.sparse
 
 import jaxtl
 from jaxtl._src.tables.boosted_trees import boost
@@ -69,6 +70,7 @@ MAKERS = {
     "dense-graph": lambda x: jaxtl.gaussian_graph(x, bandwidth=1.0),
     "node-scores": lambda x: jaxtl.fit_label_propagation(jaxtl.knn_graph(x), Y, LABELED, lam=0.1),
     "node-labels": lambda x: jaxtl.fit_poisson_learning(jaxtl.knn_graph(x), IDS, LABELED, **C),
+    "semi-supervised": lambda x: jaxtl.fit_semi_supervised(x, IDS, LABELED, **C),
     "self-training": lambda x: jaxtl.fit_self_training(x, IDS, LABELED, threshold=0.6, **C),
     "clusters": lambda x: jaxtl.fit_cluster_labels(x, IDS, LABELED, num_clusters=4, **C),
     "mixture": lambda x: jaxtl.fit_gaussian_mixture(x, IDS, LABELED, **C),
@@ -100,6 +102,7 @@ MAKERS = {
         {"ridge": [0.0, 1.0], "key": jax.random.split(jax.random.key(0))})(x),
 }
 ON_THE_HOST = {  # These have no batch.
+    "sparse-rows": lambda x: jaxtl.sparse_rows(scipy.sparse.csr_array(np.asarray(x))),
     "table-encoder": lambda x: jaxtl.fit_table_encoder(x),
     "adapted": lambda x: jaxtl.adapt(x, np.array(list("abc"))[IDS], Z),
     "adapted-prices": lambda x: jaxtl.adapt(x, np.exp(2 * Y), Z),

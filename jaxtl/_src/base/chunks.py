@@ -69,6 +69,8 @@ class Chunks(NamedTuple):
         return self._total(terms, len(shift)) + fn(-shift / scale)[:, None] * jnp.maximum(rest, 0)
 
     def _gather(self, v: jax.Array) -> jax.Array:
+        # A copy that XLA cannot fuse. It would otherwise compute v again for every entry.
+        v = jnp.zeros_like(v).at[jnp.arange(len(v))].set(v, unique_indices=True)
         return v.at[self.places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def _total(self, terms: jax.Array, size: int) -> jax.Array:

@@ -111,7 +111,8 @@ class Design(Result):
     def moments(self, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each column's mean and deviation, which is exactly zero for a constant column."""
         mean = shares @ self
-        mean += (self - mean).column_sums(lambda v: v, shares)  # Long sums round.
+        # Long sums round. XLA must not add the correction's terms to the mean one by one.
+        mean += jax.lax.optimization_barrier((self - mean).column_sums(lambda v: v, shares))
         deviation = sqrt_or_zero(shares @ (self - mean) ** 2)
         return mean, jnp.where(deviation <= 8 * epsilon() * jnp.abs(mean), 0, deviation)
 
@@ -144,29 +145,36 @@ def as_design(x: Any, always: bool = False) -> Any:
 
 def frozen(tree: T) -> T:
     """A pytree with no gradient, whose designs know it."""
-
-    def is_design(node: Any) -> bool:
-        return isinstance(node, Design)
-
     tree = jax.lax.stop_gradient(tree)
     return jax.tree.map(
-        lambda v: v._replace(frozen=True) if is_design(v) else v, tree, is_leaf=is_design
+        lambda v: v._replace(frozen=True) if _is_design(v) else v, tree, is_leaf=_is_design
     )
+
+
+def has_design(tree: Any) -> bool:
+    """Whether a pytree holds one."""
+    return any(map(_is_design, jax.tree.leaves(tree, _is_design)))
+
+
+def _is_design(node: Any) -> bool:
+    return isinstance(node, Design)
 
 
 def conditioner(curvature: jax.Array, penalty: jax.Array, num_rows: jax.Array) -> jax.Array:
     """A diagonal that stands in for the Hessian, given the diagonals of its two terms.
 
-    With fewer rows than columns, only the penalty settles what the rows leave open, and the
-    Hessian's own diagonal would hide errors there. So it is kept near a multiple of the penalty.
+    Columns that occur together, as words do, are solved quickest halfway between the Hessian's own
+    diagonal and the penalty. With fewer rows than columns, only the penalty settles what the rows
+    leave open, and errors there would hide unless the diagonal were near a multiple of it.
     """
     used = curvature > epsilon() ** 2 * curvature.max()
     typical = jnp.exp(jnp.nan_to_num(jnp.log(jnp.where(used, curvature, 1)).mean(where=used)))
-    excess = jnp.where(penalty > 0, divide_or_zero(curvature, penalty), jnp.inf).clip(max=100)
-    even = (1 + excess) * jnp.maximum(penalty, typical / 100)
+    excess = 1 + jnp.where(penalty > 0, divide_or_zero(curvature, penalty), jnp.inf).clip(max=300)
+    own = (jnp.where(used, curvature, 0) + penalty) / jnp.sqrt(excess)
+    even = jnp.sqrt(excess) * jnp.maximum(penalty, typical / 300)
     even *= jnp.maximum(curvature / (1e4 * typical), 1)  # A column in far larger units.
-    exact = (num_rows > used.sum(axis=-1, keepdims=True)) | ((penalty == 0) & penalty.any())
-    return jnp.where(exact, jnp.where(used, curvature, 0) + penalty, even)
+    settled = (num_rows > used.sum(axis=-1, keepdims=True)) | ((penalty == 0) & penalty.any())
+    return jnp.where(settled, own, even)
 
 
 def by_diagonal(design: Design, curvatures: jax.Array, penalty: jax.Array) -> tuple[Any, jax.Array]:

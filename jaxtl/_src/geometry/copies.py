@@ -70,6 +70,15 @@ class GraphOfCopies(Graph, tag="jaxtl/graph-of-copies"):
         across = self._spread(self._spread(self._between._off_diagonal()).T)
         return jnp.where(clique, self._weights, across)
 
+    def _as_scipy(self) -> Any:
+        import scipy.sparse
+
+        n, diagonal = self.num_nodes, scipy.sparse.diags_array
+        members = scipy.sparse.csr_array((np.ones(n), (np.arange(n), self._first)), (n, n))
+        shares = diagonal(1 / self._sizes) @ members
+        cliques = diagonal(self._weights) @ (members @ members.T - diagonal(np.ones(n)))
+        return shares @ self._between._as_scipy() @ shares.T + cliques
+
     def _edges(self) -> tuple[np.ndarray, np.ndarray]:
         return self._between._edges()  # Copies are drawn at one place.
 

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.chunks import group_rows, most_chunks
+from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.results import Result, over_batch, static_field
-from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
@@ -32,7 +33,7 @@ class Graph(Result):
 
     Build one with :func:`knn_graph`, :func:`gaussian_graph`, ``from_adjacency`` or ``from_edges``.
     Directed weights ``A`` become ``(A + A.T) / 2``. An edge from a node to itself shows in
-    ``to_dense`` and affects nothing else. Gradients reach the weights.
+    ``to_dense`` and ``to_scipy``, and affects nothing else. Gradients reach the weights.
 
     Attributes:
         num_nodes: The number of nodes.
@@ -72,24 +73,38 @@ class Graph(Result):
 
     @staticmethod
     def from_edges(
-        senders: ArrayLike, receivers: ArrayLike, weights: ArrayLike, *, num_nodes: int
+        senders: ArrayLike,
+        receivers: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        num_nodes: int,
     ) -> Graph:
         """Builds a graph from directed edges, each adding its weight to ``A[sender, receiver]``.
 
-        So an edge that is listed in one direction only ends up with half its weight.
+        So an edge that is listed in one direction only ends up with half its weight. With no
+        ``weights``, each listed pair is joined with weight 1, however it is listed.
 
         Example:
             >>> jaxtl.Graph.from_edges([0], [1], [3.0], num_nodes=2).to_dense().tolist()
             [[0.0, 1.5], [1.5, 0.0]]
         """
         n = checks.count("num_nodes", num_nodes)
-        given = {"senders": senders, "receivers": receivers, "weights": weights}
-        edges = {name: checks.vector(name, checks.numeric(name, v)) for name, v in given.items()}
+        given = {"senders": senders, "receivers": receivers}
+        given |= {} if weights is None else {"weights": weights}
+        edges = {name: checks.numeric(name, v) for name, v in given.items()}
+        if not any(v.size for v in edges.values()):  # No edge at all is one of weight zero.
+            return Graph.from_edges([0], [0], [0.0], num_nodes=n)
+        edges = {name: checks.vector(name, v) for name, v in edges.items()}
         if len({len(v) for v in edges.values()}) > 1:
             lengths = {name: len(v) for name, v in edges.items()}
             raise ValueError(f"The lengths differ, {lengths}; pass one of each for every edge.")
-        values = _edge_weights("weights", edges.pop("weights"))
-        first, second = (checks.indices(name, ids, n, "node ids") for name, ids in edges.items())
+        first, second = (
+            checks.indices(k, edges[k], n, "node ids") for k in ("senders", "receivers")
+        )
+        if weights is None:
+            values = _once_each(first, second)
+        else:
+            values = _edge_weights("weights", edges["weights"])
         return beside(sparse_graph(first, second, values, num_nodes=n), given)
 
     def to_dense(self) -> jax.Array:
@@ -100,6 +115,62 @@ class Graph(Result):
             return _to_dense(self)
         graph, padding = self._padded(fine=True)
         return padding.trim(padding.trim(_to_dense(graph)), axis=1)
+
+    def to_scipy(self) -> Any:
+        """That matrix as a SciPy CSR array. It runs on the host, and has no gradient."""
+        import scipy.sparse
+
+        if is_traced(check_graph(self)):
+            raise TypeError("The graph is traced; return it from jit or vmap, and convert it then.")
+        loops = scipy.sparse.diags_array(fetch(self._loops))
+        found = scipy.sparse.csr_array(fetch(self)._as_scipy() + loops, dtype=loops.dtype)
+        found.eliminate_zeros()
+        return found
+
+    @property
+    def degrees(self) -> jax.Array:
+        """The total weight of each node's edges to others, shape ``(n,)``."""
+        if self._loops.ndim > 1:
+            return _degrees(self)
+        graph, padding = self._padded()
+        return padding.trim(_degrees(graph))
+
+    def adjacency(self, f: ArrayLike, *, normalize: bool = False) -> jax.Array:
+        """``A @ f``, for ``f`` of shape ``(n,)`` or ``(n, k)``.
+
+        With ``normalize``, ``A`` is ``D^-½ A D^-½``, for degrees ``D``. A node with no edge gets 0.
+
+        Example:
+            >>> jaxtl.Graph.from_edges([0, 1], [1, 2], num_nodes=3).adjacency([1, 2, 4]).tolist()
+            [2.0, 5.0, 2.0]
+        """
+        return self._applied(f, normalize, laplacian=False)
+
+    def laplacian(self, f: ArrayLike, *, normalize: bool = False) -> jax.Array:
+        """``L @ f``, where ``L = D - A``; with ``normalize``, ``D^-½ L D^-½``.
+
+        Example:
+            >>> jaxtl.Graph.from_edges([0, 1], [1, 2], num_nodes=3).laplacian([1, 2, 4]).tolist()
+            [-1.0, -1.0, 2.0]
+        """
+        return self._applied(f, normalize, laplacian=True)
+
+    def _applied(self, f: ArrayLike, normalize: bool, laplacian: bool) -> jax.Array:
+        values = checks.numeric("f", f, stay=True)
+        if values.ndim not in (1, 2):
+            raise ValueError(f"f has shape {values.shape}; pass shape (n,) or (n, k).")
+        graph, padding = check_graph(self, "f", len(values))._padded()
+        static = {"normalize": checks.flag("normalize", normalize), "laplacian": laplacian}
+        return padding.trim(_product(graph, padding(checks.finite("f", values)), **static))
+
+    def _as_scipy(self) -> Any:
+        """On the host, without self edges."""
+        import scipy.sparse
+
+        weights, *ends = (v.ravel() for v in np.broadcast_arrays(self._weights, *self._ends()))
+        real = weights != 0
+        shape = self.num_nodes, self.num_nodes
+        return scipy.sparse.csr_array((weights[real], (ends[0][real], ends[1][real])), shape)
 
     def _padded(self, fine: bool = False) -> tuple[Self, Padding]:
         """The graph with lone nodes added up to its size class, and that padding."""
@@ -317,6 +388,15 @@ def _sparse_graph(
     )
 
 
+def _once_each(senders: Any, receivers: Any) -> Any:
+    """Weights that give 1 to each distinct pair, once they are averaged with their reverses."""
+    xp = array_module(senders, receivers)
+    pairs = xp.stack([xp.minimum(senders, receivers), xp.maximum(senders, receivers)])
+    order = xp.lexsort(pairs)
+    first = xp.diff(pairs[:, order], prepend=np.int32(-2)).any(axis=0)[xp.argsort(order)]
+    return checks.narrow(xp.where(first, xp.where(senders == receivers, 1, 2), 0))
+
+
 def _require_square(name: str, a: Any) -> None:
     if a.ndim != 2 or a.shape[0] != a.shape[1] or not a.shape[0]:
         raise ValueError(f"{name} has shape {a.shape}; pass a square adjacency matrix.")
@@ -329,6 +409,18 @@ def _is_weight(values: Any) -> Any:
 def _edge_weights(name: str, array: Any) -> Any:
     fix = "edge weights must be finite and non-negative"
     return checks.require(name, checks.narrow(array), _is_weight, fix)
+
+
+@core
+def _degrees(graph: Graph) -> jax.Array:
+    return over_batch(lambda g: g._degrees()[:, 0], graph._loops.ndim - 1)(graph)
+
+
+@core
+def _product(graph: Graph, f: jax.Array, *, normalize: bool, laplacian: bool) -> jax.Array:
+    factor = divide_or_zero(1.0, sqrt_or_zero(graph._degrees())) if normalize else 1
+    apply = graph._laplacian if laplacian else graph._adjacency
+    return (factor * apply(factor * f.reshape(len(f), -1))).reshape(f.shape)
 
 
 @core

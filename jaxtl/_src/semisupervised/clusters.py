@@ -137,7 +137,7 @@ def _means(x: jax.Array, members: jax.Array, empty: jax.Array) -> jax.Array:
     return jnp.where(sums[:, -1:] == 0, empty, divide_or_zero(sums[:, :-1], sums[:, -1:]))
 
 
-def _k_means(
+def _one_start(
     key: jax.Array, sample: Sample, num_clusters: int, tol: jax.Array, max_steps: int
 ) -> tuple[tuple[jax.Array, ...], Info]:
     """The centres, and each row's cluster and squared distance from its centre."""
@@ -161,6 +161,20 @@ def _k_means(
     return fixed_point.iterate(step, start, tol * sample.total, max_steps)
 
 
+def k_means(
+    sample: Sample, keys: jax.Array, num_clusters: int, tol: jax.Array, max_steps: int
+) -> tuple[tuple[jax.Array, ...], Info, jax.Array]:
+    """The tightest of a start for each key, and the unit that it is in. It has no gradient."""
+    unit = neighbors.typical_length(sample.rows)
+    z, tol = jax.lax.stop_gradient(
+        (sample._replace(rows=neighbors.in_units(sample.rows, unit)), tol)
+    )
+    runs = jax.lax.map(lambda key: _one_start(key, z, num_clusters, tol, max_steps), keys)
+    best = runs[0][2].sum(axis=1).argmin()
+    found, info = jax.tree.map(lambda leaf: leaf[best], runs)
+    return found, info, unit
+
+
 @core
 def _fit(
     sample: Sample,
@@ -173,13 +187,7 @@ def _fit(
     num_clusters: int,
     max_steps: int,
 ) -> ClusterClassifier:
-    x, unit = sample.rows, neighbors.typical_length(sample.rows)
-    z = sample._replace(rows=jax.lax.stop_gradient(neighbors.in_units(x, unit)))
-    runs = jax.lax.map(
-        lambda key: _k_means(key, z, num_clusters, jax.lax.stop_gradient(tol), max_steps), keys
-    )
-    best = runs[0][2].sum(axis=1).argmin()
-    (centers, members, squared), info = jax.tree.map(lambda leaf: leaf[best], runs)
+    (centers, members, squared), info, unit = k_means(sample, keys, num_clusters, tol, max_steps)
 
     given = (one_hot(ids, num_classes) & labeled).T
     votes = blocks.sum_by(given.astype(float), members, num_clusters)
@@ -190,5 +198,5 @@ def _fit(
     voted = votes.any(axis=1)
     donors = jnp.where(voted, squared_distances(centers, centers), jnp.inf).argmin(axis=1)
 
-    centers = _means(x, members, unit * centers)
+    centers = _means(sample.rows, members, unit * centers)
     return ClusterClassifier(cluster_labels=winners[donors], info=info, _centers=centers)

@@ -21,7 +21,7 @@ from jaxtl._src.solvers.implicit import differentiable_root
 MAX_STEPS = 20_000
 _ROUNDS = 4  # Rounding can stall conjugate gradient; each round restarts from the true residual.
 _STEPS_A_NODE = 50
-FIX = "raise max_steps, or if the graph is nearly disconnected, its k or bandwidth"
+FIX = "raise max_steps, or strengthen the edges where the graph is nearly disconnected"
 
 
 class _System(NamedTuple):

@@ -1,4 +1,4 @@
-"""Labels spread over a graph: label propagation and Poisson learning."""
+"""Values spread over a graph: label propagation, Poisson learning, and smoothed rows."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
-from jaxtl._src.base.tracing import array_module, is_traced
+from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.base.warning_types import UnreachedWarning, warn
 from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks
@@ -114,7 +114,7 @@ def fit_label_propagation(
     targets = read_targets("y", y, len(known), known, num_classes)
     prior, (graph, padding) = read_prior(class_prior, targets.num_classes), graph._padded()
     targets, known = padding((targets, known))
-    fit = boundary.run(_propagate, graph, targets, known, *settings, max_steps=max_steps)
+    fit = boundary.run(propagate, graph, targets, known, *settings, max_steps=max_steps)
     if targets.num_classes and prior is None:
         fit = fit._replace(offsets=against_collapse(fit.scores, targets.values, known, fit.reached))
     return _reported("fit_label_propagation", fit, prior, padding)
@@ -158,7 +158,7 @@ def fit_poisson_learning(
     num_classes = checks.count("num_classes", num_classes, 2)
     prior, (graph, padding) = read_prior(class_prior, num_classes), graph._padded()
     fit = boundary.run(
-        _poisson,
+        poisson,
         graph,
         *padding((checks.labels("y", y, len(known), num_classes, known), known)),
         checks.tolerance(tol),
@@ -168,20 +168,43 @@ def fit_poisson_learning(
     return _reported("fit_poisson_learning", fit, prior, padding)
 
 
+def smooth(x: ArrayLike, graph: Graph, *, lam: ArrayLike) -> jax.Array:
+    """Pulls each row toward its neighbours: the solution of ``(I + lam * L) z = x``.
+
+    That is label propagation at ``lam / 2``, with every row labelled. Gradients reach the rows, the
+    edge weights and ``lam``. Under a transformation, a solve that fails gives NaN.
+
+    Args:
+        x: Shape ``(n,)`` or ``(n, d)``. The result is dense, so reduce wide sparse rows first.
+        graph: A :class:`Graph` with a node for each row.
+        lam: Zero leaves the rows as they are. A large value gives each component its mean.
+
+    Example:
+        >>> jaxtl.smooth([0.0, 3.0], jaxtl.Graph.from_edges([0], [1], num_nodes=2), lam=1).round()
+        Array([1., 2.], dtype=float32)
+    """
+    values = checks.numeric("x", x, stay=True)
+    n = check_graph(graph, "x", len(values) if values.ndim else 0).num_nodes
+    graph, padding = graph._padded()
+    data = padding((read_targets("x", values, n, None), np.ones(n, bool)))
+    settings = checks.setting("lam", lam) / 2, checks.tolerance(None)
+    fit = boundary.run(propagate, graph, *data, *settings, max_steps=laplace_system.MAX_STEPS)
+    fit = boundary.finish("smooth", padding.trim(fit), None, "lower lam, or enable float64")
+    return nan_unless(fit.info.converged, fit.scores) if is_traced(fit) else fit.scores
+
+
 def _reported(name: str, fit: S, prior: jax.Array | None, padding: Padding) -> S:
     fix = laplace_system.FIX
     if prior is not None:
         scores, matched = shifted(fit.scores, fit.reached, prior)
         if not is_traced(matched, fit) and fetch(fit.info.converged):
-            fix = (
-                "tied scores keep the shares from class_prior, so check it, or raise the graph's k"
-            )
+            fix = "tied scores keep the shares from class_prior, so check it, or add edges"
         fit = fit._replace(scores=scores, info=fit.info._and(matched))
     fit = padding.trim(fit)
     if not is_traced(fit.reached) and (count := np.sum(~np.asarray(fetch(fit.reached)))):
         warn(
             f"{count} of {len(fit.reached)} rows are in components of the graph with no label, so "
-            "their `reached` is False; label a row in each, or raise the graph's k or bandwidth.",
+            "their `reached` is False; label a row in each, or add edges that join them.",
             UnreachedWarning,
         )
     return boundary.finish(name, fit, None, fix)
@@ -193,9 +216,10 @@ def _component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
 
 
 @core
-def _propagate(
+def propagate(
     graph: Graph, y: Targets, labeled: jax.Array, lam: jax.Array, tol: jax.Array, *, max_steps: int
 ) -> NodeScores:
+    """:func:`fit_label_propagation` of checked input."""
     components, settings = graph._components(), (lam, tol, max_steps)
     reached = _component_sums(labeled.astype(float), components) > 0
     if y.num_classes:
@@ -229,7 +253,7 @@ def _smooth(
 
 
 @core
-def _poisson(
+def poisson(
     graph: Graph,
     ids: jax.Array,
     labeled: jax.Array,
@@ -238,6 +262,7 @@ def _poisson(
     num_classes: int,
     max_steps: int,
 ) -> NodeLabels:
+    """:func:`fit_poisson_learning` of checked input."""
     components, degrees = graph._components(), graph._degrees()
 
     def mean(values: jax.Array, weights: jax.Array) -> jax.Array:

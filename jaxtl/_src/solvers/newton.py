@@ -1,13 +1,12 @@
 """Newton's method for smooth convex objectives, with conjugate-gradient steps."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.design import frozen
+from jaxtl._src.base.design import frozen, has_design
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
@@ -17,6 +16,7 @@ from jaxtl._src.solvers.linear import solve_definite, whitening
 
 _STEP_TOL = 0.05
 _QUADRATIC_STEP_TOL = 1e-3
+_FAR = 0.15
 _STEP_ITERATIONS = 250
 _SHORTEST_STEP = 1e-9
 _DAMPED = 5e-3
@@ -76,11 +76,19 @@ def minimize(
     ``direction(problem, params)`` replaces conjugate gradient.
     """
     fixed, start, tol = frozen((problem, start, tol))
-    step_tol = _QUADRATIC_STEP_TOL if quadratic else _STEP_TOL
-    direction = direction or functools.partial(conjugate, tol=step_tol)
+
+    def by_conjugate_gradient(state: _State) -> Direction:
+        step_tol: Any = _QUADRATIC_STEP_TOL if quadratic else _STEP_TOL
+        if not quadratic and has_design(fixed):  # Its steps are dear, and far ones may be rough.
+            step_tol = jnp.where(
+                jnp.isfinite(state.residual) & (state.residual > _FAR), _FAR, step_tol
+            )
+        # A member of a batch that has finished must not hold up the others.
+        return conjugate(fixed, state.params, tol=jnp.where(state.residual > tol, step_tol, 2))
 
     def iterate(state: _State) -> _State:
-        value, gradient, step, length = direction(fixed, state.params)
+        found = direction(fixed, state.params) if direction else by_conjugate_gradient(state)
+        value, gradient, step, length = found
         if quadratic:
             length = jnp.ones(())
         elif length is None:
@@ -145,7 +153,7 @@ def factored(problem: Any, params: jax.Array) -> tuple[Operator, jax.Array]:
 
 
 def conjugate(
-    problem: Convex, params: jax.Array, *, tol: float = _STEP_TOL, shared: Any = None
+    problem: Convex, params: jax.Array, *, tol: Any = _STEP_TOL, shared: Any = None
 ) -> Direction:
     """Solves for the step by conjugate gradient. A ``shared`` preconditioner replaces its own."""
     (value, gradient), linear = jax.linearize(jax.value_and_grad(problem.objective), params)

@@ -1,0 +1,232 @@
+"""Semi-supervised learning in one call: several methods, mixed by their held-out labels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxtl._src.base.results import Info, Result, row_field, static_field
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.geometry.graph import Graph, check_graph
+from jaxtl._src.inputs import boundary, checks, tables
+from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.padding import Padding, padded_sample
+from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.models.classifier import likeliest, over_classes
+from jaxtl._src.objectives.losses import one_hot_rows
+from jaxtl._src.running.cores import composite, core
+from jaxtl._src.running.devices import fetch
+from jaxtl._src.semisupervised.candidates import Data, candidates_for, features
+from jaxtl._src.semisupervised.graphs import knn_graph
+from jaxtl._src.validation.tuning import Settings, Validation
+
+_NEIGHBORS = 10
+_TEMPERATURES = 2 ** (np.arange(3, -13, -1) / 3)
+_FULL_EVIDENCE = 16  # Labels. Beyond, their evidence is tempered, so that close methods are mixed.
+
+
+class SemiSupervisedFit(Result, tag="jaxtl/semi-supervised-fit"):
+    """What :func:`fit_semi_supervised` found.
+
+    Attributes:
+        scores: At every row: values shaped like ``y``, or class probabilities.
+        settings: Each candidate's ``shares`` and, for classes, ``temperatures``.
+        info: Converged if every candidate with a share did.
+    """
+
+    scores: jax.Array = row_field()
+    settings: Settings
+    info: Info
+    _losses: jax.Array
+    _names: tuple[tuple[str, str], ...] = static_field()
+
+    @property
+    def labels(self) -> jax.Array:
+        """The likeliest class at every row. No gradient."""
+        if "temperatures" not in self.settings:
+            raise AttributeError("A regression has no labels; read scores, or pass num_classes.")
+        return over_classes(likeliest, self.scores)
+
+    @property
+    def candidates(self) -> list[dict[str, Any]]:
+        """Each one's ``name``, ``assumption``, ``validation_loss`` and ``share``, on the host.
+
+        The loss is the log loss or the squared error, and NaN if its solver failed. For a batch,
+        the numbers are arrays.
+        """
+        if is_traced(self):
+            raise TypeError(
+                "candidates has text; return the fit from jit or vmap, and read it then."
+            )
+        numbers = (np.moveaxis(v, -1, 0) for v in fetch((self._losses, self.settings["shares"])))
+        return [
+            {"name": name, "assumption": assumption}
+            | {
+                k: v if v.ndim else float(v)
+                for k, v in (("validation_loss", loss), ("share", share))
+            }
+            for (name, assumption), loss, share in zip(self._names, *numbers, strict=True)
+        ]
+
+    @property
+    def assumption(self) -> Any:
+        """In words, the one whose candidates have the most share; for a batch, an array."""
+        totals = dict[str, Any]()
+        for found in self.candidates:
+            totals[found["assumption"]] = totals.get(found["assumption"], 0) + found["share"]
+        best = np.array([*totals])[np.argmax([*totals.values()], axis=0)]
+        return best if best.ndim else best.item()
+
+
+def fit_semi_supervised(
+    x: ArrayLike,
+    y: ArrayLike,
+    labeled: ArrayLike,
+    *,
+    graph: Graph | None = None,
+    num_classes: int | None = None,
+    groups: Any = None,
+    key: jax.Array | None = None,
+    shares: ArrayLike | None = None,
+    temperatures: ArrayLike | None = None,
+) -> SemiSupervisedFit:
+    """Labels every row from a few labels, with nothing to choose.
+
+    The candidates are the supervised linear fit, the same on features that are smoothed over the
+    graph, label propagation, Poisson learning, and votes in k-means clusters. They are mixed by how
+    likely each makes the labels that five folds hold out. The columns' units do not matter, and a
+    labelled row keeps its label. Gradients pass through all but the neighbours, the clusters, the
+    temperatures and the offsets that match the labels' class shares.
+
+    Args:
+        x: Labelled and unlabelled rows, shape ``(n, d)``, dense or sparse.
+        y: Values of shape ``(n,)`` or ``(n, k)``, or class ids. Ignored where ``labeled`` is False,
+            and may be NaN there.
+        labeled: Booleans, shape ``(n,)``. Two labels a class are enough to validate on.
+        graph: A :class:`Graph` with a node for each row. ``None`` joins each row to its ten nearest
+            in the top principal components, or for sparse rows by their cosines.
+        num_classes: Given for classification.
+        groups: An id for each labelled row. A group is held out whole.
+        key: Draws the folds, the components and the clusters. ``None`` is a fixed seed.
+        shares: Non-negative, one for each of a fit's ``candidates``, in place of those it chooses.
+        temperatures: Likewise, for what divides each one's class scores.
+
+    Returns:
+        ``scores``, for classes ``labels``, ``assumption``, ``candidates``, ``settings`` and
+        ``info``. For new rows, see :func:`predict_from_neighbors`.
+
+    Example:
+        >>> x = jnp.append(jnp.linspace(0, 1, 30), jnp.linspace(2, 3, 30))
+        >>> labeled = jnp.arange(60) % 15 == 0
+        >>> fit = jaxtl.fit_semi_supervised(x, 1 * (x > 1.5), labeled, num_classes=2)
+        >>> fit.labels[28:32].tolist()
+        [0, 0, 1, 1]
+    """
+    table, _ = tables.read("x", x, sparse=True).compacted()
+    n, key = len(table.rows), checks.key(key)
+    known = checks.labeled(labeled, n)
+    targets = read_targets("y", y, n, known, num_classes)
+    padding = Padding.of(n) if graph is None else check_graph(graph, "x", n)._padded()[1]
+    validation = Validation.read(key, known, groups, padding, "label more rows")
+    given = _read_settings(shares, temperatures, targets.num_classes)
+    real = padding(np.ones(n, bool))
+    z, components, few = features(padding(table.rows), real, key)
+    if graph is None and table.is_sparse:
+        graph = knn_graph(table.given, k=min(_NEIGHBORS, n - 1), metric="cosine")
+    elif graph is None:
+        graph = knn_graph(padding.trim(few), k=min(_NEIGHBORS, n - 1), approximate=True, key=key)
+    chosen = None if is_traced(known) else padded_sample(np.flatnonzero(known).astype(np.int32))
+    data = Data(z, components, graph._padded()[0], padding(targets), real, chosen)
+    count = min(n, 4 * (targets.num_classes or 8))  # The most clusters.
+    fit = boundary.run(_fit, data, validation, given, num_rows=count)
+    fix = "give a share only to candidates with a validation loss, or enable float64"
+    return boundary.finish("fit_semi_supervised", padding.trim(fit), None, fix)
+
+
+def _read_settings(shares: Any, temperatures: Any, num_classes: int | None) -> Settings:
+    if temperatures is not None and not num_classes:
+        raise ValueError("temperatures is for classes; pass num_classes too, or leave it out.")
+    count, found = len(candidates_for(num_classes, 1)), {}
+    for name, value in ("shares", shares), ("temperatures", temperatures):
+        if value is not None:
+            if np.shape(value) != (count,):
+                raise ValueError(f"{name} has shape {np.shape(value)}; pass {count} numbers.")
+            found[name] = checks.weights(name, value)
+    if "temperatures" in found:
+        checks.require("temperatures", found["temperatures"], _is_positive, "pass positive ones")
+    return found
+
+
+def _is_positive(values: Any) -> Any:
+    return values > 0
+
+
+@composite
+def _fit(
+    data: Data, validation: Validation, given: Settings, *, num_rows: int
+) -> SemiSupervisedFit:
+    (y, unit), candidates = _scaled(data.y), candidates_for(data.y.num_classes, num_rows)
+    trains = _trains(validation, y)
+    scorers = (v.prepare(data._replace(y=y), validation.key) for v in candidates)
+    found = [_held_out_and_whole(*jax.lax.map(scorer, trains), trains) for scorer in scorers]
+    scores, settings, losses, info = _mix(found, y, trains[-1], unit, data.y.origin, given)
+    names = tuple((v.name, v.assumption) for v in candidates)
+    return SemiSupervisedFit(
+        scores=scores, settings=settings, info=info, _losses=losses, _names=names
+    )
+
+
+@core
+def _scaled(y: Targets) -> tuple[Targets, jax.Array]:
+    return y._replace(origin=0 * y.origin).rescaled()
+
+
+@core
+def _trains(validation: Validation, y: Targets) -> jax.Array:
+    """The rows that each fold trains on, and last all the labelled ones."""
+    assert validation.dealt is not None
+    labeled = validation.dealt.astype(float)
+    splits = validation.splits(labeled, y.values.astype(jnp.int32) if y.num_classes else None)
+    return jnp.vstack([splits.training, labeled]) > 0
+
+
+@core
+def _held_out_and_whole(scores: jax.Array, ok: jax.Array, trains: jax.Array) -> tuple[Any, ...]:
+    own = jnp.arange(trains.shape[1], dtype=jnp.int32)
+    scores = jnp.where(ok.all(), scores, 0)
+    return scores[trains.argmin(axis=0), own], scores[-1], ok.all()
+
+
+@core
+def _mix(
+    found: list[Any], y: Targets, labeled: jax.Array, unit: jax.Array, origin: Any, given: Settings
+) -> tuple[jax.Array, Settings, jax.Array, Info]:
+    held_out, whole, ok = (jnp.stack(v) for v in zip(*found, strict=True))
+    count, settings = labeled.sum(dtype=float), dict(given)
+    weights = labeled.astype(float) / count
+    if y.num_classes:
+        labels = one_hot_rows(y.values, y.num_classes)
+        # One even row keeps a method that is always right from being certain.
+        soft = labels + (1 / y.num_classes - labels) / (count + 2)
+
+        def log_losses(temperatures: jax.Array) -> jax.Array:
+            logs = jax.nn.log_softmax(held_out / temperatures.reshape(-1, 1, 1))
+            return -jnp.sum(soft * logs, axis=2) @ weights
+
+        grid = jnp.asarray(_TEMPERATURES, float)
+        settings.setdefault("temperatures", grid[jax.lax.map(log_losses, grid).argmin(axis=0)])
+        losses = misfits = log_losses(settings["temperatures"])
+        whole = jax.nn.softmax(whole / settings["temperatures"][:, None, None])
+    else:
+        labels = y.values
+        losses = ((held_out - labels) ** 2).reshape(*held_out.shape[:2], -1).sum(axis=2) @ weights
+        misfits = jnp.log(losses + 1e-12) / 2
+    evidence = jnp.minimum(count, jnp.sqrt(_FULL_EVIDENCE * count))
+    settings.setdefault("shares", jax.nn.softmax(-evidence * misfits, where=ok))
+    mixed = jnp.tensordot(settings["shares"] / settings["shares"].sum(), whole, 1)
+    scores = unit * jnp.where(labeled, labels.T, mixed.T).T + origin
+    info = Info._of_formula(ok.any() & jnp.all(ok | (settings["shares"] == 0)))
+    return scores, settings, jnp.where(ok, losses * unit**2, jnp.nan), info
