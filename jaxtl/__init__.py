@@ -67,7 +67,7 @@ from jaxtl._src.tables.assess import assess
 from jaxtl._src.tables.table_encoder import fit_table_encoder
 from jaxtl._src.training.batches import sample_batch
 from jaxtl._src.training.convex import minimize
-from jaxtl._src.training.loop import train
+from jaxtl._src.training.train import train
 from jaxtl._src.transfer.easy_adapt import easy_adapt_features, fit_easy_adapt
 from jaxtl._src.transfer.posterior_ratio import fit_posterior_ratio
 from jaxtl._src.validation.folds import kfold_masks

@@ -43,7 +43,8 @@ from jaxtl._src.tables.assess import Assessment
 from jaxtl._src.tables.changes import TableShift
 from jaxtl._src.tables.table_encoder import TableEncoder
 from jaxtl._src.training.convex import Minimum
-from jaxtl._src.training.loop import Training
+from jaxtl._src.training.optimizers import OptState
+from jaxtl._src.training.train import Training
 from jaxtl._src.transfer.posterior_ratio import PosteriorRatio
 from jaxtl.datasets import ShiftData
 
@@ -75,6 +76,7 @@ __all__ = [
     "Minimum",
     "NodeLabels",
     "NodeScores",
+    "OptState",
     "PosteriorRatio",
     "Ratio",
     "Regressor",

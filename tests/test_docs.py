@@ -139,6 +139,18 @@ def test_layer_transfer_example(run_example):
     assert (transfer[1] > transfer[0] + 5).all()
 
 
+@pytest.mark.study
+def test_resnet_example(monkeypatch, tmp_path):
+    pytest.importorskip("huggingface_hub")
+    script = str(ROOT / "examples" / "fine_tune_resnet.py")
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path)])
+    with pytest.raises(SystemExit, match=r"Download model\.safetensors from"):
+        runpy.run_path(script)
+    monkeypatch.setattr(sys, "argv", ["example"])
+    accuracies = runpy.run_path(script)["accuracies"]
+    assert min(accuracies.values()) > 0.3 and max(accuracies.values()) > 0.75  # Chance is 0.1.
+
+
 def test_task_similarity_example(run_example):
     variables, _ = run_example("task_similarity.py")
     group, errors = variables["group"], variables["history"][:, 1]

@@ -60,6 +60,33 @@ def against_scan(sizes, num_steps=2000):
     )
 
 
+def with_state(sizes, num_steps=2000):
+    """The inputs are centred on a running mean."""
+
+    def stateful(params, mean, key):
+        x, y = jaxtl.sample_batch(key, DATA, batch_size=64)
+        loss = jaxtl.weighted_nll(mlp.apply(params, x - mean), y, likelihood="categorical")
+        return loss, 0.9 * mean + 0.1 * x.mean(axis=0)
+
+    def step(carry, key):
+        params, mean, state = carry
+        (loss, mean), grad = jax.value_and_grad(stateful, has_aux=True)(params, mean, key)
+        updates, state = ADAM.update(grad, state, params)
+        return (optax.apply_updates(params, updates), mean, state), loss
+
+    def by_hand(params, mean, key):
+        return jax.lax.scan(step, (params, mean, ADAM.init(params)), step_keys(key, num_steps))
+
+    def ours(params, mean, key):
+        return jaxtl.train(
+            stateful, params, optimizer=ADAM, num_steps=num_steps, key=key, state=mean
+        )
+
+    args = mlp.init(jax.random.key(0), sizes), jnp.zeros(64), jax.random.key(1)
+    warm, _ = take_turns([functools.partial(jax.jit(fn), *args) for fn in (by_hand, ours)], 15)
+    print(f"{sizes}, with state: scan {1e3 * warm[0]:.0f} ms; under jit {warm[1] / warm[0]:.2f}x")
+
+
 def seed_sweep(sizes, num_steps=500, num_seeds=32):
     keys, jitted_step = jax.random.split(jax.random.key(0), num_seeds), jax.jit(step)
 
@@ -111,6 +138,7 @@ if __name__ == "__main__":
     print(describe_machine())
     for sizes in ((64, 10), (64, 64, 10), (64, 256, 256, 10)):
         against_scan(sizes)
+        with_state(sizes)
     for sizes in ((64, 10), (64, 64, 10)):
         seed_sweep(sizes)
     print(f"Memory a step: {(memory(10**6 + 100) - memory(100)) / 10**6:.1f} bytes")

@@ -44,7 +44,8 @@ def test_a_kept_file_opens_whole_and_gives_what_it_gave(file, tmp_path):
     # Since format 4, a ratio replaces no cell, and a classifier's has strata for far ones.
     fences = re.findall(r'"fences": {"kind": "array", "name": "(\d+)"', json.dumps(old))
     assert set(kept - written) <= {arrays[name].tobytes() for name in fences}
-    added = [a for a in again.values() if a.tobytes() in written - kept]
+    # Since format 6, a run's count of steps is in its optimiser's state too.
+    added = [a for a in again.values() if a.tobytes() not in kept]
     assert all(np.isin(a, [np.inf, -1, 0]).all() and old["version"] < 4 for a in added)
     assert manifest["version"] == VERSION and not re.search(r'["./]_', json.dumps(manifest))
 

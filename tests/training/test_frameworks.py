@@ -41,3 +41,109 @@ def test_flax_dropout_draws_from_the_step_key_and_the_module_is_not_changed():
     assert result.params.kernel[...].item() == pytest.approx(1, abs=0.01)
     assert result.losses[-50:].std() > 0.05
     np.testing.assert_array_equal(model.kernel[...], before)
+
+
+WIDE = np.random.default_rng(0).normal(5, 3, (40, 2)).astype(np.float32)
+ADAMW = optax.adamw(0.02, weight_decay=0.5)
+
+
+@pytest.fixture
+def network():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+    def build(width=4):
+        rngs = nnx.Rngs(0)
+        return nnx.Sequential(
+            nnx.BatchNorm(2, momentum=0.9, rngs=rngs),
+            nnx.Linear(2, width, rngs=rngs),
+            nnx.Dropout(0.3, rngs=rngs),
+            nnx.Linear(width, 1, rngs=rngs),
+        )
+
+    return nnx, build
+
+
+def squared_error(model, key=None):
+    return jnp.mean((model(WIDE)[:, 0] - WIDE[:, 0]) ** 2)
+
+
+def same(found, expected):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        if isinstance(a, jax.Array) and not jnp.issubdtype(a.dtype, jax.dtypes.prng_key):
+            np.testing.assert_allclose(a, b, atol=1e-4)
+
+
+def test_flax_state_is_carried_as_by_its_own_loop_and_through_a_file(network, tmp_path):
+    nnx, build = network
+    half = jaxtl.train(squared_error, build(), optimizer=ADAMW, num_steps=10)
+    jaxtl.save(tmp_path / "run.npz", half)
+    half = jaxtl.load(tmp_path / "run.npz", like=build())
+    fit = jaxtl.train(
+        squared_error, half.params, optimizer=ADAMW, num_steps=10, opt_state=half.opt_state
+    )
+    model = build()
+    optimizer = nnx.Optimizer(model, ADAMW, wrt=nnx.Param)
+    step = nnx.jit(lambda model, own: own.update(model, nnx.grad(squared_error)(model)))
+    with jax.numpy_dtype_promotion("standard"):  # For optax.
+        for _ in range(20):
+            step(model, optimizer)
+    same(fit.params, model)
+    with pytest.raises(ValueError, match=r"module of class Sequential; pass one .*like="):
+        jaxtl.load(tmp_path / "run.npz")
+    with pytest.raises(ValueError, match="differs from it at"):
+        jaxtl.load(tmp_path / "run.npz", like=build(5))
+
+
+def test_a_frozen_flax_layer_keeps_and_uses_its_statistics(network):
+    model = network[1]()
+
+    def validate(model):
+        model.eval()
+        return squared_error(model)
+
+    def trial(*, rate):
+        flags = jax.tree.map_with_path(lambda path, _: "3" in jax.tree_util.keystr(path), model)
+        settings = {"num_steps": 60, "trainable": flags, "validate": validate}
+        return jaxtl.train(squared_error, model, optimizer=optax.adamw(rate), **settings)
+
+    fit = jaxtl.sweep(trial, {"rate": [0.001, 0.05]})().isel(rate=1).value
+    same(fit.params.layers[:2], model.layers[:2])
+    assert fit.params.layers[2].rngs.count[...].item() == fit.best_step
+    assert not fit.params.layers[0].use_running_average
+    # Had it trained on batch statistics, the rows would now be on another scale.
+    assert validate(fit.params) == pytest.approx(fit.validation_losses.min(), rel=1e-4)
+    assert fit.validation_losses.min() < WIDE[:, 0].var() / 2
+
+
+def test_tied_flax_weights_stay_tied(network):
+    nnx = network[0]
+    first, second = (nnx.Linear(1, 1, use_bias=False, rngs=nnx.Rngs(i)) for i in (0, 1))
+    second.kernel = first.kernel
+
+    def objective(layers, key):
+        return jnp.mean((layers[0](X) - X) ** 2 + (layers[1](X) - 3 * X) ** 2)
+
+    tied = jaxtl.train(objective, [first, second], optimizer=optax.sgd(0.3), num_steps=60).params
+    assert tied[0].kernel is tied[1].kernel and tied[0].kernel[...].item() == pytest.approx(2)
+
+
+def test_equinox_state_and_saving(tmp_path):
+    def build():
+        layers = [eqx.nn.BatchNorm(2, "batch", momentum=0.5, mode="batch")]
+        return eqx.nn.Sequential([*layers, eqx.nn.MLP(2, 1, 4, 1, key=jax.random.key(0))])
+
+    def outputs(model, state):
+        return jax.vmap(model, (0, None), (0, None), axis_name="batch")(WIDE, state)
+
+    def objective(model, state, key):
+        found, state = outputs(model, state)
+        return jnp.mean((found[:, 0] - WIDE[:, 0]) ** 2), state
+
+    model, state = eqx.nn.make_with_state(build)()
+    flags = jax.tree.map(eqx.is_inexact_array, model)
+    adam = optax.adam(0.05)
+    fit = jaxtl.train(objective, model, optimizer=adam, num_steps=200, state=state, trainable=flags)
+    jaxtl.save(tmp_path / "run.npz", fit)
+    loaded = jaxtl.load(tmp_path / "run.npz", like=eqx.nn.make_with_state(build)())
+    found, _ = outputs(eqx.nn.inference_mode(loaded.params), loaded.state)
+    assert np.mean((found[:, 0] - WIDE[:, 0]) ** 2) < WIDE[:, 0].var() / 10

@@ -30,6 +30,7 @@ def test_a_value_that_only_a_backward_rule_reads_is_never_stale(wrap):
 @pytest.mark.parametrize(
     "optimizer",
     [
+        optax.sgd(0.1),
         optax.MultiSteps(optax.adam(0.1), 3),
         optax.chain(optax.adam(0.1), optax.apply_every(4)),
         optax.contrib.schedule_free_adamw(0.1),

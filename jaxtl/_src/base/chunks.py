@@ -109,12 +109,12 @@ frozen_product.defvjp(_forward, _backward)
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _linear(chunks: Chunks, v: jax.Array, size: int) -> jax.Array:
-    return _side_by_side(size)(chunks, v)  # type: ignore[no-any-return]
+    return _side_by_side(size)(chunks, v)
 
 
 @_linear.defjvp
 def _linear_jvp(size: int, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    return _linear(*primals, size), _linear(primals[0], tangents[1], size)  # type: ignore[call-arg]
+    return _linear(*primals, size), _linear(primals[0], tangents[1], size)
 
 
 @functools.lru_cache(64)

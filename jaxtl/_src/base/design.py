@@ -129,7 +129,7 @@ class _OnTheRight:
         return self.after(other)
 
     def __matmul__(self, other: jax.Array) -> jax.Array:
-        return self.before(other)  # type: ignore[no-any-return]
+        return self.before(other)
 
 
 def is_matrix_free(x: Any) -> bool:

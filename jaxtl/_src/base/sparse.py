@@ -36,7 +36,7 @@ class SparseRows(Result, tag="jaxtl/sparse-rows"):
         """From entries that are in the order of their rows."""
         order = array_module(columns).argsort(columns, stable=True).astype(np.int32)
         ids = {"_rows": rows, "_columns": columns, "_by_column": order}
-        return cls(shape=shape, data=data, **ids, _filled=(*map(min, filled, shape),))  # type: ignore[arg-type]
+        return cls(shape=shape, data=data, **ids, _filled=(*map(min, filled, shape),))
 
     def __len__(self) -> int:
         return self.shape[0]

@@ -78,14 +78,13 @@ def as_rows(name: str, matrix: Any) -> SparseRows:
     )
     with np.errstate(over="ignore"):  # A fit's check reports it.
         data = csr.data.astype(jnp.result_type(float))
-    return SparseRows(
-        shape=(n, d),
-        data=np.pad(data, extra),  # type: ignore[arg-type]
-        _rows=np.pad(rows, extra, constant_values=n - 1),  # type: ignore[arg-type]
-        _columns=np.pad(places.indices.astype(np.int32), extra, constant_values=d - 1),
-        _by_column=np.append(by_column.data, count + np.arange(extra[1])).astype(np.int32),  # type: ignore[arg-type]
-        _filled=(next(filled), min(next(filled), d)),
-    )
+    entries: Any = {
+        "data": np.pad(data, extra),
+        "_rows": np.pad(rows, extra, constant_values=n - 1),
+        "_columns": np.pad(places.indices.astype(np.int32), extra, constant_values=d - 1),
+        "_by_column": np.append(by_column.data, count + np.arange(extra[1])).astype(np.int32),
+    }
+    return SparseRows(shape=(n, d), **entries, _filled=(next(filled), min(next(filled), d)))
 
 
 def as_scipy(name: str, matrix: Any) -> Any:

@@ -90,9 +90,9 @@ def read(
     scales. With ``sparse``, a wide sparse matrix stays so.
     """
     if sparse and stays_sparse(x):
-        keep = checks.mask(mask, x.shape[0])
+        keep = checks.mask(mask, np.shape(x)[0])
         found = read_sparse(name, x, keep)
-        return Table(found, checks.narrow(np.zeros(x.shape[1])), keep, None, found)
+        return Table(found, checks.narrow(np.zeros(found.shape[1])), keep, None, found)
     array = _matrix(name, x)
     keep = checks.mask(mask, len(array))
     columns = column_names(x)

@@ -12,7 +12,7 @@ from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.logistic_objective import class_losses
-from jaxtl._src.multitask.designs import Design
+from jaxtl._src.multitask.designs import TaskDesign
 from jaxtl._src.multitask.inputs import Layout, Static
 from jaxtl._src.solvers import proximal
 from jaxtl._src.solvers.fixed_point import differentiable_fixed_point
@@ -73,7 +73,7 @@ class _Problem(Result):
         classify: Whether the loss is logistic.
     """
 
-    design: Design
+    design: TaskDesign
     y: jax.Array
     weights: jax.Array
     lam: jax.Array

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes
 from jaxtl._src.sweeps.result import SweepResult
-from jaxtl._src.training.loop import Training
+from jaxtl._src.training.train import Training
 
 _MOST_CURVES = 6
 _MOST_TICKS = 9
@@ -138,6 +138,8 @@ def _heat_map(
 def training(result: Any, ax: Axes | None = None) -> Axes:
     """Draws the loss at each step, on a log scale if it is positive and spans a factor of ten.
 
+    With validation, a dot marks each run's best step.
+
     Args:
         result: From ``train``, batched or not, or a sweep whose function returns that.
         ax: Where to draw.
@@ -149,8 +151,11 @@ def training(result: Any, ax: Axes | None = None) -> Axes:
         names = [", ".join(f"{name} = {_tick(t[i])}" for (name, t), i in cell) for cell in cells]
         result = result.value
     losses = np.asarray(canvas.expect(result, Training, "train").losses, float)
+    best: Any = [] if result.best_step is None else np.ravel(result.best_step)
     ax = canvas.axes(ax)
     lines = ax.plot(losses.reshape(-1, losses.shape[-1]).T, linewidth=1)
+    for line, step in zip(lines, best, strict=False):
+        ax.scatter(step, line.get_ydata()[max(step - 1, 0)], color=line.get_color(), zorder=3)
     if len(lines) == len(names) <= _MOST_LEGEND:
         ax.legend(lines, names)
     finite = losses[np.isfinite(losses)]

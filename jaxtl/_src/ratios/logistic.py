@@ -59,8 +59,8 @@ class LogisticRatio(ClassifierRatio, LogLinear, tag="jaxtl/logistic-ratio"):
         if x.places is None:
             return {}
         none = np.full(2 * len(x.origin), -1, self._far.ratios.dtype)
-        far = FarRows(**beside({"reach": -np.inf * none[::2], "ratios": none}, self))
-        return super()._widened(x) | {"_far": far}
+        fields: Any = {"reach": -np.inf * none[::2], "ratios": none}
+        return super()._widened(x) | {"_far": FarRows(**beside(fields, self))}
 
 
 @shardable
@@ -119,7 +119,7 @@ def fit_logistic_ratio(
 
 
 def domain_problem(
-    source: Sample, target: Sample, features: Callable[[jax.Array], jax.Array]
+    source: Sample, target: Sample, features: Callable[[Any], jax.Array]
 ) -> LogisticProblem:
     """Classifying target against source, by summed loss and a unit penalty."""
     counts = shards.stack(*(rows.row_counts(v.rows, v.counts) for v in (source, target)))

@@ -101,12 +101,14 @@ def trace(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
 
 
 def of_derivative(closed: Any) -> Fingerprint | None:
-    """Of what a user's own derivative rules compute, which shows only in the gradient."""
+    """Of what a user's own derivative rules add to the gradient of the first output."""
     if not _has_own_rule(closed):
         return None
 
     def gradient(*args: Any) -> Any:
-        outputs, pull = jax.vjp(lambda *v: jax.core.eval_jaxpr(closed.jaxpr, constants, *v), *args)
+        outputs, pull = jax.vjp(
+            lambda *v: jax.core.eval_jaxpr(closed.jaxpr, constants, *v)[0], *args
+        )
         return pull(outputs)
 
     constants, read = closed.consts, {id(constant) for constant in closed.consts}

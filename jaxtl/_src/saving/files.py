@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxtl._src.base.archives import SIGNS_OF_DAMAGE, read_archive, write_archive
 from jaxtl._src.saving.migrations import VERSION, migrate
-from jaxtl._src.saving.nodes import UnknownResultError, decode, encode
+from jaxtl._src.saving.modules import UnknownResultError
+from jaxtl._src.saving.nodes import decode, encode
 
 _FORMAT = "jaxtl"
 
@@ -24,7 +25,7 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
     Args:
         path: By convention it ends in ``.npz``.
         result: Any :class:`Result`, batched or not, or dicts, lists and tuples of them and arrays.
-            A Flax or Equinox model inside it is refused: those have their own formats.
+            Of a Flax NNX or Equinox module inside it, the arrays are saved.
 
     Example:
         >>> import tempfile
@@ -40,7 +41,7 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
     manifest = {"format": _FORMAT, "version": VERSION, "root": encode(result, arrays, "result")}
     arrays["manifest"] = np.bytes_(json.dumps(manifest))
     try:
-        decode(json.loads(arrays["manifest"].item())["root"], arrays)
+        decode(json.loads(arrays["manifest"].item())["root"], arrays, result)
     except (UnknownResultError, OverflowError, LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"result could not be loaded again, so it was not saved ({error})."
@@ -48,12 +49,14 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
     write_archive(target, arrays)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
     """Reads what :func:`save` wrote, in this or any earlier version of jaxtl.
 
     Args:
         path: The file. Reading it runs no code from it, and imports nothing, so define
             any :class:`Result` of your own first.
+        like: For a file that holds Flax NNX or Equinox modules: one built the same way, or a tuple
+            of them. Copies get the saved arrays.
     """
     with _check_path(path).open("rb") as file:
         try:
@@ -62,7 +65,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             if manifest["format"] != _FORMAT:
                 raise KeyError(_FORMAT)
             if manifest["version"] <= VERSION:
-                return decode(migrate(manifest["root"], manifest["version"], arrays), arrays)
+                root = migrate(manifest["root"], manifest["version"], arrays)
+                return decode(root, arrays, like)
         except UnknownResultError as error:
             raise ValueError(f"{path} holds {error}.") from None
         except OverflowError as error:

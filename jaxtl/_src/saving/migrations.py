@@ -139,10 +139,17 @@ def _from_4(node: Node, arrays: Arrays) -> Node:
 
 
 def _from_5(node: Node, arrays: Arrays) -> Node:
-    """An adapted fit's risk becomes one of its metrics, and its shift says what changed."""
+    """An adapted fit's risk becomes one of its metrics, and an optimiser's state counts steps."""
     fields = dict(node.get("fields", ()))
     if node.get("tag") == "jaxtl/risk":
         fields |= {"metric": "", "num_labels": 0}
+    elif node.get("tag") == "jaxtl/training":
+        counted = {
+            "optax_state": fields["opt_state"],
+            "steps_taken": fields["info"]["fields"]["num_steps"],
+        }
+        fields["opt_state"] = {"kind": "result", "tag": "jaxtl/opt-state", "fields": counted}
+        fields |= dict.fromkeys(("state", "validation_losses", "best_step"))
     elif node.get("tag") == "jaxtl/adapted-fit":
         risk, shift = fields.pop("risk"), fields["shift"]
         name = "error_rate" if fields["outcome"]["fields"]["classes"] else "squared_error"

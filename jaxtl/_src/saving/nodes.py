@@ -1,8 +1,9 @@
 """Turns a result into a tree of JSON nodes beside a dict of arrays, and back.
 
-A node is a JSON scalar, or an object whose ``kind`` is array, key, list, tuple, dict, namedtuple or
-result. A result is stored under its tag, so its class may move or be renamed. Its fields are stored
-without any leading underscore; to add, drop or rename one needs a new version and a migration.
+A node is a JSON scalar, or an object whose ``kind`` is array, key, list, tuple, dict, namedtuple,
+module or result. A result is stored under its tag, so its class may move or be renamed. Its fields
+are stored without any leading underscore; to add, drop or rename one needs a new version and a
+migration.
 """
 
 import collections
@@ -17,10 +18,8 @@ import numpy as np
 
 from jaxtl._src.base.results import OWN_TAGS, TYPES, Result
 from jaxtl._src.base.tracing import is_traced
-
-
-class UnknownResultError(Exception):
-    """A sound file holds a user's result, and no single class here matches it."""
+from jaxtl._src.saving import modules
+from jaxtl._src.saving.modules import UnknownResultError
 
 
 def encode(node: Any, arrays: dict[str, Any], where: str) -> Any:
@@ -48,6 +47,9 @@ def encode(node: Any, arrays: dict[str, Any], where: str) -> Any:
             key: getattr(node._for_saving(), name) for key, name in _field_names(kind).items()
         }
         return {"kind": "result", "tag": node._tag, "fields": fields(stored)}
+    if modules.is_module(node):
+        leaves = modules.by_path(node)
+        return {"kind": "module", "type": kind.__name__, "fields": fields(leaves)}
     if isinstance(node, tuple) and hasattr(node, "_asdict"):
         names = tuple_names(kind.__module__, kind.__name__)
         return {"kind": "namedtuple", **names, "fields": fields(node._asdict())}
@@ -75,12 +77,14 @@ def _encode_array(array: Any, arrays: dict[str, Any], where: str) -> dict[str, A
     return {"kind": "array", "name": name, "dtype": dtype, "jax": isinstance(array, jax.Array)}
 
 
-def decode(node: Any, arrays: Mapping[str, Any]) -> Any:
-    """The value that a node of the current version stands for."""
+def decode(node: Any, arrays: Mapping[str, Any], like: Any = None) -> Any:
+    """The value that a node of the current version stands for. ``like`` holds any modules."""
     if not isinstance(node, dict):
         return node
-    items = [decode(item, arrays) for item in node.get("items", ())]
-    fields = {name: decode(value, arrays) for name, value in dict(node.get("fields", ())).items()}
+    items = [decode(item, arrays, like) for item in node.get("items", ())]
+    fields = {
+        name: decode(value, arrays, like) for name, value in dict(node.get("fields", ())).items()
+    }
     match node["kind"]:
         case "array":
             array = arrays[node["name"]].view(node["dtype"])
@@ -95,6 +99,8 @@ def decode(node: Any, arrays: Mapping[str, Any]) -> Any:
             return dict(zip([decode(key, arrays) for key in node["keys"]], items, strict=True))
         case "result":
             return _result(node["tag"], fields)
+        case "module":
+            return modules.filled(node["type"], fields, like)
         case "namedtuple":
             return _named_tuple(node["package"], node["type"], fields)
     raise KeyError(node["kind"])

@@ -61,7 +61,10 @@ class SemiSupervisedFit(Result, tag="jaxtl/semi-supervised-fit"):
             raise TypeError(
                 "candidates has text; return the fit from jit or vmap, and read it then."
             )
-        numbers = (np.moveaxis(v, -1, 0) for v in fetch((self._losses, self.settings["shares"])))
+        numbers = (
+            np.moveaxis(np.asarray(v), -1, 0)
+            for v in fetch((self._losses, self.settings["shares"]))
+        )
         return [
             {"name": name, "assumption": assumption}
             | {
@@ -132,7 +135,7 @@ def fit_semi_supervised(
     padding = Padding.of(n) if graph is None else check_graph(graph, "x", n)._padded()[1]
     validation = Validation.read(key, known, groups, padding, "label more rows")
     given = _read_settings(shares, temperatures, targets.num_classes)
-    real = padding(np.ones(n, bool))
+    real: Any = padding(np.ones(n, bool))
     z, components, few = features(padding(table.rows), real, key)
     if graph is None and table.is_sparse:
         graph = knn_graph(table.given, k=min(_NEIGHBORS, n - 1), metric="cosine")
@@ -171,7 +174,7 @@ def _fit(
     (y, unit), candidates = _scaled(data.y), candidates_for(data.y.num_classes, num_rows)
     trains = _trains(validation, y)
     scorers = (v.prepare(data._replace(y=y), validation.key) for v in candidates)
-    found = [_held_out_and_whole(*jax.lax.map(scorer, trains), trains) for scorer in scorers]
+    found = [_held_out_and_whole(jax.lax.map(scorer, trains), trains) for scorer in scorers]
     scores, settings, losses, info = _mix(found, y, trains[-1], unit, data.y.origin, given)
     names = tuple((v.name, v.assumption) for v in candidates)
     return SemiSupervisedFit(
@@ -194,7 +197,8 @@ def _trains(validation: Validation, y: Targets) -> jax.Array:
 
 
 @core
-def _held_out_and_whole(scores: jax.Array, ok: jax.Array, trains: jax.Array) -> tuple[Any, ...]:
+def _held_out_and_whole(fits: tuple[jax.Array, jax.Array], trains: jax.Array) -> tuple[Any, ...]:
+    scores, ok = fits
     own = jnp.arange(trains.shape[1], dtype=jnp.int32)
     scores = jnp.where(ok.all(), scores, 0)
     return scores[trains.argmin(axis=0), own], scores[-1], ok.all()

@@ -19,7 +19,7 @@ from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import whitening
 from jaxtl._src.training import parameters
-from jaxtl._src.training.objective import Captured, capture
+from jaxtl._src.training.objective import Captured, capture, scalar
 
 _DENSE = 512  # Up to so many parameters, the Hessian is factored.
 _STEP_TOL = 1e-3
@@ -68,14 +68,17 @@ def minimize(
         >>> [round(v.item(), 3) for v in jax.value_and_grad(solve)(2.0)]  # The log, and its slope.
         [0.693, 0.5]
     """
-    start, complete = parameters.trained_part(params, None), parameters.completion(params)
+    start = parameters.trained_part(params, None)
     if any(map(jnp.iscomplexobj, jax.tree.leaves(start))):
         raise TypeError("params has complex leaves; pass their real and imaginary parts.")
     args = tuple(trees.as_arrays(f"argument {i}", value) for i, value in enumerate(args))
     key = checks.key(None)
-    loss, constants = capture(
-        objective, lambda v, _: precise(objective)(complete(v[0]), *v[1]), (start, args), key
-    )
+
+    def call(now: Any, _: jax.Array) -> jax.Array:
+        value = precise(objective)(parameters.completed(now[0], params), *now[1])
+        return scalar("objective", value, "return the loss alone")
+
+    loss, constants = capture("objective", objective, call, (start, args), key)
     problem = _Problem(loss=loss, constants=constants, key=key, start=start, args=args)
     found = _minimize(
         problem, checks.tolerance(tol), max_steps=checks.count("max_steps", max_steps)

@@ -6,12 +6,11 @@ from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Jaxpr
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.running import fingerprints
-
-Objective = Callable[[Any, jax.Array], jax.Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +25,20 @@ class Captured:
     jaxpr: Jaxpr = dataclasses.field(compare=False)
 
     def __call__(self, constants: list[jax.Array], key: jax.Array, params: Any) -> jax.Array:
+        return self.outputs(constants, key, params)[0]
+
+    def outputs(self, constants: list[jax.Array], key: jax.Array, params: Any) -> list[jax.Array]:
+        """The loss, and the leaves of whatever came with it."""
         # A line search may try float64 values of float32 parameters.
-        pairs = zip(jax.tree.leaves(params), self.jaxpr.invars[1:], strict=True)
-        leaves = [leaf.astype(cast(Any, variable.aval).dtype) for leaf, variable in pairs]
-        return jax.core.eval_jaxpr(self.jaxpr, constants, key, *leaves)[0]
+        types = (cast(Any, variable.aval).dtype for variable in self.jaxpr.invars[1:])
+        pairs = zip(jax.tree.leaves(params), types, strict=True)
+        leaves = [leaf if leaf.dtype == dtype else leaf.astype(dtype) for leaf, dtype in pairs]
+        return jax.core.eval_jaxpr(self.jaxpr, constants, key, *leaves)
+
+    @property
+    def dtype(self) -> Any:
+        """The loss's."""
+        return cast(Any, self.jaxpr.outvars[0].aval).dtype
 
     @property
     def uses_key(self) -> bool:
@@ -38,19 +47,22 @@ class Captured:
 
 
 def capture(
-    objective: Objective, call: Callable[[Any, jax.Array], Any], params: Any, key: jax.Array
+    name: str, fn: Any, call: Callable[[Any, jax.Array], Any], params: Any, key: jax.Array
 ) -> tuple[Captured, list[jax.Array]]:
-    """Traces ``call(params, key)``, which calls the objective, and gives the arrays it read."""
-    if not callable(objective):
-        raise TypeError(f"objective is {shown(objective)}; pass a function of the parameters.")
-
-    def loss(key: jax.Array, params: Any) -> jax.Array:
-        value = call(params, key)
-        if getattr(value, "shape", None) != () or not jnp.issubdtype(value.dtype, jnp.floating):
-            found = jax.typeof(value) if isinstance(value, jax.Array) else type(value).__name__
-            raise TypeError(f"objective returned {found}; return the loss alone, as one float.")
-        return value
-
-    closed, _ = fingerprints.trace(loss, key, params)
+    """Traces ``call(params, key)``, which calls the user's ``fn``, and gives the arrays it read."""
+    if not callable(fn):
+        raise TypeError(f"{name} is {shown(fn)}; pass a function of the parameters.")
+    closed, _ = fingerprints.trace(lambda key, params: call(params, key), key, params)
     computation = fingerprints.of_jaxpr(closed), fingerprints.of_derivative(closed)
     return Captured(computation, closed.jaxpr), list(closed.consts)
+
+
+def scalar(name: str, value: Any, fix: str, integer: bool = False) -> jax.Array:
+    """Requires that a user's function returned one float, or if allowed an ``integer``."""
+    if integer and isinstance(value, int | float | np.generic):
+        value = jnp.asarray(value)
+    kinds = ("real floating", "integral") if integer else "real floating"
+    if getattr(value, "shape", None) != () or not jnp.isdtype(value.dtype, kinds):
+        found = jax.typeof(value) if isinstance(value, jax.Array) else type(value).__name__
+        raise TypeError(f"{name} returned {found}; {fix}, as one float.")
+    return jnp.asarray(value, float if integer else None)

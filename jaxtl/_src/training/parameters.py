@@ -1,6 +1,5 @@
 """Splits a pytree into the leaves that are trained and those that stay as they are."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,17 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.inputs import checks
+from jaxtl._src.training import modules
 
 
 def trained_part(params: Any, trainable: Any) -> Any:
-    """``params`` with ``None`` for every leaf that is frozen or is not floating point."""
+    """``params`` with ``None`` for every leaf that is frozen, or is no floating parameter."""
     named, structure = jax.tree.flatten_with_path(params)
-    flags = _flags(params, True if trainable is None else trainable)
+    wanted = [
+        flag and role == "parameter"
+        for flag, role in zip(flags(params, trainable), modules.roles(params), strict=True)
+    ]
     leaves = [
         _as_parameter(path, leaf) if flag else None
-        for (path, leaf), flag in zip(named, flags, strict=True)
+        for (path, leaf), flag in zip(named, wanted, strict=True)
     ]
-    if all(flags) and all(leaf is None for leaf in leaves):
+    if trainable is None and all(leaf is None for leaf in leaves):
         raise ValueError("params holds no floating-point array; pass the parameters as floats.")
     return jax.tree.unflatten(structure, leaves)
 
@@ -28,16 +31,17 @@ def merge(trained: Any, params: Any) -> Any:
     return jax.tree.map(lambda old, new: old if new is None else new, params, trained)
 
 
-def completion(params: Any) -> Callable[[Any], Any]:
+def completed(trained: Any, params: Any) -> Any:
     """:func:`merge` for an objective, which may index a frozen NumPy leaf with a tracer."""
-    return lambda trained: jax.tree.map(
+    return jax.tree.map(
         lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf,
         merge(trained, params),
     )
 
 
-def _flags(params: Any, trainable: Any) -> list[bool]:
+def flags(params: Any, trainable: Any) -> list[bool]:
     """One flag for each leaf of ``params``, from a prefix tree."""
+    trainable = True if trainable is None else trainable
     named, structure = jax.tree.leaves_with_path(trainable), jax.tree.structure(trainable)
     try:
         subtrees = structure.flatten_up_to(params)  # type: ignore[attr-defined]

@@ -137,11 +137,11 @@ def easy_adapt_features(
     """
     num_tasks = checks.count("num_tasks", num_tasks)
     if sparse.is_sparse(x):
-        blocks = [
-            tables.read_sparse(k, x if v is None else v) for k, v in (("x", x), ("shared", shared))
-        ]
-        checks.same_rows("shared", blocks[1], n := len(blocks[0]))
-        return sparse.like(_sparse_features(*blocks, task_ids(task, n, num_tasks), num_tasks), x)
+        rows = tables.read_sparse("x", x)
+        common = rows if shared is None else tables.read_sparse("shared", shared)
+        checks.same_rows("shared", common, len(rows))
+        ids = task_ids(task, len(rows), num_tasks)
+        return sparse.like(_sparse_features(rows, common, ids, num_tasks), x)
     own = tables.read("x", x, center=False).rows
     first = own if shared is None else tables.read("shared", shared, center=False).rows
     checks.same_rows("shared", first, len(own))
