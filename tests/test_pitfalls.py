@@ -167,7 +167,9 @@ def a_text_column(name):
 
 @check("x", quick=True)
 def a_sparse_table_too_large_to_hold(name):
-    refuses("is sparse", name, x=scipy.sparse.csr_array((10**5, 10**5)))
+    takers = "easy_adapt|covariate_shift|iwls|laplacian|logistic|shared|posterior|semi_sup|stack"
+    message = "rows|features" if re.search(takers, name) else "is sparse"  # Its shape is wrong too.
+    refuses(message, name, x=scipy.sparse.csr_array((10**5, 10**5)))
 
 
 @check("x", "y", "w", quick=True)

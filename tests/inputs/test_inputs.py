@@ -96,7 +96,7 @@ BAD = [
     (lambda: fit_iwls(X + 1j, Y), "x has dtype complex"),
     (lambda: fit_iwls([[1, 2], [3]], [1, 2]), "x is not numeric"),
     (lambda: fit_iwls(FRAME.assign(town="Ely"), Y), r"x is not numeric in columns \['town'\]"),
-    (lambda: fit_iwls(scipy.sparse.csr_array((10**5, 10**5)), Y), "x is sparse"),
+    (lambda: jaxtl.knn_graph(scipy.sparse.csr_array((10**5, 10**5))), "x is sparse"),
     (lambda: fit_iwls(X, Y, weights=spoiled(W, -1)), "weights has -1 at row 4; .*non-negative"),
     (lambda: fit_iwls(X, Y, weights=W[1:]), "weights has shape"),
     (lambda: fit_iwls(X, Y, weights=0 * W), "weights is zero for every row"),

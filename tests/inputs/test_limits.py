@@ -14,6 +14,7 @@ import jaxtl
 MEMORY_CAP, SECONDS_CAP = 4 * 2**30, 120
 TALL, WIDE, Y = np.arange(1e6), np.ones((5, 10**5)), np.arange(5) % 2
 BOTH = np.broadcast_to(np.float32(1), (6000, 6000))
+LONG = BOTH[:5000, :2000]
 SITES = np.arange(999)
 C = {"num_classes": 2}
 
@@ -48,18 +49,15 @@ PAST = [
     (lambda: jaxtl.shift_test(BOTH, BOTH[:9]), "6,000 features"),
     (lambda: jaxtl.fit_ratio(BOTH, BOTH[:9]), "6,000 features.*fit_kmm"),
     (lambda: jaxtl.fit_covariate_shift(BOTH, TALL[:6000], BOTH[:9]), "6,000 features"),
+    (lambda: jaxtl.fit_logistic(LONG, TALL[:5000] % 999, num_classes=999), "2,000 features"),
     *(
         (call, "100,000 features.*fit_kernel_features")
         for call in (
-            lambda: jaxtl.fit_iwls(WIDE, Y),
-            lambda: jaxtl.fit_logistic(WIDE, Y, **C),
             lambda: jaxtl.fit_coral(WIDE, WIDE),
             lambda: jaxtl.fit_linear_transport(WIDE, WIDE),
             lambda: jaxtl.fit_entropy_balancing(WIDE, WIDE),
-            lambda: jaxtl.fit_laplacian_ridge(WIDE, Y, Y < 2, chain(5), lam=1),
             lambda: jaxtl.fit_self_training(WIDE, Y, Y < 2, **C),
             lambda: jaxtl.fit_gaussian_mixture(WIDE, Y, Y < 2, **C),
-            lambda: jaxtl.fit_posterior_ratio(WIDE, Y, -np.ones((5, 2))),
         )
     ),
 ]

@@ -122,6 +122,8 @@ ON_THE_HOST = {  # These have no batch.
 
 def observe(node, path="result"):
     """Every public field, property and function of rows, as arrays under their paths."""
+    if isinstance(node, jaxtl.types.SparseRows):
+        return {path: node.toarray()}
     if isinstance(node, jaxtl.types.OptState):
         node = node.optax_state
     if isinstance(node, dict | tuple):

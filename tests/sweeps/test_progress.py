@@ -39,7 +39,9 @@ def test_training_with_a_bar_takes_the_same_steps(optimizer, steps, capsys):
     assert not capsys.readouterr().err
     with compilations() as events:
         shown = jaxtl.train(noisy, 5.0, progress=True, **settings)
-    assert [e["fun_name"] for e in events].count("jit(users._train)") == (2 if steps == 211 else 1)
+    assert [e["fun_name"] for e in events].count("jit(users._advance)") == (
+        2 if steps == 211 else 1
+    )
     assert f"{steps}/{steps}" in capsys.readouterr().err
     for ours, expected in zip(*map(jax.tree.leaves, (shown, plain)), strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-6)

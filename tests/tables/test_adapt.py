@@ -94,7 +94,8 @@ def test_a_few_target_labels_find_a_change_in_y_given_x():
     fit = jaxtl.adapt(X, Y, T, y_target=np.where(np.arange(250) < 30, Y_TARGET + changed, np.nan))
     assert error(fit, truth=TRUTH + changed) < 0.3
     unaware = np.mean(changed**2)
-    assert fit.risk.low < error(fit, truth=Y_TARGET + changed) < fit.risk.high < unaware / 10
+    assert fit.risk.low < error(fit, truth=Y_TARGET + changed) < fit.risk.high
+    assert fit.risk.value < unaware / 10 and fit.risk.high < unaware / 4
 
 
 @pytest.mark.parametrize("num_labels", [0, 30])

@@ -97,6 +97,12 @@ def test_labels_show_and_correct_a_change_in_y_given_x():
     assert "100 labelled target rows" in found.summary()
 
 
+def test_labels_of_one_group_bound_nothing():
+    few, source = scored(TRUTH[:50], Q[:50], np.ones(50)), scored(LABELS, P, np.ones(N))
+    found = intervals.from_labels(metrics_for(2)["log_loss"], few, np.zeros(50, int), source)
+    assert (found.low, found.high, found.reliable) == (0, np.inf, False)
+
+
 def test_too_few_labels_for_a_metric():
     few = np.full(N, None)
     few[np.flatnonzero(~TRUTH)[:20]] = False

@@ -111,7 +111,7 @@ def test_a_frozen_flax_layer_keeps_and_uses_its_statistics(network):
     assert fit.params.layers[2].rngs.count[...].item() == fit.best_step
     assert not fit.params.layers[0].use_running_average
     # Had it trained on batch statistics, the rows would now be on another scale.
-    assert validate(fit.params) == pytest.approx(fit.validation_losses.min(), rel=1e-4)
+    assert float(validate(fit.params)) == pytest.approx(min(fit.validation_losses.tolist()), 1e-4)
     assert fit.validation_losses.min() < WIDE[:, 0].var() / 2
 
 

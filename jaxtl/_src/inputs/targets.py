@@ -12,7 +12,7 @@ from jaxtl._src.base import reductions
 from jaxtl._src.base.results import Result, row_field, static_field
 from jaxtl._src.base.sparse import SparseRows, zeroed
 from jaxtl._src.base.tracing import array_module, off_host
-from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.running.branches import any_in_batch
@@ -61,7 +61,9 @@ def read_targets(
         name, y, "for classes, use jaxtl.encode_labels and pass num_classes", stay=True
     )
     checks.same_rows(name, array, num_rows)
-    table = tables.read(name, array, mask, center=center, small=True)
+    table = tables.read(
+        name, y if frames.column_names(y) else array, mask, center=center, small=True
+    )
     values, origin = table.rows.reshape(array.shape), table.origin.reshape(array.shape[1:])
     return Targets(values=values, origin=origin, num_classes=None)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -186,7 +186,7 @@ def smooth(x: ArrayLike, graph: Graph, *, lam: ArrayLike) -> jax.Array:
     values = checks.numeric("x", x, stay=True)
     n = check_graph(graph, "x", len(values) if values.ndim else 0).num_nodes
     graph, padding = graph._padded()
-    data = padding(read_targets("x", values, n, None)), padding.mask(np.ones(n, bool))
+    data = padding(read_targets("x", x, n, None)), padding.mask(np.ones(n, bool))
     settings = checks.setting("lam", lam) / 2, checks.tolerance(None)
     fit = boundary.run(propagate, graph, *data, *settings, max_steps=laplace_system.MAX_STEPS)
     fit = boundary.finish("smooth", padding.trim(fit), None, "lower lam, or enable float64")

@@ -124,7 +124,7 @@ def fit_semi_supervised(
     Example:
         >>> x = jnp.append(jnp.linspace(0, 1, 30), jnp.linspace(2, 3, 30))
         >>> labeled = jnp.arange(60) % 15 == 0
-        >>> fit = jaxtl.fit_semi_supervised(x, 1 * (x > 1.5), labeled, num_classes=2)
+        >>> fit = jaxtl.fit_semi_supervised(x, x > 1.5, labeled, num_classes=2)
         >>> fit.labels[28:32].tolist()
         [0, 0, 1, 1]
     """

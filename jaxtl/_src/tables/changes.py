@@ -43,7 +43,7 @@ def compare(inputs: Inputs, prepared: Prepared, key: jax.Array) -> TableShift:
     tested = np.array([pair.code.name not in prepared.moving + prepared.ids for pair in pairs])
     source, target = inputs.sides(tuple(np.arange(len(y)) for y in inputs.y))
     p_value, auc, gaps, p_values = 1.0, 0.5, np.zeros(len(owners)), np.ones(len(owners))
-    if target is not source and min(source.size, target.size) >= FEWEST_ROWS:
+    if target is not source and tested.any() and min(source.size, target.size) >= FEWEST_ROWS:
         drawn = sampled(source, target, key)
         for name, columns in ("x_source", inputs.columns(0)), ("x_target", inputs.columns(1)):
             few = [column._replace(values=column.values[drawn[name]]) for column in columns]

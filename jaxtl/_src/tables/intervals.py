@@ -51,9 +51,11 @@ def from_labels(metric: Metric, rows: Scored, groups: np.ndarray, source: Scored
     """The metric on a random sample of the target's rows, which sees any kind of shift."""
     terms, shares = metric.terms(rows), rows.weights / rows.weights.sum()
     value, size = rows.mean(terms), float(effective_size(np.bincount(groups, shares)))
+    if size < 2:  # One group shows nothing of how groups differ.
+        return Estimate(value, 0, np.inf, size, 0.0, False)
     parts = np.bincount(groups, shares * (terms - value))
-    variance = parts @ parts * size / max(size - 1, 1e-3)
-    z = _NORMAL * (1 + (_NORMAL**2 + 1) / 4 / max(size - 1, 1 / 3))  # Near Student's.
+    variance = parts @ parts * size / (size - 1)
+    z = _NORMAL * (1 + (_NORMAL**2 + 1) / 4 / (size - 1))  # Near Student's.
     if np.isfinite(metric.most):  # Wilson's interval, for as many trials as that variance implies.
         share = value / metric.most
         trials = min(size, metric.scarcest(rows)[0])

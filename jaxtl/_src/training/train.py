@@ -74,7 +74,7 @@ def train(
         objective: Returns a scalar, and gets a new key at each step. What it closes over is read
             at every call. A loop that computes the same as an earlier one is not compiled again.
         params: Any pytree. Its floating-point leaves are trained; the others pass through. In
-            a Flax NNX module only the ``Param``s are, and what it updates in place is carried.
+            a Flax NNX module only each ``Param`` is, and what it updates in place is carried.
         optimizer: Any optax optimiser, such as ``optax.adam(1e-3)`` or ``optax.lbfgs()``.
         num_steps: The number of updates.
         key: The source of the steps' keys. ``None`` is a fixed seed.
