@@ -121,6 +121,19 @@ def test_a_million_columns_and_a_wide_dense_table():
     close(jaxtl.fit_iwls(dense, Y, ridge=1.0).coef, Ridge(60).fit(dense, Y).coef_)
 
 
+@pytest.mark.slow
+def test_a_wide_dense_table_that_conjugate_gradient_cannot_solve():
+    rng = np.random.default_rng(0)
+    x = np.cos(rng.normal(size=(200, 3)) @ rng.normal(0, 0.6, (3, 2100)) + 6 * rng.random(2100))
+    y, graph = rng.normal(size=200), jaxtl.knn_graph(x)
+    expected = Ridge(200 * 1e-7, solver="svd").fit(x, y).predict(x)
+    close(jaxtl.fit_iwls(x, y, ridge=1e-7).predict(x), expected, 0.01)
+    fit = jaxtl.fit_laplacian_ridge(x, y, np.ones(200, bool), graph, lam=0.5, ridge=1e-7)
+    x, laplacian = x - x.mean(axis=0), scipy.sparse.csgraph.laplacian(graph.to_scipy())
+    dual = np.linalg.solve((np.eye(200) + laplacian) @ x @ x.T + 2e-5 * np.eye(200), y - y.mean())
+    close(x @ np.asarray(fit.coef, float), x @ x.T @ dual, 0.01)
+
+
 def test_a_dense_fit_takes_sparse_rows():
     dense = X.toarray()
     for model in (

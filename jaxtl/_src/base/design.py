@@ -134,7 +134,7 @@ class _OnTheRight:
 
 def is_matrix_free(x: Any) -> bool:
     """Whether a fit of these rows uses products alone."""
-    wide = x.shape[1] > max(_WIDEST_FACTORED, len(x) / 2)
+    wide = x.shape[1] > max(_WIDEST_FACTORED, len(x))
     return wide or isinstance(x, SparseRows | Design)
 
 

@@ -9,8 +9,11 @@ from jaxtl._src.base.design import Design, by_diagonal
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.running.branches import rarely
+from jaxtl._src.running.versions import uses_lapack
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
+from jaxtl._src.solvers.least_squares import least_squares
 
 _REFINEMENTS = 40
 
@@ -47,8 +50,26 @@ class RidgeProblem(Result):
         return cls(design=x, y=y, weights=weights, penalty=penalty, start=start)
 
     def solve(self) -> tuple[jax.Array, Info]:
-        """Conjugate gradient, restarted until the outputs stop changing."""
-        return newton.minimize(self, self.start, epsilon() ** 0.5, _REFINEMENTS, quadratic=True)
+        """Conjugate gradient, restarted until the outputs stop changing.
+
+        If that fails on dense rows, as it may with a tiny ridge, they are factored instead.
+        """
+        fixed = jax.lax.stop_gradient(self)
+        found = newton.minimize(fixed, fixed.start, epsilon() ** 0.5, _REFINEMENTS, quadratic=True)
+        if not isinstance(self.design.entries, tuple):
+            found = rarely(~found[1].converged, fixed._in_the_rows_span, found)
+        return newton.differentiable_minimum(self, found[0]), found[1]
+
+    def _in_the_rows_span(self) -> tuple[jax.Array, Info]:
+        """The penalty must be even."""
+        design, intercept = self.design, self.design.ones is not None
+        x = (design.entries - design.shift) / design.scale  # type: ignore[operator]
+        span = uses_lapack(lambda v: jnp.linalg.qr(v)[0])(x.T)
+        z, units = x @ span, jnp.ones(span.shape[1])
+        coupling = None if self.coupling is None else self.coupling.matrix(z)
+        terms = self.weights, self.penalty[0] * units, units, intercept, coupling
+        coef, level, info = least_squares(z, self.y.T, *terms)
+        return jnp.vstack([span @ coef, level])[: design.shape[1]].T, info
 
     def losses(self, params: jax.Array) -> jax.Array:
         """Each row's squared error."""

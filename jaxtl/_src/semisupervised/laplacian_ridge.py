@@ -175,6 +175,10 @@ class _Energy(Result):
     def value(self, params: jax.Array) -> jax.Array:
         return self.strength * self.graph._variation(self.z @ params[:, :-1].T)
 
+    def matrix(self, z: jax.Array) -> jax.Array:
+        """Its quadratic form on a few dense columns."""
+        return self.strength * _quadratic_form(z, self.graph)
+
     def curvature(self) -> jax.Array:
         """About what it adds to the loss's curvature at each row."""
         return 4 * self.strength * self.graph._degrees().T
@@ -186,6 +190,10 @@ def _energy(x: Any, graph: Graph) -> Any:
     z = (x - shift) / scale
     if isinstance(z, Design):
         return _Energy(z=z, graph=graph, strength=jnp.ones(()))
+    return _quadratic_form(z, graph)
+
+
+def _quadratic_form(z: jax.Array, graph: Graph) -> jax.Array:
     energy = z.T @ graph._laplacian(z)
     return energy + energy.T
 
