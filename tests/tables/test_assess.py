@@ -8,6 +8,7 @@ import jaxtl
 from benchmarks.tables import few_labels
 from jaxtl._src.tables import intervals
 from jaxtl._src.tables.metrics import Scored, metrics_for
+from jaxtl._src.tables.predictions import class_order
 from tests.tables.test_adapt import Y_TARGET, T, X, Y, clinic
 
 N = 1000
@@ -85,6 +86,32 @@ def test_correct_recalibrates_keeps_the_shape_and_survives_saving(found, tmp_pat
     np.testing.assert_allclose(loaded.correct(TARGET.iloc[0], both[0])[1], fixed[0], rtol=1e-5)
     np.testing.assert_allclose(loaded.correct(TARGET.iloc[0].to_dict(), Q[0]), fixed[0], rtol=1e-5)
     assert loaded.summary() == found.summary()
+
+
+@pytest.mark.parametrize("name", ["{}", "p_{}", "P({})"])
+def test_columns_that_are_named_for_the_classes_may_have_any_order(found, name):
+    y, names = np.where(LABELS, "will buy", "buy"), [name.format(v) for v in ("will buy", "buy")]
+    p, q = (pd.DataFrame(np.c_[v, 1 - v], columns=names) for v in (P, Q))
+    named = jaxtl.assess(SOURCE, y, p, TARGET, q[names[::-1]])
+    assert named.metrics["auc"].source_value == pytest.approx(reference.roc_auc_score(LABELS, P))
+    expected = found.correct(TARGET, Q)
+    np.testing.assert_allclose(named.correct(TARGET, q)[:, 0], expected, atol=1e-4)
+    np.testing.assert_allclose(named.correct(TARGET.iloc[0], q.iloc[0])[0], expected[0], atol=1e-4)
+
+
+def test_a_tables_default_names_are_not_classes():
+    classes = np.sort(np.arange(11).astype(str))
+    assert class_order(pd.DataFrame(np.eye(11)), classes) == slice(None)
+    table = pd.DataFrame(np.eye(3), columns=["p_1", "p_-1", "p_0"])
+    assert class_order(table, np.array([-1, 0, 1])).tolist() == [1, 2, 0]
+
+
+def test_predictions_that_seem_to_be_something_else():
+    with pytest.warns(UserWarning, match=r"class True less probability .* order \[False, True\]"):
+        jaxtl.assess(SOURCE, LABELS, 1 - P, TARGET, 1 - Q)
+    hard = jaxtl.assess(SOURCE, LABELS, P > 0.5, TARGET, Q > 0.5)
+    assert hard.risk.source_value == pytest.approx(np.mean((P > 0.5) != LABELS))
+    assert "Every prediction is 0 or 1" in hard.summary()
 
 
 def test_labels_show_and_correct_a_change_in_y_given_x():

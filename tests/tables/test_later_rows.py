@@ -57,6 +57,13 @@ def test_check_names_what_changed(fit):
         fit.check(x, y[:9])
 
 
+def test_check_says_what_too_few_rows_cannot_show(fit):
+    with pytest.warns(jaxtl.OverlapWarning, match="too few rows to compare"):
+        found = fit.check(month(2, dearer=25)[0].nlargest(1, "price"))
+    assert "Not tested: that takes 4 rows" in found.summary()
+    assert fit.shift.changes[0].endswith("(not tested)") and "not" not in fit.shift.changes[1]
+
+
 def test_one_row_in_any_form(fit):
     x = month(2)[0]
     x.loc[0, "noise"] = np.nan

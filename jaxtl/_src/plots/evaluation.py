@@ -38,7 +38,7 @@ def shift(result: Any, ax: Axes | None = None) -> Axes:
     ax.hlines(places, 0, gaps[shown], color="lightgrey", zorder=0)
     for label, color, chosen in (
         (f"changed in location or spread (p < {ALARM})", "tab:red", changed[shown]),
-        ("within chance", "tab:grey", ~changed[shown]),
+        ("no change found", "tab:grey", ~changed[shown]),
     ):
         ax.scatter(gaps[shown][chosen], places[chosen], color=color, label=label, zorder=3)
     if raw and test._importance is not None:
@@ -49,7 +49,8 @@ def shift(result: Any, ax: Axes | None = None) -> Axes:
         changes = [test.changes[i] for i in shown]
         ax.secondary_yaxis("right").set_yticks(places, changes, parse_math=False, size="small")
     ax.set_title(f"whole table: p = {test.p_value:.2g}, AUC = {test.auc:.2f}")
-    ax.legend(fontsize="small", loc="best")
+    ax.set_ylim(-1.8 - len(shown) / 15, len(shown) - 0.4)  # With room for the legend.
+    ax.legend(fontsize="small", loc="lower right", framealpha=1)
     note = "No labels were used, so a change in y given x does not show."
     return _noted(ax, "target mean less source mean, in standard deviations", note)
 

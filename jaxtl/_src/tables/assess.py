@@ -51,16 +51,18 @@ class Assessment(Assessed, tag="jaxtl/assessment"):
         """The model's predictions at the rows of a table, corrected for the target.
 
         They are recalibrated on the source's rows, weighted by the ratio, and then corrected by the
-        target's labels, if there were five or more. The result has the shape of ``predicted``.
+        target's labels, if there were five or more. The result is laid out as ``predicted`` is.
         """
         features = self._encoder._encode(self._encoder._read("x", x))
         array = predictions.as_numbers("predicted", predicted)
         if len(features) == array.shape[1] == 1 and self.classes is not None:  # Of a single row.
             array = array.T
+        order, every = (
+            predictions.class_order(predicted, self.classes),
+            np.ones(len(features), bool),
+        )
         found = self._recalibration.apply(
-            predictions.read_predicted(
-                "predicted", array, self._outcome, np.ones(len(features), bool)
-            )
+            predictions.read_predicted("predicted", array, order, self._outcome, every)
         )
         least = _LEAST_KEPT * found
         if self._corrections is not None:
@@ -69,6 +71,8 @@ class Assessment(Assessed, tag="jaxtl/assessment"):
             return self._outcome.values(found).reshape(np.shape(predicted))
         found = np.maximum(found, least)
         found /= found.sum(axis=1, keepdims=True)
+        if array.shape[1] > 1:
+            found[:, order] = found.copy()
         return found[:, -array.shape[1] :].reshape(np.shape(predicted))
 
     def _report(self) -> Report:
@@ -101,7 +105,8 @@ def assess(
         x_source: Rows that the model was **not trained on**, as :func:`adapt` takes them.
         y_source: A label for each. Rows with none are left out.
         predicted_source: The model's values, shape ``(n,)``; or its probabilities, shape ``(n, C)``
-            in the order of the sorted classes, or ``(n,)`` for the second of two.
+            in the order of the sorted classes, or ``(n,)`` for the second of two. A table's columns
+            may have any order if they are named for the classes.
         x_target: A table with the same columns.
         predicted_target: The model's predictions there.
         y_target: A label for each target row, missing where it is unknown. Label rows at random.
@@ -143,11 +148,17 @@ def assess(
     )
     outcome, every = inputs.outcome, np.ones(len(inputs.y[1]), bool)
     predictions.refuse_new_classes(outcome, inputs.y[0], first.shape[1])
+    orders = [
+        predictions.class_order(v, outcome.classes) for v in (predicted_source, predicted_target)
+    ]
     predicted = (
-        predictions.read_predicted("predicted_source", first, outcome, inputs.kept),
-        predictions.read_predicted("predicted_target", second, outcome, every),
+        predictions.read_predicted("predicted_source", first, orders[0], outcome, inputs.kept),
+        predictions.read_predicted("predicted_target", second, orders[1], outcome, every),
     )
-    found = assessment(inputs, predicted, inputs.check_time(time), checks.key(key))
+    notes = inputs.notes + predictions.remarks(predicted[0], inputs.y[0], outcome.classes)
+    found = assessment(
+        inputs._replace(notes=notes), predicted, inputs.check_time(time), checks.key(key)
+    )
     return found._warned("assess")
 
 

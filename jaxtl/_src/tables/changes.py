@@ -62,7 +62,10 @@ def compare(inputs: Inputs, prepared: Prepared, key: jax.Array) -> TableShift:
     numbers["column_p_values"] = least
     return TableShift(
         **jax.device_put({k: checks.narrow(np.asarray(v, float)) for k, v in numbers.items()}),
-        changes=tuple(_change(pair, source, target) for pair in pairs),
+        changes=tuple(
+            _change(pair, source, target) + ("" if own else " (not tested)")
+            for pair, own in zip(pairs, tested, strict=True)
+        ),
         _columns=tuple(pair.code.name for pair in pairs),
     )
 

@@ -1,14 +1,19 @@
 """Reads a user's predictions as columns, like the labels'."""
 
+import re
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxtl._src.base.messages import shown
-from jaxtl._src.inputs import checks
+from jaxtl._src.base.warning_types import warn
+from jaxtl._src.inputs import checks, frames
+from jaxtl._src.tables.columns import value_key
 from jaxtl._src.tables.outcomes import Outcome
 
 _ROUNDING = 0.02  # Of the sum of probabilities that were saved with two digits.
+_BACKWARD = 3  # Standard errors, by which a class's scores are lower on its own rows.
 
 
 def as_numbers(name: str, predicted: Any) -> np.ndarray:
@@ -20,7 +25,31 @@ def as_numbers(name: str, predicted: Any) -> np.ndarray:
     return array if array.ndim == 2 else array.reshape(-1, 1)
 
 
-def read_predicted(name: str, array: np.ndarray, outcome: Outcome, kept: np.ndarray) -> np.ndarray:
+def class_order(predicted: Any, classes: np.ndarray | None) -> np.ndarray | slice:
+    """The column of each class, if a table's or a row's names end in the classes, as "p_yes" does.
+
+    Names that count up from zero are a table's default ones, and say nothing.
+    """
+    is_row = nw.dependencies.is_pandas_like_series(predicted)
+    names = predicted.index if is_row else frames.column_names(predicted)
+    if classes is None or names is None or len(names) != len(classes):
+        return slice(None)
+    keys = [value_key(str(c)) for c in classes.tolist()]
+    found = [next((v for v in _endings(str(name)) if v in keys), "") for name in names]
+    if sorted(found) != sorted(keys) or found == [*map(str, range(len(keys)))]:
+        return slice(None)
+    return np.array([found.index(key) for key in keys])
+
+
+def _endings(name: str) -> list[str]:
+    """The name, and what follows each separator in it, the longest first."""
+    starts = [0, *(found.end() for found in re.finditer(r"[\W_]", name))]
+    return [value_key(v) for i in starts for v in (name[i:], name[i:].rstrip(")]"))]
+
+
+def read_predicted(
+    name: str, array: np.ndarray, order: np.ndarray | slice, outcome: Outcome, kept: np.ndarray
+) -> np.ndarray:
     """At the ``kept`` rows: standardised values, or a probability for each class."""
     if len(array) != len(kept):
         raise ValueError(
@@ -40,7 +69,7 @@ def read_predicted(name: str, array: np.ndarray, outcome: Outcome, kept: np.ndar
             f"{shown(classes.tolist())}; pass predict_proba, with a column for each class in that "
             "order, and labelled rows of every class that the model knows."
         )
-    full = np.hstack([1 - array, array]) if width == 1 else array
+    full = np.hstack([1 - array, array]) if width == 1 else array[:, order]
     bad = (full.min(axis=1) < -1e-6) | (np.abs(full.sum(axis=1) - 1) > _ROUNDING)
     for row in np.flatnonzero(kept & bad)[:1]:
         raise ValueError(
@@ -49,6 +78,27 @@ def read_predicted(name: str, array: np.ndarray, outcome: Outcome, kept: np.ndar
         )
     full = full[kept].clip(0)
     return np.asarray(full / full.sum(axis=1, keepdims=True))
+
+
+def remarks(predicted: np.ndarray, y: np.ndarray, classes: np.ndarray | None) -> list[str]:
+    """On the source's probabilities, if they seem to be something else. Backward ones warn."""
+    if classes is None:
+        return []
+    found = []
+    if np.isin(predicted, (0, 1)).all():
+        found.append(
+            "Every prediction is 0 or 1; the log loss, Brier score and AUC need predict_proba."
+        )
+    scores, labels = predicted - predicted.mean(axis=0), y - y.mean(axis=0)
+    error = np.sqrt(len(y)) * scores.std(axis=0) * labels.std(axis=0) + 1e-9
+    for c in classes[np.sum(scores * labels, axis=0) < -_BACKWARD * error].tolist()[-1:]:
+        found.append(
+            f"predicted_source gives class {shown(c)} less probability on its own rows than on the "
+            f"others; pass the columns in the order {shown(classes.tolist())}, or of two classes "
+            "the second's."
+        )
+        warn(found[-1], UserWarning)
+    return found
 
 
 def refuse_new_classes(outcome: Outcome, y_source: np.ndarray, width: int) -> None:

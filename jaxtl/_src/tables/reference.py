@@ -106,8 +106,8 @@ class Reference(Result, tag="jaxtl/reference"):
         encoder, (*tables, new) = encoder_of(parts, named, LEVELS)
         known, earlier = int(np.sum(~np.isnan(labels[:, 0]))), self.target.values.shape[1]
         counts = (
-            f"{count:,} new rows ({known:,} labelled) are the target here. The shift is from "
-            f"{earlier:,} of the fit's target rows, and the source is {len(self.y):,} of its "
+            f"The target here is the new rows: {count:,}, with {known:,} labelled. The shift is "
+            f"from {earlier:,} of the fit's target rows, and the source is {len(self.y):,} of its "
             f"{self.whose} rows."
         )
 

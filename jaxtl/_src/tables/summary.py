@@ -10,6 +10,7 @@ import numpy as np
 from jaxtl._src.base.results import Result, flag_field, static_field
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.evaluation.risk import RiskEstimate
+from jaxtl._src.evaluation.shift import FEWEST_ROWS
 from jaxtl._src.tables.changes import ALARM, TableShift
 from jaxtl._src.tables.metrics import METRICS, Scored
 from jaxtl._src.tables.problem import ENOUGH_LABELS
@@ -99,6 +100,8 @@ def findings(
 ) -> dict[str, Any]:
     """The fields of :class:`Assessed`, but for the shift."""
     doubt = f"{', and '.join(verdict.doubts)}. Label {ENOUGH_LABELS} or more target rows at random"
+    if min(side.size for side in inputs.sides(inputs.y)) < FEWEST_ROWS:
+        notes = [f"Not tested: that takes {FEWEST_ROWS} rows or groups of each table.", *notes]
     return {
         "metrics": verdict.metrics(source, inputs.outcome.scale),
         "reliable": jax.device_put(np.bool_(not verdict.doubts)),

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.evaluation.risk import RiskEstimate
+from jaxtl._src.evaluation.shift import FEWEST_ROWS
 from jaxtl._src.inputs import checks
 from jaxtl._src.ratios.support import MOST_UNSUPPORTED
 from jaxtl._src.tables import intervals
@@ -135,6 +136,9 @@ def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float)
     verdict = verdict.changed(effective_sample_size=size)
     if doubts or size < min(_FEWEST_FOR_RISK, n / 2):
         verdict = verdict.changed(reliable=False)
+    if not doubts and not next(iter(verdict.estimates.values())).reliable:
+        few = f"The ratio leaves about {size:.0f} effective rows, too few for the intervals."
+        verdict = verdict._replace(checks=[few, *checks])
     if prepared.extrapolates:  # The ratio does not see that column, but the model does.
         verdict = verdict.changed(unsupported=1)
     if prepared.extrapolates or prepared.beyond or shift.auc >= _APART:  # Nothing bounds the loss.
@@ -143,12 +147,15 @@ def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float)
 
 
 def _doubts(problem: Problem, prepared: Prepared, size: float, unsupported: float) -> list[str]:
+    apart = "a classifier tells the domains apart almost perfectly"
+    if len(prepared.target) < FEWEST_ROWS:
+        apart = "the target has too few rows to compare with the source"
     causes = {
         "a column that matters separates the domains": prepared.extrapolates,
         f"no source row is like {unsupported:.0%} of the target": (
             unsupported > MOST_UNSUPPORTED and not prepared.extrapolates
         ),
-        "a classifier tells the domains apart almost perfectly": problem.shift.auc >= _APART,
+        apart: problem.shift.auc >= _APART,
         f"the ratio leaves about {size:.0f} effective source rows": (
             size < min(_HANDFUL, len(prepared.source) / 4)
         ),
