@@ -64,6 +64,12 @@ def test_check_says_what_too_few_rows_cannot_show(fit):
     assert fit.shift.changes[0].endswith("(not tested)") and "not" not in fit.shift.changes[1]
 
 
+def test_a_row_is_predicted_alike_alone_and_among_others(fit):
+    x = month(2)[0][:20]
+    alone = np.concatenate([fit.predict(x[i : i + 1]) for i in range(20)])
+    np.testing.assert_allclose(alone, fit.predict(x), rtol=1e-9)
+
+
 def test_one_row_in_any_form(fit):
     x = month(2)[0]
     x.loc[0, "noise"] = np.nan

@@ -3,17 +3,29 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.padding import Padding, size_class
 from jaxtl._src.models.kernel_model import KernelModel
 from jaxtl._src.running.cores import precise
 
-_at_one_row = jax.jit(precise(KernelModel._outputs))
-
 
 def outputs(model: Any, x: np.ndarray) -> np.ndarray:
-    """For a single row, a kernel model's checks and padding would take most of the time."""
-    if len(x) == 1 and isinstance(model, KernelModel):
-        return np.asarray(_at_one_row(model, checks.narrow(x - np.asarray(model.origin))), float)
+    """For a few rows, a kernel model's own ``predict`` would spend most of its time on overhead."""
+    if len(x) <= size_class(1) and isinstance(model, KernelModel):
+        rows = Padding.of(len(x))(checks.finite("x", x - np.asarray(model.origin)))
+        return np.asarray(_row_by_row(model, rows, len(x)), float)[: len(x)]
     return np.asarray(model.predict(x), float)
+
+
+@jax.jit
+@precise
+def _row_by_row(model: KernelModel, rows: jax.Array, count: int) -> jax.Array:
+    """The padding then costs nothing, and a row is rounded alike alone and among a few others."""
+
+    def add(i: jax.Array, found: jax.Array) -> jax.Array:
+        return found.at[i].set(model._outputs(rows[i][None])[0])
+
+    return jax.lax.fori_loop(0, count, add, jnp.zeros_like(jax.eval_shape(model._outputs, rows)))
