@@ -18,8 +18,12 @@ def output(name, seed, n, m):
     return np.asarray(catalog.output(catalog.call(name, data), data["z"]), float)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", NAMES)
+every_function = pytest.mark.parametrize(
+    "name", [pytest.param(v, marks=catalog.boundary_mark(v)) for v in NAMES]
+)
+
+
+@every_function
 def test_a_new_number_of_rows_compiles_nothing(name):
     output(name, 0, 61, 47)
     with compilations() as compiled:
@@ -27,7 +31,7 @@ def test_a_new_number_of_rows_compiles_nothing(name):
     assert not compiled
 
 
-@pytest.mark.parametrize("name", [pytest.param(v, marks=catalog.boundary_mark(v)) for v in NAMES])
+@every_function
 def test_padding_changes_no_result(name, monkeypatch):
     padded = [output(name, seed, 43, 35) for seed in range(3)]
     monkeypatch.setattr(padding, "is_direct", lambda: False)

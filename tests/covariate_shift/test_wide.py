@@ -46,7 +46,7 @@ def test_rows_that_any_hyperplane_could_separate_show_no_shift():
         assert jaxtl.effective_sample_size(fit.weights) > 40
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_gradients_and_memory():
     def total(x, z):
         fit = jaxtl.fit_covariate_shift(x, Y, z, taus=1.0, ridges=1.0)

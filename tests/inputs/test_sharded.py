@@ -29,7 +29,7 @@ CALLS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("num_processes", [1, 2])
+@pytest.mark.parametrize("num_processes", [1, pytest.param(2, marks=pytest.mark.study)])
 def test_sharded_rows_give_the_result_of_one_device(num_processes):
     on_four_devices("tests.inputs.test_sharded", num_processes)
 
