@@ -24,7 +24,7 @@ def cora(form=scipy.sparse.csr_array):
     graph = jaxtl.Graph.from_edges(*data["cora_edges"].reshape(-1, 2).T, num_nodes=len(y))
     labeled = np.isin(np.arange(len(y)), data["cora_train"])
     fit = jaxtl.fit_semi_supervised(form(x), y, labeled, graph=graph, num_classes=7)
-    return np.mean((fit.labels == y)[test]), fit
+    return np.mean((np.asarray(fit.labels) == y)[test]), fit
 
 
 def chapelle(name, num_labels, num_splits=12):
