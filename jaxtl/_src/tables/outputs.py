@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.inputs import checks
-from jaxtl._src.inputs.padding import Padding, size_class
+from jaxtl._src.inputs.padding import size_class
 from jaxtl._src.models.kernel_model import KernelModel
 from jaxtl._src.running.cores import precise
 
@@ -15,7 +15,9 @@ from jaxtl._src.running.cores import precise
 def outputs(model: Any, x: np.ndarray) -> np.ndarray:
     """For a few rows, a kernel model's own ``predict`` would spend most of its time on overhead."""
     if len(x) <= size_class(1) and isinstance(model, KernelModel):
-        rows = Padding.of(len(x))(checks.finite("x", x - np.asarray(model.origin)))
+        centred = checks.finite("x", x - np.asarray(model.origin))
+        rows = np.zeros((size_class(1), x.shape[1]), centred.dtype)
+        rows[: len(x)] = centred
         return np.asarray(_row_by_row(model, rows, len(x)), float)[: len(x)]
     return np.asarray(model.predict(x), float)
 
