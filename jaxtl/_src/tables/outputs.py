@@ -16,15 +16,16 @@ def outputs(model: Any, x: np.ndarray) -> np.ndarray:
     """For a few rows, a kernel model's own ``predict`` would spend most of its time on overhead."""
     if len(x) <= size_class(1) and isinstance(model, KernelModel):
         centred = checks.finite("x", x - np.asarray(model.origin))
+        # Not through Padding, whose pytree walk adds a tenth to a one-row prediction by a stack.
         rows = np.zeros((size_class(1), x.shape[1]), centred.dtype)
         rows[: len(x)] = centred
-        return np.asarray(_row_by_row(model, rows, len(x)), float)[: len(x)]
+        return np.asarray(_one_at_a_time(model, rows, len(x)), float)[: len(x)]
     return np.asarray(model.predict(x), float)
 
 
 @jax.jit
 @precise
-def _row_by_row(model: KernelModel, rows: jax.Array, count: int) -> jax.Array:
+def _one_at_a_time(model: KernelModel, rows: jax.Array, count: int) -> jax.Array:
     """The padding then costs nothing, and a row is rounded alike alone and among a few others."""
 
     def add(i: jax.Array, found: jax.Array) -> jax.Array:
