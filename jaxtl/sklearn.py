@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from jaxtl._src.inputs import checks, frames
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.tables.adapt import fit_inputs
-from jaxtl._src.tables.columns import read_columns
 from jaxtl._src.tables.estimators import check_estimators
 from jaxtl._src.tables.reading import read_inputs
+from jaxtl._src.tables.table_encoder import read_tables
 
 __all__ = ["AdaptedClassifier", "AdaptedRegressor"]
 
 _MOST_COPIES = 1000  # In all. Up to here, whole weights become repeated rows.
+_FEWEST_ROWS = 10  # That show a column's spread.
+# A gap in deviations, or a ratio of spreads, that tells of other units: in most columns, or in one.
+_OTHER_UNITS = 2, 10
 
 
 class _Adapted(BaseEstimator):
@@ -31,16 +34,18 @@ class _Adapted(BaseEstimator):
         self.estimators = estimators
         self.random_state = random_state
 
+    @same_row_order
     def fit(
         self, X: Any, y: Any, X_target: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Self:
         """Fits a model for ``X_target``, or with none for rows like those of ``X``.
 
-        A ``Pipeline`` that changes ``X`` must name ``X_target`` in its ``transform_input``, and
-        cross-validation would split an ``X_target`` as long as ``X``. Both mistakes are refused.
+        A ``Pipeline`` that changes ``X`` must name ``X_target`` in its ``transform_input``.
+        Cross-validation splits an ``X_target`` that is exactly as long as ``X``, so drop a row.
         """
         if X_target is not None:
-            _check_callers(self, X_target, np.shape(X)[0] == np.shape(X_target)[0])
+            _refuse_split(X, X_target)
+            _refuse_untransformed(X, X_target)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -123,39 +128,34 @@ class AdaptedClassifier(ClassifierMixin, _Adapted):
         return self.fit_.predict_proba(self._table(X))
 
 
-def _check_callers(estimator: Any, target: Any, as_long: bool) -> None:
-    """What scikit-learn did to a fit's parameters shows only in the calls that led here."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        module, owner = frame.f_globals.get("__name__", ""), frame.f_locals.get("self")
-        if as_long and module == "sklearn.model_selection._validation":
+def _refuse_split(table: Any, target: Any) -> None:
+    """Cross-validation cuts whatever is as long as ``X``, which shows only in a pandas index."""
+    if all(map(nw.dependencies.is_pandas_like_dataframe, (table, target))):
+        index = table.index
+        if index.equals(target.index) and not np.array_equal(index, np.arange(len(index))):
             raise ValueError(
-                "X_target is as long as X, so cross-validation has split it too; drop a few of its "
-                "rows, and it is passed whole."
+                "X_target has the index of X, as if cross-validation had split it too; drop a few "
+                "of its rows, and it is passed whole. If it was not split, reset its index."
             )
-        if isinstance(owner, Pipeline) and owner.steps[-1][1] is estimator:
-            if "X_target" not in (owner.transform_input or ()) and _changes(owner, target):
-                raise ValueError(
-                    "The Pipeline has transformed X but not X_target; give it "
-                    "transform_input=['X_target'], enable metadata routing, and call "
-                    "set_fit_request(X_target=True) on this step."
-                )
-            estimator = owner
 
 
-def _changes(pipeline: Pipeline, table: Any) -> bool:
-    """Whether its earlier steps would do more to a table than choose among its columns."""
-    if len(pipeline) == 1:
-        return False
-    try:
-        new = pipeline[:-1].transform(table)
-    except (ValueError, KeyError):  # It is not like their input, so it is their output.
-        return False
-    old, found = (read_columns("X_target", v) for v in (table, new))
-    return not all(
-        name in old and np.array_equal(old[name].values, column.values, equal_nan=True)
-        for name, column in found.items()
-    )
+def _refuse_untransformed(table: Any, target: Any) -> None:
+    """Refuses a target in raw units, beside rows that bear a scaler's marks."""
+    first, second = read_tables({"X": table, "X_target": target}).values()
+    marks, factors = [], []
+    for own, other in zip(first.values(), second.values(), strict=True):
+        a, b = (v.values[~np.isnan(v.values)] for v in (own, other))
+        if own.kind == other.kind == "numbers" and len(np.unique(a)) > 2:
+            spread, ends = a.std(), (a.mean(), np.median(a), np.abs(a).max() - 1, a.std() - 1)
+            marks.append(np.abs(ends).min() < 1e-6 * spread)
+            wider = b.std() / spread if len(b) >= _FEWEST_ROWS and np.ptp(b) else 1
+            factors.append(max(abs(b.mean() - a.mean()) / spread, wider, 1 / wider))
+    if any(marks) and np.any(np.quantile(np.compress(marks, factors), [0.5, 1]) > _OTHER_UNITS):
+        raise ValueError(
+            "A scaler seems to have transformed X but not X_target. Leave it out, since units do "
+            "not matter here; or give the Pipeline transform_input=['X_target'], enable metadata "
+            "routing, and call set_fit_request(X_target=True) on this step."
+        )
 
 
 def _in_order(x: np.ndarray, y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import jaxtl
+from jaxtl._src.tables.reading import read_inputs
 from tests.helpers import regression
 
 X, Y, _ = regression(n=20, d=2)
@@ -114,3 +115,29 @@ def test_dates_among_objects_are_refused_and_a_long_cell_is_not_quoted():
     with pytest.raises(ValueError, match="different text") as refusal:
         jaxtl.fit_table_encoder([["long " * 10_000 + str(i)] for i in range(100)])
     assert len(str(refusal.value)) < 300
+
+
+def test_an_index_in_another_order_is_refused_and_a_default_one_is_by_position():
+    x = pd.DataFrame({"a": [0.0, 1.0, 2.0, 4.0]}, index=[3, 1, 0, 2])
+    y = 2 * x.a
+    for same in (y, y.reset_index(drop=True), y.set_axis(list("wxyz"))):
+        assert jaxtl.fit_iwls(x, same).coef[0] == pytest.approx(2)
+    for call in (
+        lambda v: jaxtl.fit_iwls(x, v),
+        lambda v: jaxtl.fit_ratio(x.to_numpy(), x, target_weights=v),
+        lambda v: jaxtl.weighted_risk(y, weights=v),
+        lambda v: jaxtl.stack_tasks([(x, v)]),
+        lambda v: jaxtl.sample_batch(None, (x, v), batch_size=2),
+        lambda v: jaxtl.sweep(jaxtl.fit_iwls, {"ridge": [0.0]})(x, v),
+    ):
+        with pytest.raises(ValueError, match=r"has the index of .* in another order"):
+            call(y[::-1])
+
+
+@pytest.mark.parametrize("name", ["nse", "tocoo", "categories", "padded", "weights", "name"])
+def test_a_column_may_have_the_name_of_an_attribute(name):
+    x = pd.DataFrame({name: [0.0, 1.0, 3.0], "b": [1.0, 0.0, 0.0]})
+    np.testing.assert_allclose(jaxtl.fit_iwls(x, x[[name]]).predict(x), x[[name]], atol=1e-5)
+    np.testing.assert_array_equal(jaxtl.fit_table_encoder(x).transform(x), x)
+    inputs = read_inputs({"x_source": x}, (2 * x[[name]], None), None)
+    assert inputs.outcome.classes is None

@@ -1,17 +1,24 @@
+import io
+import threading
 import warnings
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import threadpoolctl
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
+import benchmarks.cases
 import jaxtl
 from benchmarks.tables import accuracy, cases, peers
+from jaxtl._src.base.warning_types import warn
+from jaxtl._src.tables.host import on_the_host
+from jaxtl._src.tables.importance import importance
 from tests.helpers import needs_data
 
 
@@ -175,6 +182,13 @@ def test_with_no_overlap_it_follows_a_trend_and_says_so():
         ({"y_source": Y[1:]}, r"y_source has shape \(249,\) but the data has 250"),
         ({"y_target": Y[:9]}, r"y_target has shape \(9,\)"),
         ({"y_source": np.full(250, np.nan)}, "y_source is missing in every row"),
+        ({"x_target": T.rename(columns=str.upper)}, "if its 'AGE <B>' is 'age <b>', rename it"),
+        ({"x_target": pd.read_csv(io.StringIO(T.to_csv(sep=";", index=False)))}, "sep=';'"),
+        ({"x_source": pd.read_csv(io.StringIO(X.to_csv(sep="\t", decimal=",")))}, "sep='.t'"),
+        ({"x_source": pd.read_csv(io.StringIO("Clinic,,\n" + X.to_csv(index=False)))}, "header="),
+        ({"x_target": pd.read_csv(io.StringIO("Clinic\n" + T.to_csv(index=False)))}, "header="),
+        ({"y_source": pd.Series(Y).sort_values()}, "y_source has the index of x_source in another"),
+        ({"y_target": pd.Series(Y)[::9]}, r"250 rows; pass y_target.reindex\(x_target.index"),
         ({"x_target": T[:0]}, "x_target is empty"),
         ({"estimators": [LogisticRegression()]}, "pass a scikit-learn regressor"),
     ],
@@ -228,7 +242,62 @@ def test_far_cells_are_real_if_their_labels_follow_them():
     y = 3 * x[:, 0] + rng.normal(size=1000)
     x[:10, 0] = target[:10, 0] = 1000
     coded = jaxtl.adapt(x, y, target)
-    np.testing.assert_allclose(coded.predict(target[:10]), 300, rtol=0.02)
+    rising = coded.predict(np.c_[[100, 120, 300, 1000, 1e6], np.zeros(5)])
+    assert np.all(np.diff(rising) >= 0) and rising[0] + 20 < rising[-1] < 360
+    assert error(coded, target[10:], 3 * target[10:, 0]) < 1
     assert "20 values far from all its others" in coded.summary()
     y[:10] = 3000
     np.testing.assert_allclose(jaxtl.adapt(x, y, target).predict(target[:10]), 3000, rtol=0.02)
+
+
+@needs_data
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxtl.OverlapWarning")
+def test_the_largest_capital_gain_is_not_taken_for_a_code():
+    table = benchmarks.cases.table("adult").drop(columns=["fnlwgt", "split"])
+    source, target = (
+        table[table.workclass == name].drop(columns="workclass").sample(n, random_state=7)
+        for name, n in (("Private", 1000), ("Self-emp-inc", 500))
+    )
+    fit = jaxtl.adapt(source, source.pop("income"), target.drop(columns="income"))
+    rich, richer = (
+        fit.predict_proba(target.assign(capital_gain=v))[:, 1] for v in (30_000, 99_999)
+    )
+    assert richer.mean() >= rich.mean() > 0.7
+
+
+def test_empty_rows_and_a_total_are_left_out(fit):
+    sheet = pd.concat([T, T.sum(numeric_only=True).to_frame().T.assign(smokes="Total")])
+    sheet = sheet.reset_index(drop=True).reindex([*range(-80, 251)])
+    found = jaxtl.adapt(X, Y, sheet)
+    np.testing.assert_array_equal(found.predict(T), fit.predict(T))
+    assert "Rows of x_target left out as empty or a total: 81" in found.summary()
+
+
+def test_three_labels_refute_the_risk(fit):
+    few = np.where(np.arange(250) < 3, Y_TARGET, np.nan)
+    assert jaxtl.adapt(X, Y, T, y_target=few).reliable
+    with pytest.warns(jaxtl.OverlapWarning, match="errors on the 3 labelled target rows"):
+        found = jaxtl.adapt(X, Y, T, y_target=few + 3)
+    assert not found.reliable and found.risk.low < 9 < found.risk.high
+
+
+def test_calls_that_overlap_leave_the_process_as_it_was(fit):
+    before = list(warnings.filters), threadpoolctl.threadpool_info()
+    with on_the_host(), pytest.warns(jaxtl.OverlapWarning, match="another thread"):
+        other = threading.Thread(target=warn, args=("another thread", jaxtl.OverlapWarning))
+        other.start(), other.join()
+    calls = [threading.Thread(target=jaxtl.adapt, args=(X, Y, T)) for _ in range(2)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        list(map(action, calls))
+    assert (list(warnings.filters), threadpoolctl.threadpool_info()) == before
+
+
+def test_a_rare_flag_that_drives_the_model_is_the_most_important():
+    x = np.random.default_rng(0).normal(size=(2000, 100))
+    x[:, 7] = np.arange(2000) % 100 == 0
+    coef = np.eye(100)[7] * 20 + np.eye(100)[3]
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        found = importance(lambda x: x @ coef[:, None], x[:1000], x[1000:], np.arange(100), rng)
+        assert found[7] == pytest.approx(3.96 / 4.96, abs=0.06)

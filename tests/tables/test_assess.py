@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as reference
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 
 import jaxtl
 from benchmarks.tables import few_labels
@@ -94,6 +96,7 @@ def test_columns_that_are_named_for_the_classes_may_have_any_order(found, name):
     p, q = (pd.DataFrame(np.c_[v, 1 - v], columns=names) for v in (P, Q))
     named = jaxtl.assess(SOURCE, y, p, TARGET, q[names[::-1]])
     assert named.metrics["auc"].source_value == pytest.approx(reference.roc_auc_score(LABELS, P))
+    assert "Precision of 'will buy'" in named.summary() and "Recall of 'will" in named.summary()
     expected = found.correct(TARGET, Q)
     np.testing.assert_allclose(named.correct(TARGET, q)[:, 0], expected, atol=1e-4)
     np.testing.assert_allclose(named.correct(TARGET.iloc[0], q.iloc[0])[0], expected[0], atol=1e-4)
@@ -102,6 +105,9 @@ def test_columns_that_are_named_for_the_classes_may_have_any_order(found, name):
 def test_a_tables_default_names_are_not_classes():
     classes = np.sort(np.arange(11).astype(str))
     assert class_order(pd.DataFrame(np.eye(11)), classes) == slice(None)
+    assert class_order(pd.DataFrame(np.eye(11)).add_prefix("p_"), classes).tolist() == [
+        *map(int, classes)
+    ]
     table = pd.DataFrame(np.eye(3), columns=["p_1", "p_-1", "p_0"])
     assert class_order(table, np.array([-1, 0, 1])).tolist() == [1, 2, 0]
 
@@ -177,6 +183,7 @@ def test_a_regression_on_raw_tables_with_a_gap_in_the_labels():
         ),
         ({"y_source": P, "classify": False, "predicted_source": np.c_[P, P]}, "one value a row"),
         ({"y_source": 1 * LABELS, "predicted_source": 4 * P - 2}, "just two numbers"),
+        ({"predicted_target": pd.Series(Q).sort_values()}, "index of x_target in another order"),
         ({"x_target": TARGET[[0, 1]]}, r"no columns \['2'\]"),
     ],
 )
@@ -193,3 +200,32 @@ def test_a_class_that_the_source_lacks_and_the_model_knows():
     found = jaxtl.assess(SOURCE, np.where(LABELS, "b", "a"), p, TARGET, q, y_target=y)
     assert found.risk.value == pytest.approx(np.mean(found.classes[q.argmax(axis=1)] != y))
     assert found.correct(TARGET, q)[:, 2].mean() == pytest.approx(0.1, abs=0.04)
+
+
+def test_correct_keeps_amounts_from_going_negative():
+    p, q = (np.abs(v["age <b>"].to_numpy() - 50) for v in (X, T))
+    fixed = jaxtl.assess(X, np.maximum(2 * p - 10, 0), p, T, q).correct(T, q)
+    assert fixed.min() == 0 and fixed.max() > 1.3 * q.max()
+
+
+@pytest.mark.parametrize("num_trees", [3, 10])
+def test_a_small_forest_is_corrected_as_well_as_by_platt(num_trees):
+    train, y, *_ = few_labels.covariate_shift(1, N, 3)
+    new, truth, *_ = few_labels.covariate_shift(2, 20 * N, 3)
+    forest = RandomForestClassifier(num_trees, random_state=0).fit(train, y)
+    p, q = forest.predict_proba(SOURCE), forest.predict_proba(new)
+    fixed = jaxtl.assess(SOURCE, LABELS, p, new[:N], q[:N]).correct(new, q)
+    platt = LogisticRegression(C=np.inf).fit(p[:, 1:], LABELS).predict_proba(q[:, 1:])
+    assert reference.log_loss(truth, fixed) < 1.01 * reference.log_loss(truth, platt)
+
+
+def test_predictions_on_the_training_rows_are_found_and_not_recalibrated():
+    new, *_ = few_labels.covariate_shift(2, N, 3)
+    forest = RandomForestClassifier(30, random_state=0).fit(SOURCE, LABELS)
+    p, q = forest.predict_proba(SOURCE), forest.predict_proba(new)
+    with pytest.warns(jaxtl.OverlapWarning, match="own training rows"):
+        found = jaxtl.assess(SOURCE, LABELS, p, new, q)
+    assert not found.reliable
+    np.testing.assert_allclose(found.correct(new, q), q)
+    sharp = [expit(50 * v[0].to_numpy()) for v in (SOURCE, new)]  # It is truly that good.
+    assert jaxtl.assess(SOURCE, SOURCE[0] > 0, sharp[0], new, sharp[1]).reliable

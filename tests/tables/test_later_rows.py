@@ -7,6 +7,8 @@ import pytest
 
 import jaxtl
 from benchmarks.tables import few_labels
+from jaxtl._src.tables.columns import Column
+from jaxtl._src.tables.ranges import Ranges
 from tests.helpers import needs_data
 
 
@@ -23,7 +25,9 @@ def month(number, n=250, dearer=0.0):
 def fit(tmp_path_factory):
     (x, y), (target, truth) = month(0), month(1)
     path = tmp_path_factory.mktemp("fit") / "fit.npz"
-    jaxtl.save(path, jaxtl.adapt(x, y, target, y_target=truth.where(truth.index < 100)))
+    jaxtl.save(
+        path, jaxtl.adapt(x, y, target, y_target=truth.where(truth.index < 100)), keep_rows=True
+    )
     return jaxtl.load(path)
 
 
@@ -112,3 +116,42 @@ def test_a_hundred_labels_beat_their_plain_uses(name):
     pytest.importorskip("lightgbm")
     ratios, _, covered = np.mean([few_labels.measure(name, seed) for seed in (1, 2)], axis=0)
     assert ratios < 1 and covered > 0.85
+
+
+@pytest.mark.parametrize("count", [3, 19])
+def test_a_few_labels_refute_the_risk(fit, count):
+    x, y = month(2)
+    few = y.where(y.index < count)
+    assert fit.check(x, few).reliable
+    with pytest.warns(jaxtl.OverlapWarning, match=f"errors on the {count} labelled target rows"):
+        found = fit.check(x, few + 24)
+    assert not found.reliable and not found.risk.reliable
+    assert found.risk.value == pytest.approx(np.mean((fit.predict(x) - few - 24) ** 2), rel=1e-4)
+
+
+def test_five_of_the_fits_own_rows_are_too_few(fit):
+    with pytest.warns(jaxtl.OverlapWarning, match="False: the target has too few rows"):
+        assert "classifier" not in fit.check(month(1)[0][:5]).summary()
+
+
+def test_check_leaves_out_empty_rows_and_a_total(fit):
+    x, y = month(2)
+    total = pd.DataFrame({"room": ["Total"], "price": x.price.sum()})
+    sheet = pd.concat([x, total]).reset_index(drop=True).reindex(range(300))
+    found = fit.check(sheet, y.reindex(sheet.index).fillna(y.sum()))
+    assert found.risk.value == fit.check(x, y).risk.value
+    assert "left out as empty or a total: 50" in found.summary()
+
+
+@pytest.mark.parametrize("zeros", [0, 0.5, 0.97])
+@pytest.mark.parametrize("draw", ["normal", "lognormal", "standard_cauchy", "poisson"])
+def test_other_units_are_seen_whatever_the_zeros_and_tails(draw, zeros):
+    rng = np.random.default_rng(0)
+    values = getattr(rng, draw)(size=(22, 300)) * (rng.random((22, 300)) >= zeros)
+    codes = jaxtl.fit_table_encoder(values[0])._codes
+    ranges = Ranges.of(codes, [tuple(values[:2])], np.array([True]), np.array([False]))
+    for new in values[2:]:
+        same, *others = (
+            ranges.check(codes, [Column("numbers", new * v)])[1] for v in (1, 1e-3, 1e3)
+        )
+        assert not same and all(others)

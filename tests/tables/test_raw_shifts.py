@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import VotingRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_validate
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import jaxtl
 from benchmarks.tables import cases, shifts
@@ -177,16 +177,17 @@ def test_another_instrument_is_aligned():
 
 def test_labels_are_tidied():
     labels = {
-        "y_source": (["Yes", "yes", "Yes ", "no", "?"], 5),
-        "y_target": (["NO", None, "no"], 3),
+        "y_source": (["Yes", "yes", "Yes ", "no", "?"], np.ones(5, bool)),
+        "y_target": (["NO", None, "no"], np.ones(3, bool)),
     }
     outcome, (y, other) = read_outcome(labels, None)
     assert outcome.classes.tolist() == ["Yes", "no"]
     np.testing.assert_array_equal(np.r_[y[:, 0], other[:, 0]], [1, 1, 1, 0, np.nan, 0, np.nan, 0])
     for cells in (["1", "?", "3", "8"], [1, "?", 3.0, 8]):
-        outcome, (y,) = read_outcome({"y_source": (pd.Series(cells), 4)}, None)
+        outcome, (y,) = read_outcome({"y_source": (pd.Series(cells), np.ones(4, bool))}, None)
         np.testing.assert_allclose(outcome.values(y[:, 0]), [1, np.nan, 3, 8])
-    assert read_outcome({"y": (["1", "2", "3"], 3)}, None)[0].classes.tolist() == ["1", "2", "3"]
+    digits = ["1", "2", "3"]
+    assert read_outcome({"y": (digits, np.ones(3, bool))}, None)[0].classes.tolist() == digits
 
 
 class Mean(RegressorMixin, BaseEstimator):
@@ -219,13 +220,30 @@ def test_estimators_inside_others_get_the_weights(estimator, routing):
 
 
 def test_scikit_learn_may_not_split_the_target_or_leave_it_unscaled():
-    x = np.random.default_rng(0).normal(size=(40, 2))
-    with pytest.raises(ValueError, match=r"X_target is as long as X.*drop a few"):
-        cross_validate(AdaptedRegressor(), x, x[:, 0], params={"X_target": x}, error_score="raise")
-    with pytest.raises(ValueError, match=r"transformed X but not X_target.*transform_input"):
-        make_pipeline(StandardScaler(), AdaptedRegressor()).fit(
-            x, x[:, 0], adaptedregressor__X_target=x[:9]
-        )
+    x = pd.DataFrame(np.random.default_rng(0).normal(9, 2, size=(40, 2)))
+    with pytest.raises(ValueError, match=r"cross-validation had split it too; drop a few"):
+        cross_validate(AdaptedRegressor(), x, x[0], params={"X_target": x}, error_score="raise")
+    search = GridSearchCV(AdaptedRegressor(), {"random_state": [0]}, error_score="raise")
+    for scaler, last in (StandardScaler(), AdaptedRegressor()), (MinMaxScaler(), search):
+        with pytest.raises(ValueError, match=r"transformed X but not X_target.*transform_input"):
+            Pipeline([("scale", scaler), ("last", last)]).fit(x, x[0], last__X_target=x[:9])
+
+
+@slow
+def test_scikit_learn_passes_a_target_as_long_as_a_fold_and_one_that_is_scaled_alike():
+    x = np.random.default_rng(0).normal(9, 2, size=(180, 5))
+    model, target = make_pipeline(StandardScaler(), AdaptedRegressor()), x[100:] + 1
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_params(transform_input=["X_target"])[-1].set_fit_request(X_target=True)
+        found = cross_validate(model, x[:100], x[:100, 0], params={"X_target": target})
+    assert found["test_score"].min() > 0.95
+
+
+def spectra(rng, n, ripple=0.0):
+    """Mixtures of eight smooth peaks, and their amounts."""
+    grid, amounts = np.linspace(0, 1, 120), rng.uniform(0, 1, (n, 8))
+    peaks = np.exp(-(((grid - np.linspace(0.1, 0.9, 8)[:, None]) / 0.12) ** 2))
+    return amounts @ peaks + ripple * np.sin(40 * grid) + rng.normal(0, 0.003, (n, 120)), amounts
 
 
 @slow

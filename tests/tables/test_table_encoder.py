@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import pytz
 
 import jaxtl
 
@@ -152,3 +153,45 @@ def test_times_get_their_cycles_in_local_time():
 def test_bad_tables(tables, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jaxtl.fit_table_encoder(*map(pd.DataFrame, tables))
+
+
+def test_codes_of_which_a_few_have_letters_are_levels():
+    codes = [*map(str, range(410, 440)), "250.8"] * 3 + ["V57", "E909"] * 2
+    first, second = pd.DataFrame({"code": codes}), pd.DataFrame({"code": [410, 250.8]})
+    encoder = jaxtl.fit_table_encoder(first, second)
+    assert {"code = 410", "code = 250.8", "code = V57"} < set(encoder.names)
+    np.testing.assert_array_equal(encoder.transform(second), encoder.transform(first)[[0, 30]])
+
+
+@pytest.mark.parametrize(
+    "zone", [None, "Europe/Paris", datetime.timezone(datetime.timedelta(hours=9))]
+)
+def test_a_time_with_an_offset_has_one_reading(zone):
+    times = pd.date_range("2020-03-01", periods=99, freq="5h", tz=zone)
+    encoder = jaxtl.fit_table_encoder(pd.DataFrame({"at": times}))
+    as_text = jaxtl.fit_table_encoder(pd.DataFrame({"at": times.astype(str)}))
+    cell = pd.Timestamp(text := "2020-03-05T06:00+09:00")
+    clock = (cell if zone is None else cell.tz_convert(zone)).tz_localize(None)
+    expected = encoder.transform({"at": clock})[0]
+    assert expected[1] == pytest.approx(np.sin(clock.hour * np.pi / 12))
+    other, fixed = "2020-03-05T06:00-04:00", cell.tz_convert(pytz.FixedOffset(540))
+    for cells in (
+        [text],
+        [other, text],
+        ["2020-03-05", text],
+        [cell],
+        [cell] * 2,
+        [fixed],
+        [fixed] * 2,
+    ):
+        for own in (encoder, as_text):
+            np.testing.assert_allclose(
+                own.transform(pd.DataFrame({"at": cells}))[-1], expected, atol=1e-8
+            )
+
+
+def test_one_row_of_a_cut_column():
+    table = pd.DataFrame({"band": pd.cut([5, 25, 45, 7], [0, 18, 40, 65]), "n": 1})
+    encoder = jaxtl.fit_table_encoder(table)
+    for row in (table[1:2], table.iloc[1], table.iloc[1].to_dict()):
+        np.testing.assert_array_equal(encoder.transform(row), encoder.transform(table)[1:2])

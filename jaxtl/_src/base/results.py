@@ -100,6 +100,10 @@ class Result:
     def _for_saving(self) -> Self:
         return self
 
+    def _without_rows(self) -> Self:
+        """With only what predicting needs."""
+        return self
+
     def _unsavable(self) -> str | None:
         """Why :func:`save` must refuse it, and what to do."""
         return None

@@ -19,6 +19,7 @@ from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
 from jaxtl._src.inputs.groups import distinct
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import Targets, Weighted, mask_huge_unweighted, read_targets
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.objectives.weights import flatten, relativize
@@ -91,6 +92,7 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
         return Result._mean(self._replace(_estimate=None), axis)  # Its parameters have no mean.
 
 
+@same_row_order
 def fit_covariate_shift(
     x_source: ArrayLike,
     y_source: ArrayLike,

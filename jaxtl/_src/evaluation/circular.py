@@ -12,11 +12,13 @@ from jaxtl._src.base.messages import shown
 from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import read_targets
 from jaxtl._src.running.devices import beside, fetch
 from jaxtl._src.validation.folds import kfold_masks
 
 
+@same_row_order
 def circular_risk(
     fit_predict: Callable[..., Any],
     x_source: ArrayLike,

@@ -9,9 +9,11 @@ from jaxtl._src.base.floats import epsilon
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.running.cores import core
 
 
+@same_row_order
 def conformal_threshold(
     scores: ArrayLike,
     *,

@@ -18,6 +18,7 @@ from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.candidates import Basis
 from jaxtl._src.ratios.far_rows import stratify
@@ -66,6 +67,7 @@ class RiskEstimate(Result, tag="jaxtl/risk"):
     _num_labels: int = static_field(default=0)  # Of the target's, if it came from them.
 
 
+@same_row_order
 def estimate_risk(
     x_source: ArrayLike,
     losses: ArrayLike,

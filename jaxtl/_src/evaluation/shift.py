@@ -16,6 +16,7 @@ from jaxtl._src.inputs import boundary, checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct, num_groups
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.ratios import tuned
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.validation.folds import Folds
@@ -47,6 +48,7 @@ class ShiftTest(Result, tag="jaxtl/shift-test"):
         return self._columns or tuple(range(self.column_gaps.shape[-1]))
 
 
+@same_row_order
 def shift_test(
     x_source: ArrayLike,
     x_target: ArrayLike,

@@ -18,6 +18,7 @@ from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.sparse import as_scipy, is_scipy
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import beside, fetch
 
@@ -53,11 +54,11 @@ class Graph(Result):
             >>> jaxtl.Graph.from_adjacency([[0, 3], [1, 0]]).to_dense().tolist()
             [[0.0, 2.0], [2.0, 0.0]]
         """
-        given, sparse = a, hasattr(a, "tocoo")
+        given, sparse = a, is_scipy(a)
         a = a if sparse else checks.numeric("a", a)
         _require_square("a", a)
         if sparse:
-            a = a.tocsr().tocoo()  # The conversion sums repeated entries.
+            a = as_scipy("a", a).tocoo()
             senders, receivers, values = a.row, a.col, checks.narrow(checks.numeric("a", a.data))
             for i in np.flatnonzero(~_is_weight(values))[:1]:
                 _edge_weights(f"a[{senders[i]}, {receivers[i]}]", values[i])

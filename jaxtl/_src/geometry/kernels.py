@@ -17,6 +17,7 @@ from jaxtl._src.inputs import checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.padding import Padding, padded_sample
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.running.cores import composite, core, precise
 from jaxtl._src.solvers.median import middle_values
 
@@ -67,6 +68,7 @@ def median_bandwidth(x: ArrayLike) -> jax.Array:
     return median_distance(padded_sample(tables.read("x", x).rows))
 
 
+@same_row_order
 def squared_mmd(
     x_source: ArrayLike,
     x_target: ArrayLike,

@@ -22,6 +22,7 @@ from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.reductions import some
 from jaxtl._src.base.results import over_batch
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import is_traced, nan_unless, stays_on_device
 from jaxtl._src.inputs import frames, sharded, sparse
 from jaxtl._src.running.cores import core
@@ -50,7 +51,7 @@ def numeric(name: str, value: Any, fix: str = _TO_NUMBERS, *, stay: bool = False
                 f"rows, of up to {_MAX_DENSIFIED_ENTRIES:,} entries; reduce the columns first, or "
                 "use a linear fit or a cosine knn_graph, which take sparse rows."
             )
-        value = (sparse.as_scipy(name, value) if hasattr(value, "nse") else value).toarray()
+        value = (value if isinstance(value, SparseRows) else sparse.as_scipy(name, value)).toarray()
     if is_traced(value):
         return jnp.asarray(value)
     if isinstance(value, jax.Array):

@@ -9,8 +9,10 @@ import numpy as np
 
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks, frames
+from jaxtl._src.inputs.row_order import same_row_order
 
 
+@same_row_order
 def encode_labels(
     y: Any, *, labeled: checks.ArrayLike | None = None
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import jax
@@ -48,7 +49,17 @@ def _on_device(array: Any) -> jax.Array:
 
 def is_sparse(value: Any) -> bool:
     """Whether it is a sparse matrix of any kind."""
-    return isinstance(value, SparseRows) or hasattr(value, "tocoo") or hasattr(value, "nse")
+    return isinstance(value, SparseRows) or is_scipy(value) or _is_jax_sparse(value)
+
+
+def is_scipy(value: Any) -> bool:
+    """Whether it is a SciPy sparse matrix. There is none unless the user has imported that."""
+    module = sys.modules.get("scipy.sparse")
+    return bool(module and module.issparse(value))
+
+
+def _is_jax_sparse(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax.experimental.sparse"), "JAXSparse", ()))
 
 
 def stays_sparse(value: Any) -> bool:
@@ -98,7 +109,7 @@ def as_scipy(name: str, matrix: Any) -> Any:
     if isinstance(matrix, SparseRows):
         entries = jax.device_get((matrix.data, (matrix._rows, matrix._columns)))
         matrix = scipy.sparse.coo_array(entries, matrix.shape)
-    elif hasattr(matrix, "nse"):
+    elif _is_jax_sparse(matrix):
         matrix = matrix.to_bcoo() if hasattr(matrix, "to_bcoo") else matrix
         matrix = matrix.update_layout(n_batch=0, n_dense=0) if matrix.data.ndim > 1 else matrix
         data, places = jax.device_get((matrix.data, matrix.indices))
@@ -123,4 +134,4 @@ def like(rows: SparseRows, given: Any) -> Any:
         return sparse_rows(rows)
     csr = as_scipy("", rows)
     csr.eliminate_zeros()
-    return type(given).from_scipy_sparse(csr) if hasattr(given, "nse") else csr
+    return type(given).from_scipy_sparse(csr) if _is_jax_sparse(given) else csr

@@ -11,6 +11,7 @@ from jaxtl._src.base.design import Design, as_design
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearRegressor, rescale
@@ -21,6 +22,7 @@ from jaxtl._src.solvers.least_squares import least_squares
 COLLINEAR_FIX = "the features are nearly collinear, so raise ridge or enable float64"
 
 
+@same_row_order
 @shardable
 def fit_iwls(
     x: ArrayLike,

@@ -89,7 +89,11 @@ def kernel_features(
     x: jax.Array, mask: jax.Array | None, bandwidth: jax.Array, key: jax.Array, *, num_features: int
 ) -> KernelFeatures:
     """Fits checked input."""
-    centers, real = rows.sample_rows(x, mask, num_features, key)
+    return features_at(*rows.sample_rows(x, mask, num_features, key), bandwidth)
+
+
+def features_at(centers: jax.Array, real: jax.Array, bandwidth: jax.Array) -> KernelFeatures:
+    """The features for given centres."""
     matrix = kernels.rbf(centers, centers, bandwidth)
     root = nystrom_root(matrix, real)
     lengths = jnp.sum(jax.lax.stop_gradient(matrix @ root.T) ** 2, axis=1)
@@ -97,7 +101,7 @@ def kernel_features(
     return KernelFeatures(
         bandwidth=bandwidth,
         info=Info(converged=jnp.isfinite(residual), num_steps=jnp.int32(1), residual=residual),
-        origin=jnp.zeros(x.shape[1]),  # Other results hold it as it is.
+        origin=jnp.zeros(centers.shape[1]),  # Other results hold it as it is.
         _centers=centers,
         _whitening=root,
     )

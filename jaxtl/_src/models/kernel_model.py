@@ -13,11 +13,13 @@ from jaxtl._src.base.floats import default_tolerance, divide_or_zero
 from jaxtl._src.base.results import Info, row_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import all_finite
+from jaxtl._src.geometry.centers import neighbor_means
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import copy_groups, read_groups, to_effective_size
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models import learned_kernel
 from jaxtl._src.models.calibration import Calibration, calibrated
@@ -87,6 +89,7 @@ class KernelClassifier(KernelModel, RowClassifier, tag="jaxtl/kernel-classifier"
         return calibrated(self._calibration, _SHARPNESS * self._outputs(rows))
 
 
+@same_row_order
 def fit_kernel_model(
     x: ArrayLike,
     y: ArrayLike,
@@ -219,13 +222,12 @@ def _fit(
     squash, z, units = _standardize(sample, plain, reach, moments, y, tails=num_centers > 0)
     roles, draws = _draw(sample.mask, sample.groups, given, key, num_rows=len(sample.rows))
     others = roles[1]
+    centers = _centers(z, draws, count=num_centers) if num_centers else None
 
     def fit(held_out: jax.Array, role: Pair) -> tuple[jax.Array, _Fold]:
         basis, importance, train = Nystrom(None, None), None, role[0]
-        if num_centers:  # The metric sees the labels, so each fold learns its own.
-            centers, few, few_y, importance = _subsamples(
-                z, units.y, train, draws, num_centers=num_centers
-            )
+        if centers is not None:  # The metric sees the labels, so each fold learns its own.
+            few, few_y, importance = _for_rounds(z, units.y, train)
             importance = jax.lax.fori_loop(
                 0,
                 num_rounds,
@@ -303,16 +305,21 @@ def _draw(
 
 
 @core
-def _subsamples(
-    z: Sample, y: jax.Array, train: jax.Array, draws: jax.Array, *, num_centers: int
-) -> tuple[Any, ...]:
-    """Centres, drawn in proportion to one plus the weight; rows for the rounds; a metric."""
-    shares, d = jax.lax.stop_gradient(z.shares), z.rows.shape[1]
+def _centers(z: Sample, draws: jax.Array, *, count: int) -> Sample:
+    """Means about rows that are drawn in proportion to one plus their weight."""
+    shares = jax.lax.stop_gradient(z.shares)
     race = jnp.where(
         shares > 0, jnp.log1p(-draws) / (1 + shares * jnp.sum(shares > 0, dtype=float)), -jnp.inf
     )
-    times, chosen = jax.lax.top_k(race.astype(jnp.float32), num_centers)
-    centers = Sample(z.rows[chosen], times > -jnp.inf)
+    times, chosen = jax.lax.top_k(race.astype(jnp.float32), min(len(race), max(count, _ROUND_ROWS)))
+    pool, real = z.rows[chosen], times > -jnp.inf
+    return Sample(neighbor_means(pool[:count], pool, real, jnp.ones(())), real[:count])
+
+
+@core
+def _for_rounds(z: Sample, y: jax.Array, train: jax.Array) -> tuple[Sample, jax.Array, jax.Array]:
+    """The rows and labels that the metric is learnt on, and the metric to start from."""
+    shares, d = z.shares, z.rows.shape[1]
     # If one fold holds all the weight, it has no labels to learn from.
     empty = ~jnp.any(train & (shares > 0))
     z, y = z.only(train | empty), jnp.where(empty, 0, y)
@@ -320,7 +327,7 @@ def _subsamples(
     if len(y) > _ROUND_ROWS:
         some, real = rows.sample_indices(len(y), z.counts, _ROUND_ROWS)
         z, y = Sample(z.rows[some], real, jnp.where(real, z.shares[some], 0)), y[some]
-    return centers, z, y, jnp.eye(d) / d
+    return z, y, jnp.eye(d) / d
 
 
 @core

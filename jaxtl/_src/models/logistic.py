@@ -12,6 +12,7 @@ from jaxtl._src.base.design import Design, as_design
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.inputs.targets import Targets, read_weighted
 from jaxtl._src.models.linear import LinearClassifier, rescale
@@ -26,6 +27,7 @@ SEPARABLE_FIX = (
 )
 
 
+@same_row_order
 @shardable
 def fit_logistic(
     x: ArrayLike,

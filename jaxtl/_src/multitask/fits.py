@@ -11,6 +11,7 @@ from jaxtl._src.geometry.graph import Graph, check_similarity
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.multitask import fitting, models, ties
 from jaxtl._src.multitask.inputs import Inputs, read
 from jaxtl._src.running.devices import fetch
@@ -21,6 +22,7 @@ FIX = (
 )
 
 
+@same_row_order
 def fit_multitask_graph(
     x: ArrayLike,
     y: ArrayLike,
@@ -101,6 +103,7 @@ def fit_multitask_graph(
     return reported("fit_multitask_graph", model, inputs, settings, ridge, "lam or ridge")
 
 
+@same_row_order
 def fit_multitask_shared(
     x: ArrayLike,
     y: ArrayLike,

@@ -9,12 +9,14 @@ import jax
 
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.multitask import fitting, joint_problem, models
 from jaxtl._src.multitask.inputs import Inputs, read
 
 _MOST_DIRECTIONS = 2000  # Each step takes a singular value decomposition.
 
 
+@same_row_order
 def fit_multitask_sparse(
     x: ArrayLike,
     y: ArrayLike,
@@ -74,6 +76,7 @@ def fit_multitask_sparse(
     )
 
 
+@same_row_order
 def fit_multitask_low_rank(
     x: ArrayLike,
     y: ArrayLike,

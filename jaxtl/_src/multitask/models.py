@@ -11,6 +11,7 @@ from jaxtl._src.base import blocks
 from jaxtl._src.base.design import Design
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.tables import Table
 from jaxtl._src.models.classifier import from_logits
 from jaxtl._src.models.linear import Linear
@@ -49,6 +50,7 @@ def _own_task(model: TaskModels, x: Any, task: jax.Array) -> jax.Array:
 class TaskRegressor(TaskModels, tag="jaxtl/task-regressor"):
     """Regression models: ``coef`` has shape ``(M, d)`` or ``(M, d, k)``, as ``y`` had."""
 
+    @same_row_order
     def predict(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
         """Predictions, shape ``(n,)`` or ``(n, k)``, given a task for each row or one for all."""
         return self._outputs(x, task)
@@ -57,6 +59,7 @@ class TaskRegressor(TaskModels, tag="jaxtl/task-regressor"):
 class TaskClassifier(TaskModels, tag="jaxtl/task-classifier"):
     """Classifiers: ``coef`` has shape ``(M, d, C)``. With two classes, class 0's column is zero."""
 
+    @same_row_order
     def logits(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
         """Logits of shape ``(n, C)``, given a task for each row or one for all."""
         return self._outputs(x, task)

@@ -16,6 +16,7 @@ from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, frames, sparse, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import require_same_order, same_row_order
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.objectives.losses import nonempty
 from jaxtl._src.running.cores import core
@@ -40,6 +41,8 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
     pairs = list(datasets)
     if not pairs or not all(isinstance(p, tuple | list) and len(p) == 2 for p in pairs):
         raise ValueError("datasets must be a list of one (x, y) pair for each task.")
+    for i, (x, y) in enumerate(pairs):
+        require_same_order({f"datasets[{i}][0]": x, f"datasets[{i}][1]": y})
     xs = {f"x of task {i}": x for i, (x, _) in enumerate(pairs)}
     x, y, task = stack(xs, {f"y of task {i}": y for i, (_, y) in enumerate(pairs)})
     if isinstance(x, SparseRows):
@@ -47,6 +50,7 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
     return frames.with_columns(x, xs.values()), y, task
 
 
+@same_row_order
 @shardable
 def multitask_risk(
     losses: ArrayLike,
@@ -84,6 +88,7 @@ def multitask_risk(
     )
 
 
+@same_row_order
 def pooling_weights(
     num_source: int,
     num_target: int,

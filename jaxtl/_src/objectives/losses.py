@@ -14,12 +14,14 @@ from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.running.cores import core
 
 _LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
 
 
+@same_row_order
 @shardable
 def weighted_risk(
     losses: ArrayLike, *, weights: ArrayLike | None = None, mask: ArrayLike | None = None
@@ -42,6 +44,7 @@ def weighted_risk(
     return risk(*padding((checks.finite("losses", array, keep), weights)), padding.mask(keep))
 
 
+@same_row_order
 @shardable
 def weighted_nll(
     outputs: ArrayLike,

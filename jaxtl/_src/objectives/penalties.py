@@ -14,6 +14,7 @@ from jaxtl._src.geometry.graph import Graph, check_graph, check_similarity
 from jaxtl._src.inputs import checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.running.cores import composite, core
 
@@ -81,6 +82,7 @@ def task_graph_penalty(params: chex.ArrayTree, similarity: ArrayLike | Graph) ->
     return _summed_variation(leaves, graph)
 
 
+@same_row_order
 @shardable
 def agreement_penalty(source_outputs: ArrayLike, target_outputs: ArrayLike) -> jax.Array:
     """How far two models disagree on the same rows: ``mean_i |f_S(x_i) - f_T(x_i)|²``.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxtl._src.base.results import Result
 from jaxtl._src.inputs import checks
 from jaxtl._src.objectives.weights import effective_sample_size
 from jaxtl._src.plots import canvas
@@ -25,8 +26,9 @@ def weights(result: Any, ax: Axes | None = None) -> Axes:
         result: Any result that has ``weights``, or an array of them.
         ax: Where to draw.
     """
-    values = checks.numeric("weights", getattr(result, "weights", result))
-    if hasattr(result, "weights"):
+    fitted = isinstance(result, Result) and hasattr(result, "weights")
+    values = checks.numeric("weights", result.weights if fitted else result)
+    if fitted:
         canvas.single("result", values, 1)
     size, ax = effective_sample_size(values), canvas.axes(ax)
     ax.hist(values.ravel().astype(float), _BINS, range=(0, float(values.max())), log=True)

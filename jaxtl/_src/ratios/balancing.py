@@ -17,6 +17,7 @@ from jaxtl._src.inputs import boundary, checks, frames, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.logistic import LogLinear
@@ -38,6 +39,7 @@ class BalancingRatio(RatioFunction, LogLinear, tag="jaxtl/balancing-ratio"):
         return finite_exp(self._affine(x))
 
 
+@same_row_order
 def fit_entropy_balancing(
     x_source: ArrayLike,
     x_target: ArrayLike | None = None,

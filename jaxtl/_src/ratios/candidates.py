@@ -17,7 +17,8 @@ from jaxtl._src.base.reductions import total
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
-from jaxtl._src.models.kernel_features import KernelFeatures, kernel_features
+from jaxtl._src.geometry.centers import neighbor_means
+from jaxtl._src.models.kernel_features import KernelFeatures, features_at
 from jaxtl._src.running.branches import any_in_batch
 from jaxtl._src.running.cores import core
 
@@ -145,9 +146,13 @@ def create_basis(
     chosen = _shifted_columns(*jax.lax.stop_gradient((both, signed)))
     # About half the median distance between normal rows with that many columns.
     narrow = jnp.where(chosen, jnp.sqrt(jnp.sum(chosen, dtype=float) / 2 - 0.27), jnp.inf)
-    centers = min(_CENTERS, _CENTERS_PER_FEATURE * len(mean))
-    fit = jax.vmap(lambda w: kernel_features(both.rows, both.counts, w, key, num_features=centers))
-    kernel = fit(jnp.stack([whole + 0 * mean, narrow]))
+    count = min(_CENTERS, _CENTERS_PER_FEATURE * len(mean))
+    drawn, real = rows.sample_rows(both.rows, both.counts, count, key)
+
+    def features(width: jax.Array) -> KernelFeatures:
+        return features_at(neighbor_means(drawn, both.rows, both.shares > 0, width), real, width)
+
+    kernel = jax.vmap(features)(jnp.stack([whole + 0 * mean, narrow]))
     wanted = jnp.array([True, True, True, chosen.any(), long.any(), long.any()])
     return Basis(mean=mean, scale=scale, kernels=kernel, knots=knots), wanted, both.groups
 

@@ -17,6 +17,7 @@ from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import boundary, checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.ratios.support import ADVICE, LOW_OVERLAP, Support, measure_overlap, measure_support
 from jaxtl._src.running.cores import composite, core, is_direct
 from jaxtl._src.running.devices import fetch
@@ -51,6 +52,7 @@ class ShiftDiagnostics(Result, tag="jaxtl/shift-diagnostics"):
     _columns: frames.Columns = static_field(default=None)
 
 
+@same_row_order
 def shift_diagnostics(
     x_source: ArrayLike,
     x_target: ArrayLike,

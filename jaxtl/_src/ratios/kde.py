@@ -15,6 +15,7 @@ from jaxtl._src.geometry import density, kernels
 from jaxtl._src.inputs import boundary, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
 from jaxtl._src.running.cores import core
@@ -42,6 +43,7 @@ class DensityQuotient(RatioFunction, tag="jaxtl/density-quotient"):
         return _quotient(x, source, target, self.bandwidth)
 
 
+@same_row_order
 def fit_kde_ratio(
     x_source: ArrayLike,
     x_target: ArrayLike,

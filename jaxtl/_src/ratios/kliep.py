@@ -17,6 +17,7 @@ from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, sits_on
 from jaxtl._src.ratios.far_rows import supported
@@ -51,6 +52,7 @@ class LikelihoodRatio(RatioFunction, tag="jaxtl/likelihood-ratio"):
         return finite_exp(logsumexp(exponents + self._log_coef, axis=1))
 
 
+@same_row_order
 def fit_kliep(
     x_source: ArrayLike,
     x_target: ArrayLike,

@@ -14,6 +14,7 @@ from jaxtl._src.geometry.custom_kernel import check_kernel
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.sharded import shardable_given
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
 from jaxtl._src.ratios.result import finish_ratio
@@ -39,6 +40,7 @@ class KernelMeanMatch(Result, tag="jaxtl/kernel-mean-match"):
     info: Info
 
 
+@same_row_order
 @shardable_given("rank")
 def fit_kmm(
     x_source: ArrayLike,

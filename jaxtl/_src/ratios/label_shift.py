@@ -22,6 +22,7 @@ from jaxtl._src.inputs.domains import read_sample
 from jaxtl._src.inputs.groups import to_effective_size
 from jaxtl._src.inputs.log_probs import read_log_probs
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.calibration import Calibration, calibrated
 from jaxtl._src.models.classifier import ABSENT_LOGIT, floored
 from jaxtl._src.models.logistic_objective import MAX_STEPS
@@ -72,6 +73,7 @@ class LabelShift(Result, tag="jaxtl/label-shift"):
         return padding.trim(_corrected(self, padding(array)), axis=self.prior.ndim - 1)
 
 
+@same_row_order
 def fit_label_shift(
     source_log_probs: ArrayLike,
     y_source: ArrayLike,

@@ -16,6 +16,7 @@ from jaxtl._src.base.sparse import SparseRows, stacked
 from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.inputs.tables import Table
 from jaxtl._src.models.linear import Linear
@@ -63,6 +64,7 @@ class LogisticRatio(ClassifierRatio, LogLinear, tag="jaxtl/logistic-ratio"):
         return super()._widened(x) | {"_far": FarRows(**beside(fields, self))}
 
 
+@same_row_order
 @shardable
 def fit_logistic_ratio(
     x_source: ArrayLike,

@@ -18,6 +18,7 @@ from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import read_domains
 from jaxtl._src.inputs.groups import distinct
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
 from jaxtl._src.ratios.result import RatioFunction, finish_ratio
 from jaxtl._src.running.cores import composite, core
@@ -56,6 +57,7 @@ class LeastSquaresRatio(RatioFunction, tag="jaxtl/least-squares-ratio"):
         return jnp.maximum(kernels.rbf(x, self._centers, self.bandwidth) @ self._coef, self._floor)
 
 
+@same_row_order
 def fit_rulsif(
     x_source: ArrayLike,
     x_target: ArrayLike,

@@ -19,6 +19,7 @@ from jaxtl._src.inputs import boundary, checks, limits
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.domains import Domains, read_domains
 from jaxtl._src.inputs.groups import distinct
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.ratios.candidates import BY_FIELD, KINDS, POLYNOMIAL, Basis, create_basis
 from jaxtl._src.ratios.classifiers import (
@@ -79,6 +80,7 @@ class TunedRatio(ClassifierRatio, tag="jaxtl/tuned-ratio"):
         return self._basis.logits(x, self._kind, self._coef) + self._level
 
 
+@same_row_order
 def fit_ratio(
     x_source: ArrayLike,
     x_target: ArrayLike,

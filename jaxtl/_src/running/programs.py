@@ -51,7 +51,7 @@ class Program:
         # A CPU allocates for work as it is queued, so queued stages would hold every array.
         self._waits = on_cpu and (self._one_thread or not self._brief)
         self._jitted = jax.jit(evaluate, compiler_options=options)
-        self._compiled = _compilers.submit(self._jitted.lower(*like).compile)
+        self._compiled = threads.submit(_compilers, self._jitted.lower(*like).compile)
         self._working_bytes: float | None = None
 
     def __call__(self, *args: Any) -> list[Any]:

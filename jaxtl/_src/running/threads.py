@@ -1,4 +1,4 @@
-"""Keeps BLAS to one thread for small work.
+"""Starts work in other threads, and keeps BLAS to one thread for small work.
 
 OpenBLAS's threads spin while they wait for each other. On a busy machine, a small factorisation
 then takes many times as long as on one thread.
@@ -8,9 +8,13 @@ import contextlib
 import functools
 import importlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import threadpoolctl
+
+T = TypeVar("T")
 
 _lock = threading.Lock()
 _limit = contextlib.ExitStack()
@@ -38,3 +42,12 @@ def one_blas_thread() -> Iterator[None]:
             _holders -= 1
             if not _holders:
                 _limit.close()
+
+
+def submit(pool: ThreadPoolExecutor, fn: Callable[[], T]) -> Future[T]:
+    """Starts ``fn`` in the pool. Pools close with the main thread, and then it runs at once."""
+    with contextlib.suppress(RuntimeError):
+        return pool.submit(fn)
+    done = Future[T]()
+    done.set_result(fn())
+    return done

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxtl._src.base.archives import SIGNS_OF_DAMAGE, read_archive, write_archive
+from jaxtl._src.inputs import checks
 from jaxtl._src.saving.migrations import VERSION, migrate
 from jaxtl._src.saving.modules import UnknownResultError
 from jaxtl._src.saving.nodes import decode, encode
@@ -19,13 +20,15 @@ from jaxtl._src.saving.nodes import decode, encode
 _FORMAT = "jaxtl"
 
 
-def save(path: str | os.PathLike[str], result: Any) -> None:
+def save(path: str | os.PathLike[str], result: Any, *, keep_rows: bool = False) -> None:
     """Writes a result to one file, at exactly ``path``. If that fails, any old file stays whole.
 
     Args:
         path: By convention it ends in ``.npz``.
         result: Any :class:`Result`, batched or not, or dicts, lists and tuples of them and arrays.
-            Of a Flax NNX or Equinox module inside it, the arrays are saved.
+            Of a Flax NNX or Equinox module inside it, the arrays and numbers are saved.
+        keep_rows: Whether to write the raw rows that an adapted fit's ``check`` needs, and the text
+            of rare levels. Such a file is as private as the data.
 
     Example:
         >>> import tempfile
@@ -38,7 +41,8 @@ def save(path: str | os.PathLike[str], result: Any) -> None:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"path is {str(path)!r}, but its folder does not exist; create it.")
     arrays: dict[str, Any] = {}
-    manifest = {"format": _FORMAT, "version": VERSION, "root": encode(result, arrays, "result")}
+    root = encode(result, arrays, "result", checks.flag("keep_rows", keep_rows))
+    manifest = {"format": _FORMAT, "version": VERSION, "root": root}
     arrays["manifest"] = np.bytes_(json.dumps(manifest))
     try:
         decode(json.loads(arrays["manifest"].item())["root"], arrays, result)

@@ -162,7 +162,23 @@ def _from_5(node: Node, arrays: Arrays) -> Node:
     return node | {"fields": fields} if fields else node
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}
+_ADDED_IN_7: dict[Any, Node] = {
+    "jaxtl/column-code": {"num_common": 0},
+    "jaxtl/ranges": {"log_sizes": None},
+    "jaxtl/recalibration": {"floor": 0.0},
+    "jaxtl/assessment": {"non_negative": False},
+}
+
+
+def _from_6(node: Node, arrays: Arrays) -> Node:
+    """A far cell is held at its column's bound, where it was taken for a gap."""
+    fields = dict(node.get("fields", ())) | _ADDED_IN_7.get(node.get("tag"), {})
+    if node.get("tag") in ("jaxtl/adapted-fit", "jaxtl/assessment"):
+        fields["bounds"] = fields.pop("code_bounds")
+    return node | {"fields": fields} if fields else node
+
+
+_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5, 6: _from_6}
 VERSION = len(_STEPS) + 1
 
 

@@ -22,14 +22,17 @@ from jaxtl._src.saving import modules
 from jaxtl._src.saving.modules import UnknownResultError
 
 
-def encode(node: Any, arrays: dict[str, Any], where: str) -> Any:
+def encode(node: Any, arrays: dict[str, Any], where: str, keep_rows: bool) -> Any:
     """The node for a value, whose arrays are added to ``arrays``. Errors call it ``where``."""
 
     def fields(items: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: encode(value, arrays, f"{where}.{name}") for name, value in items.items()}
+        return {
+            name: encode(value, arrays, f"{where}.{name}", keep_rows)
+            for name, value in items.items()
+        }
 
     def items(values: Any) -> list[Any]:
-        return [encode(value, arrays, f"{where}[{i}]") for i, value in enumerate(values)]
+        return [encode(value, arrays, f"{where}[{i}]", keep_rows) for i, value in enumerate(values)]
 
     kind = type(node)
     if isinstance(node, jax.Array | np.ndarray | np.generic):
@@ -43,9 +46,8 @@ def encode(node: Any, arrays: dict[str, Any], where: str) -> Any:
     if isinstance(node, Result) and (reason := node._unsavable()):
         raise TypeError(f"{where} {reason}.")
     if isinstance(node, Result) and node._tag:
-        stored = {
-            key: getattr(node._for_saving(), name) for key, name in _field_names(kind).items()
-        }
+        node = (node if keep_rows else node._without_rows())._for_saving()
+        stored = {key: getattr(node, name) for key, name in _field_names(kind).items()}
         return {"kind": "result", "tag": node._tag, "fields": fields(stored)}
     if modules.is_module(node):
         leaves = modules.by_path(node)

@@ -17,6 +17,7 @@ from jaxtl._src.inputs import boundary, checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import fixed_point
@@ -49,6 +50,7 @@ class ClusterClassifier(RowFunction, tag="jaxtl/cluster-classifier"):
         return jnp.where(jnp.isnan(found.squared[:, 0]), -1, classes)
 
 
+@same_row_order
 def fit_cluster_labels(
     x: ArrayLike,
     y: ArrayLike,

@@ -22,6 +22,7 @@ from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import first_copies
 from jaxtl._src.inputs.padding import Padding, row_by_row
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import beside, fetch
@@ -103,6 +104,7 @@ def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:
     return boundary.run(_gaussian_graph, sample.rows, width)._trimmed(padding)
 
 
+@same_row_order
 def predict_from_neighbors(
     x: ArrayLike,
     scores: ArrayLike,

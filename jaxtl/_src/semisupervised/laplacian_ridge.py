@@ -15,6 +15,7 @@ from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
 from jaxtl._src.models.linear import LinearClassifier, LinearRegressor, rescale
@@ -28,6 +29,7 @@ from jaxtl._src.validation.tuning import Settings, Split, Validation, powers
 Model: TypeAlias = LinearRegressor | LinearClassifier
 
 
+@same_row_order
 def fit_laplacian_ridge(
     x: ArrayLike,
     y: ArrayLike,

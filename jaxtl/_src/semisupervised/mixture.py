@@ -15,6 +15,7 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.classifier import ABSENT_LOGIT, RowClassifier
 from jaxtl._src.objectives.losses import one_hot
 from jaxtl._src.running.cores import core
@@ -104,6 +105,7 @@ class GaussianMixture(RowClassifier, tag="jaxtl/gaussian-mixture"):
         return self._gaussians.log_joint(_standardize(rows, self._center, self._scale)).T
 
 
+@same_row_order
 def fit_gaussian_mixture(
     x: ArrayLike,
     y: ArrayLike,

@@ -17,6 +17,7 @@ from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.objectives.losses import one_hot_rows
@@ -65,6 +66,7 @@ class NodeLabels(NodeScores, tag="jaxtl/node-labels"):
 S = TypeVar("S", bound=NodeScores)
 
 
+@same_row_order
 def fit_label_propagation(
     graph: Graph,
     y: ArrayLike,
@@ -120,6 +122,7 @@ def fit_label_propagation(
     return _reported("fit_label_propagation", fit, prior, padding)
 
 
+@same_row_order
 def fit_poisson_learning(
     graph: Graph,
     y: ArrayLike,

@@ -12,6 +12,7 @@ from jaxtl._src.base.results import row_field
 from jaxtl._src.inputs import boundary, checks, limits, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
 from jaxtl._src.models.logistic_problem import LogisticProblem
@@ -36,6 +37,7 @@ class _Round(NamedTuple):
     converged: jax.Array
 
 
+@same_row_order
 def fit_self_training(
     x: ArrayLike,
     y: ArrayLike,

@@ -14,6 +14,7 @@ from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding, padded_sample
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.objectives.losses import one_hot_rows
@@ -84,6 +85,7 @@ class SemiSupervisedFit(Result, tag="jaxtl/semi-supervised-fit"):
         return best if best.ndim else best.item()
 
 
+@same_row_order
 def fit_semi_supervised(
     x: ArrayLike,
     y: ArrayLike,

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtl._src.base.messages import shown
 from jaxtl._src.inputs import checks, frames, limits, tables, trees
 from jaxtl._src.inputs.row_function import RowFunction
+from jaxtl._src.inputs.row_order import require_same_order
 from jaxtl._src.sweeps.static_axes import StaticAxis
 
 _MAX_CELLS = 10**8
@@ -85,6 +86,9 @@ def read_data(data: tuple[Any, ...]) -> tuple[Any, ...]:
     for (first, expected), (second, found) in itertools.combinations(columns, 2):
         if set(found) == set(expected):
             tables.same_columns(second, found, first, expected)
+    for (first, table), (second, value) in itertools.pairwise(named):
+        if not frames.column_names(value):  # A column is taken to be of the table before it.
+            require_same_order({first: table, second: value})
     return tuple(trees.as_arrays(name, value, sparse=True) for name, value in named)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.sweeps import progress as bars
 from jaxtl._src.tables import revising, stacking
 from jaxtl._src.tables.adapted import AdaptedFit
@@ -26,6 +27,7 @@ from jaxtl._src.tables.sites import by_trusted_sites
 from jaxtl._src.tables.stacking import Stack, Tick
 
 
+@same_row_order
 def adapt(
     x_source: Any,
     y_source: Any,

@@ -13,17 +13,18 @@ from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.evaluation.conformal import conformal_threshold
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.kernel_model import probabilities
 from jaxtl._src.ratios.tuned import TunedRatio
 from jaxtl._src.tables import scores
 from jaxtl._src.tables.assess import Assessment, assessment
 from jaxtl._src.tables.changes import TableShift
-from jaxtl._src.tables.codes import without_codes
 from jaxtl._src.tables.columns import Column
+from jaxtl._src.tables.data_rows import data_rows
 from jaxtl._src.tables.estimators import Wrapped
+from jaxtl._src.tables.far_values import bounded
 from jaxtl._src.tables.importance import importance
 from jaxtl._src.tables.noise import Noise, label_limits
-from jaxtl._src.tables.outcomes import Outcome
 from jaxtl._src.tables.preparing import Prepared, with_numbers
 from jaxtl._src.tables.problem import Problem
 from jaxtl._src.tables.ranges import Ranges
@@ -59,9 +60,6 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
     """
 
     info: Info
-    _encoder: TableEncoder
-    _code_bounds: np.ndarray
-    _outcome: Outcome
     _models: tuple[Any, ...]
     _factors: np.ndarray
     _calibration: jax.Array | None
@@ -108,6 +106,8 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         if aligned and not verdict.num_labels:
             verdict = verdict.changed(reliable=False)._replace(checks=[*verdict.checks, _ALIGNED])
         kept, weights = scores.calibration_set(problem, verdict)
+        order = np.argsort(held_out.scores[kept])  # So that their places tell of no row.
+        kept, weights = kept[order], weights[order]
         used = importance(
             lambda x: predict(stack.models, stack.factors, _marked(x, marks)),
             prepared.source,
@@ -122,12 +122,9 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         converged = stack.converged and (ratio is None or bool(ratio.info.converged))
         regression, labelled = outcome.classes is None, problem.weights + problem.labels > 0
         return cls(
-            **findings(inputs, verdict, scored, notes, fix),
+            **findings(inputs, prepared, verdict, scored, notes, fix),
             shift=shift._replace(_importance=used),
             info=inputs.encoder.info._and(np.bool_(converged)),
-            _encoder=inputs.encoder,
-            _code_bounds=prepared.code_bounds,
-            _outcome=outcome,
             _models=tuple(stack.models),
             _factors=stack.factors,
             _calibration=held_out.calibration,
@@ -160,6 +157,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         pairs = zip(self.shift.columns, self.shift._importance.tolist(), strict=True)
         return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
+    @same_row_order
     def check(self, x: Any, y: Any = None) -> Assessment:
         """Assesses this model on rows that came later, as :func:`assess` would.
 
@@ -170,9 +168,14 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
             y: A label for each row, missing where it is unknown.
         """
         if (kept := self._reference) is None:
-            raise ValueError("check needs a fit from after format 5; call adapt again.")
+            raise ValueError(
+                "check needs a sample of the fit's rows, which its file did not hold; call adapt "
+                "again, and save the fit with keep_rows=True."
+            )
         encoder, columns = self._encoder, self._encoder._read("x", x)
-        inputs, earlier = kept.inputs(encoder._codes, encoder._named, self._outcome, columns, y)
+        rows = data_rows("x", columns)
+        columns = [column.at(rows) for column in columns]
+        inputs, earlier = kept.inputs(encoder, self._outcome, columns, y, rows)
         new = self._predicted(columns)
         if self.classes is None:
             predicted = (self._values(new)[:, None] - self._outcome.mean) / self._outcome.scale
@@ -180,14 +183,11 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
             predicted = self._probabilities(new)
         given = kept.time, checks.key(None), earlier, tuple(new.faults)
         found = assessment(inputs, (kept.predicted, predicted), *given)
+        if found.reliable:  # Labels measure the error all the same.
+            _warn_of(new.faults)
         shift = found.shift._replace(_importance=self.shift._importance)
         notes = (*found._notes, *_new_levels(encoder, columns))
         return found._replace(shift=shift, _notes=notes)._warned("check")
-
-    @property
-    def classes(self) -> np.ndarray | None:
-        """The labels, in the order of ``predict_proba``'s columns; ``None`` for regression."""
-        return self._outcome.classes
 
     @property
     def candidates(self) -> list[dict[str, Any]]:
@@ -274,13 +274,12 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
 
     def _read(self, x: Any) -> _New:
         new = self._predicted(self._encoder._read("x", x))
-        if new.faults:
-            warn(f"x is unlike the rows that were fitted: {'; '.join(new.faults)}.", OverlapWarning)
+        _warn_of(new.faults)
         return new
 
     def _predicted(self, columns: list[Column]) -> _New:
         encoder = self._encoder
-        features = without_codes(encoder._encode(columns), self._code_bounds)
+        features = bounded(encoder._encode(columns), self._bounds)
         features = with_numbers(features, encoder, columns, self._numbered)
         features = _marked(features, self._marks_target)
         odd, faults = np.zeros(len(features), bool), list[str]()
@@ -310,13 +309,22 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         )
         return np.array(found, float)
 
+    def _without_rows(self) -> Self:
+        return super()._without_rows()._replace(_reference=None)
+
     def _unsavable(self) -> str | None:
         parts = jax.tree.leaves(self._models, lambda node: isinstance(node, Wrapped))
         if not any(isinstance(part, Wrapped) for part in parts):
             return None
         return (
-            "holds scikit-learn estimators, which need pickle; pickle it, or fit without estimators"
+            "holds scikit-learn estimators, which need pickle; fit without estimators to share it, "
+            "since a pickle holds a sample of the rows too"
         )
+
+
+def _warn_of(faults: list[str]) -> None:
+    if faults:
+        warn(f"x is unlike the rows that were fitted: {'; '.join(faults)}.", OverlapWarning)
 
 
 def _new_levels(encoder: TableEncoder, columns: list[Column]) -> Iterator[str]:

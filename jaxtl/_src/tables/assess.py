@@ -9,15 +9,17 @@ import numpy as np
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import static_field
+from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.labels import read_labels
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.ratios.label_shift import LabelShift
 from jaxtl._src.tables import predictions, revising
 from jaxtl._src.tables.changes import compare
-from jaxtl._src.tables.codes import without_codes
 from jaxtl._src.tables.corrections import Corrections
 from jaxtl._src.tables.evidence import Evidence
+from jaxtl._src.tables.far_values import bounded
 from jaxtl._src.tables.host import on_the_host
 from jaxtl._src.tables.metrics import Scored, metrics_for
 from jaxtl._src.tables.outcomes import Outcome
@@ -26,27 +28,24 @@ from jaxtl._src.tables.problem import Problem
 from jaxtl._src.tables.reading import Inputs, read_inputs
 from jaxtl._src.tables.recalibration import Recalibration, rival_label_shift
 from jaxtl._src.tables.summary import Assessed, Report, findings, shares
-from jaxtl._src.tables.table_encoder import TableEncoder
 from jaxtl._src.tables.verdict import Verdict, judge
 
 _LEAST_KEPT = 0.1  # Of a probability, by a correction that is linear and could pass zero.
+_MEMORIZED = (
+    "predicted_source is as good as a model's on its own training rows; if it was trained on "
+    "x_source, pass rows that were held out"
+)
 
 
 class Assessment(Assessed, tag="jaxtl/assessment"):
     """How a model will do on a target, from :func:`assess` or an adapted fit's ``check``."""
 
-    _encoder: TableEncoder
-    _code_bounds: np.ndarray
-    _outcome: Outcome
     _recalibration: Recalibration
     _corrections: Corrections | None
     _records: tuple[tuple[str, float, float], ...] = static_field()
+    _non_negative: bool = static_field()  # Whether every label and prediction was.
 
-    @property
-    def classes(self) -> np.ndarray | None:
-        """The labels, in the order of the probabilities' columns; ``None`` for regression."""
-        return self._outcome.classes
-
+    @same_row_order
     def correct(self, x: Any, predicted: Any) -> np.ndarray:
         """The model's predictions at the rows of a table, corrected for the target.
 
@@ -66,9 +65,10 @@ class Assessment(Assessed, tag="jaxtl/assessment"):
         )
         least = _LEAST_KEPT * found
         if self._corrections is not None:
-            found = self._corrections.apply(without_codes(features, self._code_bounds), found)
+            found = self._corrections.apply(bounded(features, self._bounds), found)
         if self.classes is None:
-            return self._outcome.values(found).reshape(np.shape(predicted))
+            floor = np.minimum(array, 0) if self._non_negative else -np.inf
+            return np.maximum(self._outcome.values(found), floor).reshape(np.shape(predicted))
         found = np.maximum(found, least)
         found /= found.sum(axis=1, keepdims=True)
         if array.shape[1] > 1:
@@ -79,6 +79,7 @@ class Assessment(Assessed, tag="jaxtl/assessment"):
         return super()._report() | {"What correct mixes": shares(self._records)}
 
 
+@same_row_order
 def assess(
     x_source: Any,
     y_source: Any,
@@ -146,19 +147,26 @@ def assess(
         (source_weights, target_weights),
         (groups, target_groups),
     )
-    outcome, every = inputs.outcome, np.ones(len(inputs.y[1]), bool)
+    outcome, kept = inputs.outcome, inputs.kept
     predictions.refuse_new_classes(outcome, inputs.y[0], first.shape[1])
     orders = [
         predictions.class_order(v, outcome.classes) for v in (predicted_source, predicted_target)
     ]
     predicted = (
-        predictions.read_predicted("predicted_source", first, orders[0], outcome, inputs.kept),
-        predictions.read_predicted("predicted_target", second, orders[1], outcome, every),
+        predictions.read_predicted("predicted_source", first, orders[0], outcome, kept[0]),
+        predictions.read_predicted("predicted_target", second, orders[1], outcome, kept[1]),
     )
     notes = inputs.notes + predictions.remarks(predicted[0], inputs.y[0], outcome.classes)
+    memorized = predictions.seem_memorized(predicted, inputs.y[0])
     found = assessment(
-        inputs._replace(notes=notes), predicted, inputs.check_time(time), checks.key(key)
+        inputs._replace(notes=notes),
+        predicted,
+        inputs.check_time(time),
+        checks.key(key),
+        faults=(_MEMORIZED,) * memorized,
     )
+    if memorized and found.reliable:  # The target's labels measure it all the same.
+        warn(f"{_MEMORIZED}.", OverlapWarning)
     return found._warned("assess")
 
 
@@ -190,9 +198,11 @@ def assessment(
         both = np.vstack([predicted[0], predicted[1][problem.known]])
         rows, n = problem.scored(both), len(predicted[0])
         judged = rows._replace(weights=problem.judged[:n])
-        recalibration = Recalibration.fit(judged, problem.groups[:n], key)
-        rival = rival_label_shift(problem, rows, predicted[1])
-        recalibration = recalibration._replace(label_shift=rival)
+        recalibration, rival = Recalibration(line=np.array([1.0, 0.0])), None
+        if _MEMORIZED not in faults:
+            recalibration = Recalibration.fit(judged, problem.groups[:n], key)
+            rival = rival_label_shift(problem, rows, predicted[1], recalibration.floor)
+            recalibration = recalibration._replace(label_shift=rival)
 
         corrections, records = None, list[tuple[str, float, float]]()
         if problem.labels.any():
@@ -212,11 +222,9 @@ def assessment(
     if earlier is not None:  # A bounded sample lacks rare levels, which the fit itself knows.
         notes = [f"{name!r} moves on." for name in prepared.moving] + [f"{v}." for v in faults]
     return Assessment(
-        **findings(inputs, verdict, rows, notes),
+        **findings(inputs, prepared, verdict, rows, notes),
         shift=tested,
-        _encoder=inputs.encoder,
-        _code_bounds=prepared.code_bounds,
-        _outcome=inputs.outcome,
+        _non_negative=not np.any(np.vstack([*inputs.y, *predicted]) < inputs.outcome.zero),
         _recalibration=recalibration,
         _corrections=corrections,
         _records=inputs.outcome.in_units(records),

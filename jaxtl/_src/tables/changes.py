@@ -63,7 +63,12 @@ def compare(inputs: Inputs, prepared: Prepared, key: jax.Array) -> TableShift:
     return TableShift(
         **jax.device_put({k: checks.narrow(np.asarray(v, float)) for k, v in numbers.items()}),
         changes=tuple(
-            _change(pair, source, target) + ("" if own else " (not tested)")
+            (
+                "numbers the rows"
+                if pair.code.name in prepared.ids
+                else _change(pair, source, target)
+            )
+            + ("" if own else " (not tested)")
             for pair, own in zip(pairs, tested, strict=True)
         ),
         _columns=tuple(pair.code.name for pair in pairs),

@@ -3,6 +3,7 @@
 import collections
 import datetime
 import decimal
+import itertools
 import math
 import numbers
 import re
@@ -17,6 +18,7 @@ from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks, frames
 from jaxtl._src.inputs.labels import read_labels
 from jaxtl._src.inputs.sparse import is_sparse
+from jaxtl._src.tables.misread import refuse_misread
 
 _KINDS: dict[str, Any] = {
     "numbers": (numbers.Real, decimal.Decimal, np.bool_),
@@ -25,6 +27,7 @@ _KINDS: dict[str, Any] = {
     "durations": (datetime.timedelta, np.timedelta64),
 }
 _DAY = np.timedelta64(1, "D")
+_SECONDS, _TICKS = 86_400, 864e7  # In a day. A tick is coarser than the rounding of a date.
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -36,7 +39,8 @@ class Column(NamedTuple):
             if every value is missing.
         values: Floats with NaN for a gap: days for times, and for levels their positions.
         levels: In their commonest spelling, without surrounding space.
-        zone: That of dates which have one. Their values are then in UTC.
+        zone: That of the first date that has one.
+        offsets: With a zone, how many days each date's clock is ahead of UTC; NaN if it has none.
         unread: How many cells of text became gaps, among numbers or dates.
         mixed: Whether text came mixed with numbers.
     """
@@ -45,6 +49,7 @@ class Column(NamedTuple):
     values: np.ndarray
     levels: tuple[str, ...] = ()
     zone: str | None = None
+    offsets: np.ndarray | None = None
     unread: int = 0
     mixed: bool = False
 
@@ -58,15 +63,28 @@ class Column(NamedTuple):
         """For each row, its level's entry."""
         return np.append(by_level, gap)[np.nan_to_num(self.values, nan=-1).astype(int)]
 
+    def at(self, rows: np.ndarray) -> "Column":
+        """Those rows, without the levels that only the others have."""
+        offsets = None if self.offsets is None else self.offsets[rows]
+        found = self._replace(values=self.values[rows], offsets=offsets)
+        if not self.levels:
+            return found
+        held = found.counts > 0
+        levels = tuple(itertools.compress(self.levels, held))
+        values = found.spread(np.cumsum(held) - 1, np.nan)
+        return found._replace(kind=self.kind if levels else None, values=values, levels=levels)
+
     def in_zone(self, zone: str | None) -> "Column":
-        """Dates by the clock there, which habits follow; failing a zone, in their own."""
-        if self.zone is None:
-            return self
-        place = _time_zone(zone or self.zone)
-        quarters, ids = np.unique(np.nan_to_num(self.values * 96 + 1e-6) // 1, return_inverse=True)
+        """Dates by the clock there, which habits follow; failing a zone, each by its own."""
+        values, plain = self.values, self._replace(zone=None, offsets=None)
+        if self.offsets is None or (place := _time_zone(zone)) is None:
+            return plain
+        utc = values - self.offsets
+        quarters, ids = np.unique(np.nan_to_num(utc * 96 + 1e-6) // 1, return_inverse=True)
         times = ((_EPOCH + datetime.timedelta(minutes=15 * q)).astimezone(place) for q in quarters)
-        offsets = np.array([time.utcoffset() for time in times], "m8[s]") / _DAY
-        return self._replace(values=self.values + offsets[ids], zone=None)
+        offsets = np.array([time.utcoffset() for time in times], "m8[s]")[ids] / _DAY
+        moved = values + np.nan_to_num(offsets - self.offsets)
+        return plain._replace(values=np.round(moved * _TICKS) / _TICKS)
 
     def as_levels(self) -> "Column":
         """With numbers read as the names of levels."""
@@ -91,6 +109,7 @@ def read_columns(name: str, table: Any, only: list[str] | None = None) -> dict[s
         shape, parts = frame.shape, list(frame.iter_columns())
     if not math.prod(shape):
         raise ValueError(f"{name} is empty, with shape {shape}; pass at least one row and column.")
+    refuse_misread(name, table)
     names = names or tuple(f"x{i}" for i in range(len(parts)))
     for label, count in collections.Counter(names).items():
         if count > 1:
@@ -107,8 +126,9 @@ def read_column(name: str, column: Any) -> Column:
         if column.dtype in (nw.Categorical, nw.Enum):
             return from_objects("categories", _objects(name, column))
         if isinstance(column.dtype, nw.Datetime) and (zone := column.dtype.time_zone):
-            utc = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-            return read_column(name, utc)._replace(zone=zone)
+            clocks = column, column.dt.convert_time_zone("UTC")
+            own, utc = (read_column(name, v.dt.replace_time_zone(None)) for v in clocks)
+            return _zoned(own, zone, np.round((own.values - utc.values) * _SECONDS) / _SECONDS)
         plain = column.dtype.is_numeric() and column.dtype != nw.Decimal
         if plain or column.dtype in (nw.Datetime, nw.Duration):
             column = frames.column_numbers(column) if plain else column.to_numpy()
@@ -137,8 +157,8 @@ def read_column(name: str, column: Any) -> Column:
     return _from_array(name, kind, np.array(values, "m8[us]" if kind == "durations" else float))
 
 
-def read_cell(name: str, cell: Any) -> Column:
-    """Reads one row's value."""
+def read_cell(name: str, cell: Any, is_level: bool) -> Column:
+    """Reads one row's value. A level may be any object, such as an interval from ``pandas.cut``."""
     if isinstance(cell, str):
         return from_objects("text", [cell])
     if isinstance(cell, float | int | np.floating | np.int64) and math.isfinite(cell):
@@ -147,16 +167,29 @@ def read_cell(name: str, cell: Any) -> Column:
         raise ValueError(
             f"{name} holds several values; pass one row as a dict, or many as a table."
         )
+    if is_level and not frames.is_missing(cell):
+        return from_objects("categories", [cell])
     return read_column(name, np.array([cell], object))
 
 
 def from_dates(values: list[Any]) -> Column:
     """Of dates, with ``None`` for a gap."""
-    zones = [getattr(v, "tzinfo", None) for v in values]
-    pairs = zip(values, zones, strict=True)
-    utc = [v.astimezone(datetime.UTC).replace(tzinfo=None) if zone else v for v, zone in pairs]
-    zone = next((getattr(zone, "key", "UTC") for zone in zones if zone), None)
-    return _from_array("", "dates", np.array(utc, "M8[us]"))._replace(zone=zone)
+    zones = [v.tzinfo if isinstance(v, datetime.datetime) else None for v in values]
+    pairs = [*zip(values, zones, strict=True)]
+    clocks = np.array([v.replace(tzinfo=None) if zone else v for v, zone in pairs], "M8[us]")
+    offsets = np.array([v.utcoffset() if zone else None for v, zone in pairs], "m8[s]") / _DAY
+    return _zoned(_from_array("", "dates", clocks), str(next(filter(None, zones), "")), offsets)
+
+
+def _zoned(column: Column, zone: str, offsets: np.ndarray) -> Column:
+    """Names the zone as its place, or failing that by the first offset, such as "+09:00"."""
+    known = offsets[~np.isnan(offsets)]
+    if not len(known):
+        return column
+    if _time_zone(zone) is None:
+        hours, minutes = divmod(round(abs(known[0]) * _SECONDS / 60), 60)
+        zone = f"{'-' if known[0] < 0 else '+'}{hours:02}:{minutes:02}"
+    return column._replace(zone=zone, offsets=offsets)
 
 
 def level_key(level: str) -> str:
@@ -171,12 +204,17 @@ def value_key(level: str) -> str:
     return whole[1] if whole else {"true": "1", "false": "0"}.get(key, key)
 
 
-def _time_zone(name: str) -> datetime.tzinfo:
+def _time_zone(name: str | None) -> datetime.tzinfo | None:
+    if name is None:
+        return None
     if offset := re.search(r"[+-]\d\d:\d\d$", name):
-        return datetime.datetime.strptime(offset[0], "%z").tzinfo or datetime.UTC
-    return zoneinfo.ZoneInfo(
-        name.split("zoneinfo/")[-1].removesuffix("')").replace("tzutc()", "UTC")
-    )
+        return datetime.datetime.strptime(offset[0], "%z").tzinfo
+    try:
+        return zoneinfo.ZoneInfo(
+            name.split("zoneinfo/")[-1].removesuffix("')").replace("tzutc()", "UTC")
+        )
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError):
+        return None
 
 
 def _objects(name: str, column: Any) -> list[Any]:

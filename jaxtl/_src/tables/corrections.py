@@ -7,11 +7,13 @@ import numpy as np
 
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import evenly_spaced
+from jaxtl._src.geometry.centers import CROWD
 from jaxtl._src.tables.candidates import Fitted, Rows
 from jaxtl._src.tables.distant_folds import distances, explained
 from jaxtl._src.tables.evidence import some_rows
 from jaxtl._src.tables.noise import error_curve
 from jaxtl._src.tables.problem import Problem
+from jaxtl._src.tables.ranges import rounded
 
 _MOST_LABELS = 320  # For the process, whose time is cubic in them.
 _BLOCK_ROWS = 4096
@@ -86,7 +88,7 @@ class Coordinates(Result, tag="jaxtl/coordinates"):
             curve[1] /= np.interp(np.median(known), *curve)
         return cls(
             features=features,
-            ends=np.stack([low, high]),
+            ends=rounded(np.stack([low, high])),
             mean=np.append(few.mean(axis=0), known.mean(axis=0)),
             scale=np.append(scale, np.full(known.shape[1], spread)),
             relevance=np.sqrt(np.append(use / use.sum(), np.full(known.shape[1], 1 / 2))),
@@ -110,7 +112,7 @@ class Process(Result, tag="jaxtl/process"):
     """A Gaussian process on the errors, averaged over its variances by their likelihood."""
 
     coordinates: Coordinates
-    centers: np.ndarray
+    centers: np.ndarray  # Means of the labelled rows, and then the slopes of the linear parts.
     coef: np.ndarray  # For each kernel, centre and output.
 
     @classmethod
@@ -128,7 +130,15 @@ class Process(Result, tag="jaxtl/process"):
         logs = -max(y.shape[1] - 1, 1) * (len(errors) * misfits / 2 + volumes)
         shares = np.exp(logs - np.logaddexp.reduce(logs))
         coef = np.tensordot(shares * _VARIANCES.T, coefs, 1)
-        return cls(coordinates=places, centers=centers, coef=coef)
+        # The rows must not be kept, so each part is projected onto centres that are none of them.
+        d, gaps = len(places.features), distances(*[centers * places.relevance] * 2)
+        means = centers[np.argsort(gaps, axis=1)[:, :CROWD]].mean(axis=1)
+        slopes = np.vstack([centers[:, :d].T @ coef[2], centers[:, d:].T @ coef[1]]).T
+        kept = np.vstack([means, slopes / (np.abs(slopes).max() or 1)])
+        own = places.kernels(kept, kept)
+        own += 1e-9 * (np.trace(own, axis1=1, axis2=2) + 1e-9)[:, None, None] * np.eye(len(kept))
+        coef = np.linalg.solve(own, places.kernels(kept, centers) @ coef)
+        return cls(coordinates=places, centers=kept, coef=coef)
 
     def apply(self, x: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """The predictions, plus their expected errors."""

@@ -27,6 +27,11 @@ class Outcome(Result, tag="jaxtl/outcome"):
     mean: float = static_field(default=0.0)
     scale: float = static_field(default=1.0)
 
+    @property
+    def zero(self) -> float:
+        """Where a label of zero lies in a regression's column."""
+        return -self.mean / self.scale
+
     def values(self, column: np.ndarray) -> np.ndarray:
         """A regression's column, in the labels' own units."""
         return self.mean + self.scale * column
@@ -35,18 +40,18 @@ class Outcome(Result, tag="jaxtl/outcome"):
         """Candidates' names, squared errors and shares, with the errors in the labels' units."""
         return tuple((name, self.scale**2 * loss, share) for name, loss, share in records)
 
-    def read(self, y: Any, count: int) -> np.ndarray:
-        """Later labels as columns. A missing label's row is NaN."""
-        classes = self.classes
-        given = [read_labels("y", y, count)]
+    def read(self, y: Any, rows: np.ndarray) -> np.ndarray:
+        """Later labels as columns, at the rows that are marked. A missing label's row is NaN."""
+        classes, count = self.classes, len(rows)
+        given = [_read_at("y", y, rows)]
         ((values, missing),) = _tidied("y", given, classes is not None, classes is None)
         found = np.full((count, 1 if classes is None else len(classes)), np.nan)
         if missing.all():
-            return found
+            return found[rows]
         if classes is None:
             present = checks.numeric("y", values[~missing], "pass numbers").astype(float)
             found[~missing, 0] = (present - self.mean) / self.scale
-            return found
+            return found[rows]
         known = {value_key(str(c)): i for i, c in enumerate(classes.tolist())}
         for row, label in zip(np.flatnonzero(~missing), values[~missing].tolist(), strict=True):
             if (place := known.get(value_key(str(label)))) is None:
@@ -55,18 +60,18 @@ class Outcome(Result, tag="jaxtl/outcome"):
                     "adapt again, with these labels as y_target."
                 )
             found[row] = np.arange(len(classes)) == place
-        return found
+        return found[rows]
 
 
 def read_outcome(
-    labels: dict[str, tuple[Any, int]], classify: bool | None, used: Any = True
+    labels: dict[str, tuple[Any, np.ndarray]], classify: bool | None, used: Any = True
 ) -> tuple[Outcome, list[np.ndarray]]:
-    """Reads each named set of labels, of a given length. A missing label's row is NaN.
+    """Reads each named set of labels, at the rows that are marked. Any other row is NaN.
 
     Only the labels that are ``used`` set the scale.
     """
     first = next(iter(labels))
-    parts = [read_labels(name, y, count) for name, (y, count) in labels.items()]
+    parts = [_read_at(name, y, rows) for name, (y, rows) in labels.items()]
     parts = _tidied(
         first,
         parts,
@@ -102,6 +107,11 @@ def read_outcome(
     return outcome, np.split(filled, np.cumsum([len(part[1]) for part in parts])[:-1])
 
 
+def _read_at(name: str, y: Any, rows: np.ndarray) -> Labels:
+    values, missing = read_labels(name, y, len(rows))
+    return values, missing | ~rows
+
+
 def _tidied(name: str, parts: list[Labels], as_classes: bool, as_numbers: bool) -> list[Labels]:
     """Text with one spelling for each class; or as numbers, if that is what it holds."""
     if not any(v.dtype.kind in "OU" and any(isinstance(c, str) for c in v) for v, _ in parts):
@@ -128,7 +138,8 @@ def _tidied(name: str, parts: list[Labels], as_classes: bool, as_numbers: bool) 
 
 def _is_categorical(name: str, y: Any) -> bool:
     frame = frames.as_frame(name, y)
-    return hasattr(y, "categories") or (
+    pandas = nw.dependencies.get_pandas()
+    return isinstance(y, (pandas.Categorical, pandas.CategoricalIndex) if pandas else ()) or (
         frame is not None and frame.schema.dtypes()[0] in (nw.Categorical, nw.Enum)
     )
 

@@ -10,6 +10,7 @@ from jaxtl._src.tables.columns import Column, from_dates, level_key
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.IGNORECASE | re.ASCII)
 _CODE = re.compile(r"0\d+")  # Such as a postcode.
+_LETTERED = re.compile(r"[A-Z]{1,3}-?\d[\d.]*[A-Z]?")  # Such as the diagnosis "V57".
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _GAP = re.compile(r"[?.*_\-–—]+|#.*[!?]|#?n[/.]?a\.?|nan|nat|null|none|missing|unknown|<na>")  # noqa: RUF001
 _SEPARATED = re.compile(r"[+-]?\d+(,\d+|([,. '\u00a0\u202f]\d{3})+([.,]\d+)?)")
@@ -34,6 +35,9 @@ def parsed(name: str, column: Column, kind: str | None = None) -> Column:
         return Column(None, np.full(len(column.values), np.nan))
     if kind != "numbers" and _matching(_CODE, levels).any():
         return column
+    lettered = _matching(_LETTERED, levels)
+    if not kind and numbers.any() and counts @ lettered > 1 and (numbers | lettered | gaps).all():
+        return column._replace(kind="categories")  # Another table may hold them as numbers.
     _refuse_ambiguous(name, levels[~gaps], counts[~gaps], (numbers | dates)[~gaps])
 
     good = numbers if counts @ numbers >= counts @ dates else dates
@@ -53,7 +57,10 @@ def parsed(name: str, column: Column, kind: str | None = None) -> Column:
         found = from_dates(
             [_date(name, v) if ok else None for v, ok in zip(levels, good, strict=True)]
         )
-    return found._replace(values=column.spread(found.values, np.nan), unread=int(counts @ ~good))
+    values, offsets = (
+        v if v is None else column.spread(v, np.nan) for v in (found.values, found.offsets)
+    )
+    return found._replace(values=values, offsets=offsets, unread=int(counts @ ~good))
 
 
 def is_gap(text: str) -> bool:

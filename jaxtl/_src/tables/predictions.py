@@ -15,6 +15,9 @@ from jaxtl._src.tables.outcomes import Outcome
 _ROUNDING = 0.02  # Of the sum of probabilities that were saved with two digits.
 _BACKWARD = 3  # Standard errors, by which a class's scores are lower on its own rows.
 
+_PERFECT = 0.1  # An error rate, as a share of that of always naming the commonest class.
+_EXACT = 1e-4  # A squared error, as a share of the labels' variance.
+
 
 def as_numbers(name: str, predicted: Any) -> np.ndarray:
     """Shape ``(n, width)``."""
@@ -28,7 +31,7 @@ def as_numbers(name: str, predicted: Any) -> np.ndarray:
 def class_order(predicted: Any, classes: np.ndarray | None) -> np.ndarray | slice:
     """The column of each class, if a table's or a row's names end in the classes, as "p_yes" does.
 
-    Names that count up from zero are a table's default ones, and say nothing.
+    A table's default names, which count up from zero, say nothing.
     """
     is_row = nw.dependencies.is_pandas_like_series(predicted)
     names = predicted.index if is_row else frames.column_names(predicted)
@@ -36,7 +39,8 @@ def class_order(predicted: Any, classes: np.ndarray | None) -> np.ndarray | slic
         return slice(None)
     keys = [value_key(str(c)) for c in classes.tolist()]
     found = [next((v for v in _endings(str(name)) if v in keys), "") for name in names]
-    if sorted(found) != sorted(keys) or found == [*map(str, range(len(keys)))]:
+    default = all(str(name) in (str(i), f"column_{i}") for i, name in enumerate(names))
+    if default or sorted(found) != sorted(keys):
         return slice(None)
     return np.array([found.index(key) for key in keys])
 
@@ -99,6 +103,21 @@ def remarks(predicted: np.ndarray, y: np.ndarray, classes: np.ndarray | None) ->
         )
         warn(found[-1], UserWarning)
     return found
+
+
+def seem_memorized(predicted: tuple[np.ndarray, np.ndarray], y: np.ndarray) -> bool:
+    """Whether the source's predictions look like a model's on the rows that it was trained on.
+
+    They are all but perfect. A model that is truly so good is as sure of the target's rows.
+    """
+    if y.shape[1] == 1:
+        return bool(np.mean((predicted[0] - y) ** 2) < _EXACT * y.var())
+    errors = np.mean(predicted[0].argmax(axis=1) != y.argmax(axis=1))
+    own, other = (1 - v.max(axis=1) for v in predicted)
+    chance = _BACKWARD * np.sqrt(own.var() / len(own) + other.var() / len(other))
+    less_sure = other.mean() - own.mean() > max(chance, own.mean() / 4)
+    blunt = not (errors or own.any())  # As a whole tree's are, which has no doubt anywhere.
+    return bool(errors < _PERFECT * (1 - y.mean(axis=0).max()) and (less_sure or blunt))
 
 
 def refuse_new_classes(outcome: Outcome, y_source: np.ndarray, width: int) -> None:

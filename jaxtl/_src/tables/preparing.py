@@ -8,9 +8,9 @@ import numpy as np
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.rows import evenly_spaced
 from jaxtl._src.inputs.checks import host_rng
-from jaxtl._src.tables.codes import find_codes, is_code, without_codes
 from jaxtl._src.tables.columns import Column
 from jaxtl._src.tables.distant_folds import Axis
+from jaxtl._src.tables.far_values import bounded, find_bounds
 from jaxtl._src.tables.ranges import Ranges
 from jaxtl._src.tables.reading import Inputs
 from jaxtl._src.tables.table_encoder import ColumnCode, Pair, TableEncoder
@@ -43,7 +43,7 @@ class Prepared(NamedTuple):
         numbered: The columns with more levels than features.
         moving: The names of the columns of times that move on.
         ids: Those of the columns that number the rows.
-        code_bounds: Beyond which a cell is taken for a gap; see :func:`find_codes`.
+        bounds: On the pull of far cells; see :func:`find_bounds`.
         tested: The places of the features that the shift test and the ratio see.
         names: Theirs.
         compared: For each feature, whether the ratio may use it: it gives no domain away.
@@ -64,7 +64,7 @@ class Prepared(NamedTuple):
     numbered: tuple[int, ...]
     moving: tuple[str, ...]
     ids: tuple[str, ...]
-    code_bounds: np.ndarray
+    bounds: np.ndarray
     tested: np.ndarray
     names: tuple[str, ...]
     compared: np.ndarray
@@ -88,18 +88,18 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
     along = next((p for p in pairs if p.code.name == time), next(iter(trending.values()), None))
 
     whole = [*map(encoder._encode, zip(*(pair[1:] for pair in pairs), strict=True))]
-    bounds = find_codes(whole[0], whole[1], y)
+    kinds = np.array([v for p, r in zip(pairs, roles, strict=True) for v in _by_feature(p.code, r)])
+    bounds = find_bounds(whole[0], whole[1], y)
     for i in np.flatnonzero(np.isfinite(bounds[1])):
-        count = sum(int(is_code(v[:, i], bounds[:, i]).sum()) for v in whole)
+        count = sum(np.sum(np.abs(v[:, i] - bounds[0, i]) > 1.001 * bounds[1, i]) for v in whole)
         finding = f"{encoder.names[i]!r} has {count} values far from all its others"
-        notes.append((finding, ", taken as missing"))
+        notes.append((finding, ", which count as its nearest ordinary value"))
     # Equal gaps keep the model from leaning on a column that the target lacks.
     rng, evened = host_rng(key), whole
     if any(map(_gaps_differ, pairs)):
         evened = [*map(encoder._encode, zip(*(_evened(pair, rng) for pair in pairs), strict=True))]
-    x, other, z = (without_codes(v, bounds) for v in (*evened, whole[1]))
+    x, other, z = (bounded(v, bounds) for v in (*evened, whole[1]))
 
-    kinds = np.array([v for p, r in zip(pairs, roles, strict=True) for v in _by_feature(p.code, r)])
     # Gaps give a domain away for no good reason, and part of a cycle does as the date itself would.
     waves = {name for pair in pairs for name in pair.unfinished_cycles}
     marks = np.array([name.endswith(" is missing") or name in waves for name in encoder.names])
@@ -120,7 +120,7 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
         numbered=numbered,
         moving=tuple(dict.fromkeys(times)),
         ids=tuple(p.code.name for p, role in zip(pairs, roles, strict=True) if role == ID),
-        code_bounds=bounds,
+        bounds=bounds,
         tested=tested,
         names=tuple(np.array(encoder.names, object)[tested]),
         compared=compared,
@@ -130,7 +130,12 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
         beyond=next(
             (p.code.name for p in pairs if p.code.name not in times and _far_beyond(p)), None
         ),
-        ranges=Ranges.of(encoder._codes, [p.values for p in pairs], np.array(roles) == PLAIN),
+        ranges=Ranges.of(
+            encoder._codes,
+            [p.values for p in pairs],
+            np.array(roles) == PLAIN,
+            np.array(roles) == TREND,
+        ),
         notes=notes,
     )
 

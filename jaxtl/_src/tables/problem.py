@@ -75,8 +75,8 @@ class Problem(NamedTuple):
         if k >= _FEWEST_LABELS:  # A last column marks the target's rows.
             x, plain = np.column_stack([x, np.arange(n + k) >= n]), np.append(plain, True)
             trends, labels[n:], weights[n:] = np.append(trends, False), second[known], 0
-        else:
-            folds.training[:, n:] = True
+        else:  # The last fold holds them out, so that they can refute the risk.
+            folds.training[:-1, n:] = folds.scored[-1, n:] = True
         rows = Rows(x, y, plain, trends, folds, key)
         mixed = rows
         if labels.any():

@@ -1,8 +1,9 @@
-"""Checks what ``adapt`` or ``assess`` is given, and leaves out the source rows with no label."""
+"""Checks what ``adapt`` or ``assess`` is given, and leaves out the rows that are of no use."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxtl._src.base.messages import shown
@@ -10,9 +11,10 @@ from jaxtl._src.inputs import checks, frames, limits
 from jaxtl._src.inputs.groups import num_groups, read_groups
 from jaxtl._src.inputs.labels import encode
 from jaxtl._src.tables.columns import Column
+from jaxtl._src.tables.data_rows import data_rows, left_out
 from jaxtl._src.tables.evidence import Side
 from jaxtl._src.tables.outcomes import Outcome, read_outcome, refuse_leak
-from jaxtl._src.tables.table_encoder import Levels, Pair, TableEncoder, fit_encoder
+from jaxtl._src.tables.table_encoder import Levels, Pair, TableEncoder, fit_encoder, read_tables
 
 _NAMES = ("source_weights", "groups"), ("target_weights", "target_groups")
 _MOST_COLUMNS = 5000
@@ -31,7 +33,7 @@ class Inputs(NamedTuple):
         y: The labels as columns; in the target, NaN where unknown.
         weights: Survey weights, or ``None``.
         groups: Ids, or ``None``.
-        kept: Which of the source's rows those are.
+        kept: Which of each table's rows those are.
         counts: The rows and the task, in words.
         notes: How the columns were read.
         label_name: What the caller calls the target's labels.
@@ -46,7 +48,7 @@ class Inputs(NamedTuple):
     y: tuple[np.ndarray, np.ndarray]
     weights: tuple[Any, Any]
     groups: tuple[Any, Any]
-    kept: np.ndarray
+    kept: tuple[np.ndarray, np.ndarray]
     counts: str
     notes: list[str]
     label_name: str = "y_target"
@@ -91,6 +93,7 @@ def read_inputs(
     names = [frames.column_names(table) or () for table in tables.values()]
     if (
         check_leak
+        and nw.dependencies.is_into_series(labels[0])
         and (label := getattr(labels[0], "name", None)) in names[0]
         and label not in names[-1]
     ):
@@ -101,21 +104,25 @@ def read_inputs(
     for width in getattr(table, "shape", ())[1:2]:
         fix = "reduce them first, or use fit_covariate_shift"
         limits.at_most(first, width, "columns", _MOST_COLUMNS, fix)
-    encoder, columns = fit_encoder(tables, LEVELS)
-    source, target = columns[0], columns[-1]
-    n, m = len(source[0].values), len(target[0].values)
-    given = {"y_source": (labels[0], n)} | (
-        {} if labels[1] is None else {"y_target": (labels[1], m)}
-    )
+    read = read_tables(tables)
+    rows = {name: data_rows(name, [*own.values()]) for name, own in read.items()}
+    read = {name: {k: v.at(rows[name]) for k, v in own.items()} for name, own in read.items()}
+    encoder, columns = fit_encoder(read, bool(names[0]), LEVELS)
+    source, target, alone = columns[0], columns[-1], len(tables) == 1
+    in_source, in_target = rows[first], [*rows.values()][-1]
+    n, m = len(in_source), len(in_target)
+    given = {"y_source": (labels[0], in_source)}
+    given |= {} if labels[1] is None else {"y_target": (labels[1], in_target)}
     outcome, (y, *other) = read_outcome(given, classify)
     y_target = other[0] if other else np.full((m, y.shape[1]), np.nan)
     if check_leak:
-        refuse_leak(outcome, y, {c.name: v for c, v in zip(encoder._codes, source, strict=True)})
+        by_name = {code.name: v for code, v in zip(encoder._codes, source, strict=True)}
+        refuse_leak(outcome, y[in_source], by_name)
 
     labelled = ~np.isnan(y[:, 0])
     w, v = (
-        None if value is None else np.asarray(checks.weights(name[0], value, count, keep), float)
-        for name, value, count, keep in zip(_NAMES, weights, (n, m), (labelled, None), strict=True)
+        None if value is None else np.asarray(checks.weights(name[0], value, len(own), own), float)
+        for name, value, own in zip(_NAMES, weights, (labelled, in_target), strict=True)
     )
     keep = labelled if w is None else w > 0
     if w is not None or v is not None:
@@ -123,8 +130,9 @@ def read_inputs(
         used = np.append(keep[labelled], (given_target if v is None else v > 0)[given_target])
         outcome, (y, *other) = read_outcome(given, classify, used)
         y_target = other[0] if other else y_target
-    ids = read_groups("groups", groups[0], n, keep), read_groups("target_groups", groups[1], m)
-    if (count := num_groups(np.arange(n) if ids[0] is None else ids[0], keep)) == 1:
+    ids = read_groups("groups", groups[0], n, keep)
+    target_ids = read_groups("target_groups", groups[1], m, in_target)
+    if (count := num_groups(np.arange(n) if ids is None else ids, keep)) == 1:
         raise ValueError(f"x_source has {count} sample or group with a label; pass at least two.")
     site_ids, site_names = None, np.array([])
     if sites is not None:
@@ -132,35 +140,33 @@ def read_inputs(
         fix = "merge the small ones, or pass them as groups"
         limits.at_most("source_domains", len(site_names), "sites", _MOST_SITES, fix)
 
-    def kept(values: Any) -> Any:
-        return values if values is None or keep.all() else values[keep]
+    def kept(values: Any, rows: np.ndarray = keep) -> Any:
+        return values if values is None or rows.all() else values[rows]
 
-    source = [column._replace(values=kept(column.values)) for column in source]
-    target = source if len(tables) == 1 else target
-    left_out, known = n - int(labelled.sum()), int(np.sum(~np.isnan(y_target[:, 0])))
-    counts = f"{int(labelled.sum()):,} labelled source rows"
-    if left_out:
-        counts += f" ({left_out:,} with no label were left out)"
-    if len(tables) > 1:
-        counts += f", {m:,} target rows"
-    if known:
+    source = [column._replace(values=kept(column.values, keep[in_source])) for column in source]
+    target, in_target, v = (source, keep, w) if alone else (target, in_target, v)
+    counts = f"{labelled.sum():,} labelled source rows"
+    if unlabelled := np.sum(in_source & ~labelled):
+        counts += f" ({unlabelled:,} with no label were left out)"
+    if not alone:
+        counts += f", {in_target.sum():,} target rows"
+    if known := np.sum(~np.isnan(y_target[:, 0])):
         counts += f" ({known:,} labelled)"
     extra = [name for name in names[-1] if name not in names[0]] if names[0] else []
-    if len(tables) == 1:
-        y_target = y_target[keep]
     return Inputs(
         encoder=encoder,
         outcome=outcome,
         pairs=[*map(Pair, encoder._codes, source, target)],
-        y=(kept(y), y_target),
-        weights=(kept(w), kept(w) if len(tables) == 1 else v),
-        groups=(kept(ids[0]), ids[1]),
-        kept=keep,
+        y=(kept(y), kept(y_target, in_target)),
+        weights=(kept(w), kept(v, in_target)),
+        groups=(kept(ids), kept(target_ids, in_target)),
+        kept=(keep, in_target),
         sites=kept(site_ids),
         site_names=site_names.tolist(),
-        alone=len(tables) == 1,
+        alone=alone,
         counts=f"{counts}, {len(source):,} columns. {_task(outcome, y[keep])}",
-        notes=_how_read(encoder, columns)
+        notes=[note for name, own in rows.items() for note in left_out(name, own)]
+        + _how_read(encoder, columns)
         + [f"Only the target has columns {extra}, which are not used."] * bool(extra),
     )
 

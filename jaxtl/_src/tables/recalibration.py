@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxtl._src.base.results import Result
+from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.rows import effective_size, evenly_spaced
 from jaxtl._src.ratios.label_shift import LabelShift, fit_label_shift
 from jaxtl._src.tables.evidence import some_rows
@@ -24,11 +24,13 @@ class Recalibration(Result, tag="jaxtl/recalibration"):
         line: For a regression, the slope and the intercept.
         classifier: For classes, a correction that is linear in the log probabilities.
         label_shift: If that explains the shift as well as the ratio does. Each then counts half.
+        floor: What is added to each probability, so that one of exactly zero is not certain.
     """
 
     line: np.ndarray | None = None
     classifier: PosteriorRatio | None = None
     label_shift: LabelShift | None = None
+    floor: float = static_field(default=0.0)
 
     @classmethod
     def fit(cls, rows: Scored, groups: np.ndarray, key: jax.Array) -> Self:
@@ -37,22 +39,27 @@ class Recalibration(Result, tag="jaxtl/recalibration"):
         rows, groups = rows.at(used), groups[used]
         if rows.y.shape[1] == 1:
             return cls(line=_line(rows, groups))
-        logs, ids, weights = _logs(rows.predicted), rows.y.argmax(axis=1), rows.weights
+        ruled_out = rows.predicted <= LEAST_PROBABILITY  # The floor is how often those occur.
+        floor = float(ruled_out.any() * (rows.y[ruled_out].sum() + 1) / (ruled_out.sum() + 2))
+        logs, ids, weights = _logs(rows.predicted, floor), rows.y.argmax(axis=1), rows.weights
         given: Any = {"weights": weights / weights.mean(), "groups": groups, "key": key}
         model = fit_posterior_ratio(logs, ids, logs, standardize=False, **given)
-        return cls(classifier=model)
+        return cls(classifier=model, floor=floor)
 
     def apply(self, predicted: np.ndarray) -> np.ndarray:
         """Columns, like those that it was fitted on."""
         if self.classifier is None:
             return np.asarray(np.polyval(np.asarray(self.line), predicted))
-        found = np.asarray(self.classifier.predict_proba(logs := _logs(predicted), logs), float)
+        logs = _logs(predicted, self.floor)
+        found = np.asarray(self.classifier.predict_proba(logs, logs), float)
         if self.label_shift is None:
             return found
         return (found + np.asarray(self.label_shift.predict_proba(logs), float)) / 2
 
 
-def rival_label_shift(problem: Problem, rows: Scored, at_target: np.ndarray) -> LabelShift | None:
+def rival_label_shift(
+    problem: Problem, rows: Scored, at_target: np.ndarray, floor: float
+) -> LabelShift | None:
     """A change in the classes' shares alone, if it explains the target's rows as the ratio does.
 
     Unlabelled rows cannot then tell whether ``y`` given ``x`` or ``x`` given ``y`` has stayed.
@@ -64,7 +71,7 @@ def rival_label_shift(problem: Problem, rows: Scored, at_target: np.ndarray) -> 
     if not (rows.weights[first] @ rows.y[first]).all():
         return None
     source, target, rows = source.at(first), target.at(second), rows.at(first)
-    logs = _logs(rows.predicted), _logs(at_target[second])
+    logs = _logs(rows.predicted, floor), _logs(at_target[second], floor)
     weights: Any = {"source_weights": source.weights, "target_weights": target.weights}
     fit = fit_label_shift(logs[0], rows.y.argmax(axis=1), logs[1], **weights)
 
@@ -82,8 +89,9 @@ def rival_label_shift(problem: Problem, rows: Scored, at_target: np.ndarray) -> 
     return fit if fit.reliable and own > max(other - _EVIDENCE, _EVIDENCE) else None
 
 
-def _logs(probabilities: np.ndarray) -> np.ndarray:
-    return np.asarray(np.log(probabilities.clip(LEAST_PROBABILITY)))
+def _logs(probabilities: np.ndarray, floor: float) -> np.ndarray:
+    raised = (probabilities + floor) / (1 + floor * probabilities.shape[1])
+    return np.asarray(np.log(raised.clip(LEAST_PROBABILITY)))
 
 
 def _line(rows: Scored, groups: np.ndarray) -> np.ndarray:

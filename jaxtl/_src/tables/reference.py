@@ -1,16 +1,18 @@
 """The bounded samples that an adapted fit keeps, to check later rows against."""
 
+import itertools
 from typing import Any, Self
 
 import numpy as np
 
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.tables.columns import Column
+from jaxtl._src.tables.data_rows import left_out
 from jaxtl._src.tables.evidence import some_rows
 from jaxtl._src.tables.outcomes import Outcome
 from jaxtl._src.tables.problem import Problem
 from jaxtl._src.tables.reading import LEVELS, Inputs
-from jaxtl._src.tables.table_encoder import ColumnCode, Pair, encoder_of
+from jaxtl._src.tables.table_encoder import ColumnCode, Pair, TableEncoder, encoder_of
 
 _ROWS, _FEWEST_ROWS, _CELLS = 2048, 256, 2**20
 
@@ -88,22 +90,27 @@ class Reference(Result, tag="jaxtl/reference"):
 
     def inputs(
         self,
-        codes: tuple[ColumnCode, ...],
-        named: bool,
+        fitted: TableEncoder,
         outcome: Outcome,
         new: list[Column],
         y: Any,
+        rows: np.ndarray,
     ) -> tuple[Inputs, Inputs]:
-        """With new rows as the target: the labelled rows as the source; and the earlier target."""
-        count = len(new[0].values)
-        labels = np.full((count, self.y.shape[1]), np.nan) if y is None else outcome.read(y, count)
+        """With new rows as the target: the labelled rows as the source; and the earlier target.
+
+        ``rows`` says which of the user's rows those are.
+        """
+        codes, count = fitted._codes, len(new[0].values)
+        labels = np.full((count, self.y.shape[1]), np.nan) if y is None else outcome.read(y, rows)
         new = [v.as_levels() if code.levels else v for code, v in zip(codes, new, strict=True)]
         tables = [kept.columns(codes) for kept in (self.labelled, self.target)]
         parts = {
             code.name: dict(zip(("the source", "the target", "x"), own, strict=True))
             for code, *own in zip(codes, *tables, new, strict=True)
         }
-        encoder, (*tables, new) = encoder_of(parts, named, LEVELS)
+        encoder, (*tables, new) = encoder_of(parts, fitted._named, LEVELS)
+        # These tables may share rows, so only the fit's own counts say which levels are common.
+        encoder = encoder._replace(_codes=tuple(map(_as_common_as, encoder._codes, codes)))
         known, earlier = int(np.sum(~np.isnan(labels[:, 0]))), self.target.values.shape[1]
         counts = (
             f"The target here is the new rows: {count:,}, with {known:,} labelled. The shift is "
@@ -119,11 +126,17 @@ class Reference(Result, tag="jaxtl/reference"):
                 y=(y, labels),
                 weights=(kept.weights, None),
                 groups=(kept.groups, None),
-                kept=np.ones(len(y), bool),
+                kept=(np.ones(len(y), bool), rows),
                 counts=counts,
-                notes=[],
+                notes=left_out("x", rows),
                 label_name="y",
             )
 
         unknown = np.full((earlier, self.y.shape[1]), np.nan)
         return against(self.labelled, tables[0], self.y), against(self.target, tables[1], unknown)
+
+
+def _as_common_as(code: ColumnCode, fitted: ColumnCode) -> ColumnCode:
+    common = set((fitted.levels + fitted.rare)[: fitted.num_common])
+    first = itertools.takewhile(common.__contains__, code.levels + code.rare)
+    return code._replace(num_common=len([*first]))

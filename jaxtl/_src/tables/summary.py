@@ -7,18 +7,23 @@ from typing import Any, Self, TypeAlias
 import jax
 import numpy as np
 
+from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Result, flag_field, static_field
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.evaluation.risk import RiskEstimate
 from jaxtl._src.evaluation.shift import FEWEST_ROWS
 from jaxtl._src.tables.changes import ALARM, TableShift
 from jaxtl._src.tables.metrics import METRICS, Scored
+from jaxtl._src.tables.outcomes import Outcome
+from jaxtl._src.tables.preparing import Prepared
 from jaxtl._src.tables.problem import ENOUGH_LABELS
 from jaxtl._src.tables.reading import Inputs
+from jaxtl._src.tables.table_encoder import TableEncoder
 from jaxtl._src.tables.verdict import Verdict
 
 _NAMED = 8  # Columns.
 _WIDTH = 96
+_UNNAMED = "a level"
 _RATES = "error_rate", "precision", "recall"
 TITLES = {name: name.replace("_", " ").capitalize() for name in METRICS} | {
     "squared_error": "Mean squared error",
@@ -43,6 +48,9 @@ class Assessed(Result):
     metrics: dict[str, RiskEstimate]
     shift: TableShift
     reliable: jax.Array = flag_field()
+    _encoder: TableEncoder
+    _bounds: np.ndarray  # On the pull of far cells.
+    _outcome: Outcome
     _counts: str = static_field()
     _notes: tuple[str, ...] = static_field()
     _reading: tuple[str, ...] = static_field()
@@ -53,6 +61,11 @@ class Assessed(Result):
     def risk(self) -> RiskEstimate:
         """Of the metrics, the squared error or the error rate."""
         return self.metrics["error_rate" if "error_rate" in self.metrics else "squared_error"]
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        """The labels, in the order of the probabilities' columns; ``None`` for regression."""
+        return self._outcome.classes
 
     def summary(self) -> str:
         """In plain words: what shifted, how the model will do, and how far to trust that."""
@@ -73,7 +86,8 @@ class Assessed(Result):
 
     def _report(self) -> Report:
         """Lines under each heading."""
-        error = [_metric(name, self.metrics[name]) for name in METRICS if name in self.metrics]
+        names = [name for name in METRICS if name in self.metrics]
+        error = [_metric(name, self.metrics[name], self.classes) for name in names]
         if self.risk.unsupported is not None and self.risk.unsupported >= 0.005:
             error.append(f"No source row is like {float(self.risk.unsupported):.0%} of the target.")
         if not self.risk.reliable:
@@ -91,20 +105,48 @@ class Assessed(Result):
             warn(f"{name}'s `reliable` is False: {self._doubt}", OverlapWarning)
         return self
 
+    def _without_rows(self) -> Self:
+        """A level that few rows have is known by its hash, and the summary does not name it."""
+        codes, notes = self._encoder._codes, self._notes
+        changes = dict(zip(self.shift.columns, self.shift.changes, strict=True))
+        for code in codes:
+            for level in map(shown, (code.levels + code.rare)[code.num_common :]):
+                notes = tuple(_unnamed(note, level, f"{code.name!r} has levels") for note in notes)
+                if code.name in changes:
+                    changes[code.name] = changes[code.name].replace(level, _UNNAMED)
+        encoder = self._encoder._replace(_codes=tuple(v.anonymous(v.num_common) for v in codes))
+        shift = self.shift._replace(changes=tuple(changes.values()))
+        return self._replace(_encoder=encoder, _notes=notes, shift=shift)
+
     def _mean(self, axis: int) -> Self:
         raise TypeError(f"An {type(self).__name__} cannot be averaged; average its numbers.")
 
 
+def _unnamed(note: str, level: str, opening: str) -> str:
+    rest = note.removeprefix(opening)
+    return note if rest == note else opening + rest.replace(level, _UNNAMED)
+
+
 def findings(
-    inputs: Inputs, verdict: Verdict, source: Scored, notes: list[str], other_fix: str = ""
+    inputs: Inputs,
+    prepared: Prepared,
+    verdict: Verdict,
+    source: Scored,
+    notes: list[str],
+    other_fix: str = "",
 ) -> dict[str, Any]:
     """The fields of :class:`Assessed`, but for the shift."""
+    labelled, owners = not np.isnan(inputs.y[1]).all(), inputs.encoder._owners
+    taken = (prepared.usable if labelled else prepared.plain | prepared.trends)[: len(owners)]
     doubt = f"{', and '.join(verdict.doubts)}. Label {ENOUGH_LABELS} or more target rows at random"
     if min(side.size for side in inputs.sides(inputs.y)) < FEWEST_ROWS:
         notes = [f"Not tested: that takes {FEWEST_ROWS} rows or groups of each table.", *notes]
     return {
         "metrics": verdict.metrics(source, inputs.outcome.scale),
         "reliable": jax.device_put(np.bool_(not verdict.doubts)),
+        "_encoder": inputs.encoder._using(np.bincount(owners, taken) > 0),
+        "_bounds": np.where(taken, prepared.bounds, [[0], [np.inf]]),
+        "_outcome": inputs.outcome,
         "_counts": inputs.counts,
         "_notes": tuple(notes),
         "_reading": tuple(inputs.notes),
@@ -119,13 +161,16 @@ def shares(records: tuple[tuple[str, float, float], ...]) -> list[str]:
     return [f"{share:4.0%}  {name} (validation loss {loss:.4g})" for name, loss, share in ranked]
 
 
-def _metric(name: str, found: RiskEstimate) -> str:
+def _metric(name: str, found: RiskEstimate, classes: np.ndarray | None) -> str:
     form = ".1%" if name in _RATES else ".4g" if name.endswith("error") else ".3f"
     value, low, high, source = (
         "unknown" if np.isnan(v) else format(float(v), form)
         for v in (found.value, found.low, found.high, found.source_value)
     )
-    return f"{TITLES[name]} {value} ({low} to {high}); {source} on the source."
+    title = TITLES[name]
+    if classes is not None and name in ("precision", "recall"):
+        title += f" of {shown(classes.tolist()[1])}"
+    return f"{title} {value} ({low} to {high}); {source} on the source."
 
 
 def _shift(shift: TableShift) -> list[str]:

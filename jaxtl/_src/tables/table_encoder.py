@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import collections
+import difflib
 import functools
-from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+import hashlib
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Info, Result, static_field
+from jaxtl._src.geometry.centers import CROWD
 from jaxtl._src.inputs import checks, frames
 from jaxtl._src.tables.columns import Column, level_key, read_cell, read_columns, value_key
+from jaxtl._src.tables.misread import refuse_misread
 from jaxtl._src.tables.parsing import parsed
 
 _ID_SHARE, _ID_ROWS = 0.8, 20  # Text with that share of distinct values, in so many rows or more.
+_HASH = "sha256:"
 _LEVELLED = "text", "categories"
 # Each cycle's length in days, and the span of dates beyond which it gets features.
 _CYCLES = {"time of day": (1.0, 2), "day of week": (7.0, 14), "time of year": (365.2425, 365)}
@@ -47,6 +52,7 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
         fill: For numbers and times, what stands in a gap.
         has_gaps: Whether a feature marks the gaps.
         zone: For dates, the time zone whose clock is used.
+        num_common: How many of the levels have rows enough to be named in a file.
     """
 
     name: str = static_field()
@@ -57,6 +63,7 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
     fill: float = static_field(default=0.0)
     has_gaps: bool = static_field(default=False)
     zone: str | None = static_field(default=None)
+    num_common: int = static_field(default=0)
 
     @property
     def names(self) -> list[str]:
@@ -74,8 +81,17 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
     def places(self, column: Column) -> np.ndarray:
         """Each row's position among the levels and then the rare ones; -1 if it is not there."""
         column, (alike, same) = column.as_levels(), _places_by_key(self.levels, self.rare)
-        found = [same.get(level_key(v), alike.get(value_key(v), -1)) for v in column.levels]
+        found = [
+            same.get(level_key(v), alike.get(value_key(v), alike.get(_hashed(v), -1)))
+            for v in column.levels
+        ]
         return column.spread(np.array(found, int), -1)
+
+    def anonymous(self, count: int) -> ColumnCode:
+        """With a hash in place of each level after the first so many."""
+        every = self.levels + self.rare
+        every = every[:count] + tuple(map(_hashed, every[count:]))
+        return self._replace(levels=every[: len(self.levels)], rare=every[len(self.levels) :])
 
     def conform(self, name: str, column: Column) -> Column:
         """A table's column as this one's kind."""
@@ -100,6 +116,12 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
                 *(np.where(missing, 0, f(a)) for a in angles for f in (np.sin, np.cos)),
             ]
         return np.vstack([found, missing]) if self.has_gaps else np.asarray(found)
+
+
+def _hashed(level: str) -> str:
+    if level.startswith(_HASH):
+        return level
+    return _HASH + hashlib.sha256(value_key(level).encode()).hexdigest()[:16]
 
 
 @functools.lru_cache(1024)
@@ -159,13 +181,26 @@ class TableEncoder(Result, tag="jaxtl/table-encoder"):
         """
         return self._encode(self._read("table", table))
 
+    def _without_rows(self) -> Self:
+        """The levels that have a feature stay, since they are in its ``names``."""
+        return self._replace(_codes=tuple(v.anonymous(len(v.levels)) for v in self._codes))
+
+    def _using(self, used: np.ndarray) -> Self:
+        """Without what it knows of the columns that no model takes."""
+        pairs = zip(self._codes, used, strict=True)
+        blank = {"fill": 0.0, "num_common": 0}
+        return self._replace(_codes=tuple(v if own else v._replace(**blank) for v, own in pairs))
+
     def _read(self, name: str, table: Any) -> list[Column]:
         labels = [code.name for code in self._codes]
         if (cells := frames.as_row(table, labels if self._named else [])) is None:
             columns = matched(name, table, labels, self._named)
         else:
             _require(name, labels, cells)
-            columns = [read_cell(f"Column {v!r} of {name}", cells[v]) for v in labels]
+            columns = [
+                read_cell(f"Column {code.name!r} of {name}", cells[code.name], bool(code.levels))
+                for code in self._codes
+            ]
         return [code.conform(name, v) for code, v in zip(self._codes, columns, strict=True)]
 
     def _encode(self, columns: Sequence[Column]) -> np.ndarray:
@@ -204,17 +239,27 @@ def fit_table_encoder(*tables: Any, max_levels: int = 512) -> TableEncoder:
     if not tables:
         raise TypeError("fit_table_encoder got no table; pass one for each domain.")
     kept = Levels(always=48, rows=2, most=checks.count("max_levels", max_levels))
-    return fit_encoder({f"table {i}": table for i, table in enumerate(tables)}, kept)[0]
+    read = read_tables({f"table {i}": table for i, table in enumerate(tables)})
+    return fit_encoder(read, frames.column_names(tables[0]) is not None, kept)[0]
 
 
-def fit_encoder(tables: dict[str, Any], kept: Levels) -> tuple[TableEncoder, list[list[Column]]]:
-    """The encoder for tables that errors call by their keys, and each one's columns."""
+def read_tables(tables: dict[str, Any]) -> dict[str, dict[str, Column]]:
+    """For tables that errors call by their keys, each one's copy of the first one's columns."""
     (first, table), *others = tables.items()
     own, named = read_columns(first, table), frames.column_names(table) is not None
-    read = [list(own.values()), *(matched(name, other, list(own), named) for name, other in others)]
+    return {first: own} | {
+        name: dict(zip(own, matched(name, other, list(own), named), strict=True))
+        for name, other in others
+    }
+
+
+def fit_encoder(
+    tables: dict[str, dict[str, Column]], named: bool, kept: Levels
+) -> tuple[TableEncoder, list[list[Column]]]:
+    """The encoder for tables that have been read, and each one's columns."""
     parts = {
-        label: _alike(label, dict(zip(tables, columns, strict=True)))
-        for label, *columns in zip(own, *read, strict=True)
+        label: _alike(label, {name: columns[label] for name, columns in tables.items()})
+        for label in next(iter(tables.values()))
     }
     for label, columns in parts.items():
         _refuse_ids(label, columns)
@@ -234,6 +279,7 @@ def matched(name: str, table: Any, labels: list[str], named: bool) -> list[Colum
     """A table's columns in a given order: by name if both sides have names, else by position."""
     found = frames.column_names(table)
     if named and found:
+        refuse_misread(name, table)
         _require(name, labels, set(found))
         return list(read_columns(name, table, labels).values())
     columns = list(read_columns(name, table).values())
@@ -244,11 +290,14 @@ def matched(name: str, table: Any, labels: list[str], named: bool) -> list[Colum
     return columns
 
 
-def _require(name: str, labels: list[str], found: Container[str]) -> None:
-    if absent := [label for label in labels if label not in found]:
-        raise ValueError(
-            f"{name} has no columns {absent}; add them, or drop them from every table."
-        )
+def _require(name: str, labels: list[str], found: Collection[str]) -> None:
+    if not (absent := [label for label in labels if label not in found]):
+        return
+    others = {level_key(label): label for label in found if label not in labels}
+    fix = "add them, or drop them from every table"
+    for near in difflib.get_close_matches(level_key(absent[0]), others, 1, cutoff=0.75):
+        fix = f"if its {others[near]!r} is {absent[0]!r}, rename it"
+    raise ValueError(f"{name} has no columns {absent}; {fix}.")
 
 
 def _common_kind(label: str, kinds: dict[str, str | None]) -> str | None:
@@ -268,6 +317,8 @@ def _alike(label: str, parts: dict[str, Column]) -> dict[str, Column]:
     if "categories" in kinds:
         return parts
     found = {k: parsed(f"Column {label!r} of {k}", v) for k, v in parts.items()}
+    if "categories" in {part.kind for part in found.values()}:
+        return {k: v._replace(kind="categories") if v.levels else v for k, v in parts.items()}
     if plain := {part.kind for part in found.values()} & {"numbers", "dates"}:
         expected = "numbers" if "numbers" in kinds else plain.pop()
         found = {k: parsed(f"Column {label!r} of {k}", v, expected) for k, v in found.items()}
@@ -292,7 +343,8 @@ def _code(label: str, parts: dict[str, Column], kept: Levels) -> tuple[ColumnCod
         columns = [column.as_levels() for column in columns]
         levels, counts = _levels(columns)
         own = min(max(kept.always, sum(count >= kept.rows for count in counts)), kept.most)
-        code = code._replace(levels=levels[:own], rare=levels[own:])
+        common = sum(count >= CROWD for count in counts)
+        code = code._replace(levels=levels[:own], rare=levels[own:], num_common=common)
     elif kind is not None:
         values = np.concatenate([v.values[~np.isnan(v.values)] for v in columns])
         cycles = (

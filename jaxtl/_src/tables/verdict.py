@@ -9,7 +9,6 @@ import numpy as np
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.evaluation.risk import RiskEstimate
-from jaxtl._src.evaluation.shift import FEWEST_ROWS
 from jaxtl._src.inputs import checks
 from jaxtl._src.ratios.support import MOST_UNSUPPORTED
 from jaxtl._src.tables import intervals
@@ -22,7 +21,9 @@ _HANDFUL, _FEWEST_FOR_RISK, _RISK_ROWS = 8, 40, 200  # Effective rows.
 _FEWEST_OF_A_KIND = 5
 _APART = 0.985  # The AUC of a classifier of the domains.
 _LEAST_REACH = 0.4
-_ALARM = 0.01  # That random labels seem not to be.
+_ALARM = 0.01  # That random labels seem not to be, or seem to refute a risk that is right.
+_DRAWS = 4000
+_FEWEST_TO_COMPARE = 10  # Target rows.
 
 
 class Verdict(NamedTuple):
@@ -78,10 +79,14 @@ def judge(
     ``predicted`` is for the problem's rows. ``at_target`` is for all the target's, by a model that
     saw none of their labels. ``auc`` is the shift test's.
     """
-    rows, known = problem.scored(predicted), problem.labels > 0
-    if (count := int(known.sum())) < ENOUGH_LABELS:
-        return _from_source(problem, prepared, rows, auc)
-    labelled = Scored(problem.rows.y, predicted, problem.labels).at(known)
+    rows = problem.scored(predicted)
+    known = np.arange(len(predicted)) >= len(rows.y)
+    weights = known * (problem.weights + problem.labels)
+    labelled = Scored(problem.rows.y, predicted, weights).at(known)
+    if (count := len(labelled.y)) < ENOUGH_LABELS:
+        own = _from_source(problem, prepared, rows, auc)
+        if not (count and _refute(labelled, rows._replace(weights=problem.judged[~known]), own)):
+            return own
     estimates, checks = (
         {},
         [f"Checked on {count:,} labelled target rows, so a change in y given x is allowed for."],
@@ -90,8 +95,12 @@ def judge(
         found = intervals.from_labels(metric, labelled, problem.groups[known], rows)
         estimates[name], note = _unless_too_few(name, metric, labelled, found, "labelled target")
         checks += note
-    verdict = Verdict(estimates, problem.labels, 0.0, count, checks, [])
+    verdict = Verdict(estimates, weights, 0.0, count, checks, [])
     verdict = verdict.changed(unsupported=problem.shift.unsupported)
+    if count < ENOUGH_LABELS:
+        doubt = f"the source's rows cannot explain the errors on the {count} labelled target rows"
+        verdict = verdict._replace(counted=_halfway(verdict, own).counted)
+        return verdict.changed(reliable=False)._replace(doubts=[doubt, *own.doubts])
 
     seen = np.hstack([prepared.target[:, prepared.tested], at_target])
     if (column := _unlike_the_rest(seen, problem.known)) is None:
@@ -99,6 +108,22 @@ def judge(
     what = repr(prepared.names[column]) if column < len(prepared.names) else "their predictions"
     doubt = f"the labelled target rows are not a random sample: they differ from the rest in {what}"
     return _halfway(verdict, _from_source(problem, prepared, rows, auc))._replace(doubts=[doubt])
+
+
+def _refute(labelled: Scored, source: Scored, verdict: Verdict) -> bool:
+    """Whether so many rows would seldom have such a loss, if the risk lay in its interval."""
+    name, metric = next(iter(metrics_for(source.y.shape[1]).items()))
+    risk, losses, count = verdict.estimates[name], metric.terms(source), len(labelled.y)
+    ends = np.clip([risk.low, risk.high] if risk.reliable else [risk.value] * 2, 0, metric.most)
+    rng, shape = np.random.default_rng(0), (_DRAWS, count)
+    if np.isfinite(metric.most):  # Errors, of which a perfect source shows none.
+        draws = rng.random(shape) < ends[:, None, None].clip(1 / len(losses))
+    else:
+        drawn = rng.choice(losses, shape, p=source.weights / source.weights.sum())
+        draws = drawn * ends[:, None, None] / (source.mean(losses) or 1)
+    least, most = draws @ labelled.weights / labelled.weights.sum()
+    found = labelled.mean(metric.terms(labelled))
+    return bool(min(np.mean(least <= found + 1e-9), np.mean(most >= found - 1e-9)) < _ALARM / 2)
 
 
 def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float) -> Verdict:
@@ -147,15 +172,15 @@ def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float)
 
 
 def _doubts(problem: Problem, prepared: Prepared, size: float, unsupported: float) -> list[str]:
-    apart = "a classifier tells the domains apart almost perfectly"
-    if len(prepared.target) < FEWEST_ROWS:
-        apart = "the target has too few rows to compare with the source"
+    source, target = problem.sides
+    if target is not source and len(target.x) < _FEWEST_TO_COMPARE:
+        return ["the target has too few rows to compare with the source"]
     causes = {
         "a column that matters separates the domains": prepared.extrapolates,
         f"no source row is like {unsupported:.0%} of the target": (
             unsupported > MOST_UNSUPPORTED and not prepared.extrapolates
         ),
-        apart: problem.shift.auc >= _APART,
+        "a classifier tells the domains apart almost perfectly": problem.shift.auc >= _APART,
         f"the ratio leaves about {size:.0f} effective source rows": (
             size < min(_HANDFUL, len(prepared.source) / 4)
         ),

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.inputs import checks, trees
+from jaxtl._src.inputs.row_order import require_same_order
 
 
 def sample_batch(key: jax.Array | None, data: Any, *, batch_size: int) -> Any:
@@ -30,6 +31,8 @@ def sample_batch(key: jax.Array | None, data: Any, *, batch_size: int) -> Any:
         ((8,), True)
     """
     key, size = checks.key(key), checks.count("batch_size", batch_size)
+    named = jax.tree.leaves_with_path(data)
+    require_same_order({f"data{jax.tree_util.keystr(path)}": leaf for path, leaf in named})
     arrays = trees.as_arrays("data", data)
     rows = jax.random.randint(key, (size,), 0, trees.leading_length("data", arrays))
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], arrays)

@@ -14,6 +14,7 @@ from jaxtl._src.inputs import checks, frames, limits, sparse, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import read_groups
 from jaxtl._src.inputs.padding import row_by_row
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.multitask import fits
 from jaxtl._src.multitask.inputs import read
 from jaxtl._src.multitask.models import TaskModels
@@ -21,6 +22,7 @@ from jaxtl._src.multitask.tasks import stack, task_ids
 from jaxtl._src.running.cores import core
 
 
+@same_row_order
 def fit_easy_adapt(
     x_source: ArrayLike,
     y_source: ArrayLike,
@@ -115,6 +117,7 @@ def fit_easy_adapt(
     )
 
 
+@same_row_order
 def easy_adapt_features(
     x: ArrayLike, task: ArrayLike, *, num_tasks: int = 2, shared: ArrayLike | None = None
 ) -> Any:

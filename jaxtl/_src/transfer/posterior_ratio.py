@@ -16,6 +16,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import check_conditioning
 from jaxtl._src.inputs.log_probs import read_log_probs
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import Weighted, read_weighted
 from jaxtl._src.models.classifier import floored, from_logits
 from jaxtl._src.models.linear import Linear
@@ -39,6 +40,7 @@ class PosteriorRatio(Linear, Tunable, tag="jaxtl/posterior-ratio"):
     ``coef`` has shape ``(d, C)``. With two classes, class 0's column is zero.
     """
 
+    @same_row_order
     def logits(self, x: ArrayLike, source_log_probs: ArrayLike) -> jax.Array:
         """The target's log probabilities, up to a constant for each row, shape ``(n, C)``."""
         return self._evaluate(
@@ -55,6 +57,7 @@ class PosteriorRatio(Linear, Tunable, tag="jaxtl/posterior-ratio"):
         return floored(log_probs) + self._affine(rows)
 
 
+@same_row_order
 def fit_posterior_ratio(
     x: ArrayLike,
     y: ArrayLike,

@@ -15,12 +15,14 @@ from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import num_groups, read_groups
 from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 
 _CHUNKS_A_FOLD = 4  # Of uneven folds, whose last chunks then waste a quarter.
 
 
+@same_row_order
 def kfold_masks(
     key: jax.Array | None,
     num_samples: int,
