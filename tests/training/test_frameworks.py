@@ -1,5 +1,7 @@
 """What the manual says of Flax and Equinox modules, beyond its recipes."""
 
+import collections
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -81,13 +83,7 @@ def test_flax_state_is_carried_as_by_its_own_loop_and_through_a_file(network, tm
     fit = jaxtl.train(
         squared_error, half.params, optimizer=ADAMW, num_steps=10, opt_state=half.opt_state
     )
-    model = build()
-    optimizer = nnx.Optimizer(model, ADAMW, wrt=nnx.Param)
-    step = nnx.jit(lambda model, own: own.update(model, nnx.grad(squared_error)(model)))
-    with jax.numpy_dtype_promotion("standard"):  # For optax.
-        for _ in range(20):
-            step(model, optimizer)
-    same(fit.params, model)
+    same(fit.params, by_flax(nnx, build(), squared_error, 20))
     with pytest.raises(ValueError, match=r"module of class Sequential; pass one .*like="):
         jaxtl.load(tmp_path / "run.npz")
     with pytest.raises(ValueError, match="differs from it at"):
@@ -147,3 +143,95 @@ def test_equinox_state_and_saving(tmp_path):
     loaded = jaxtl.load(tmp_path / "run.npz", like=eqx.nn.make_with_state(build)())
     found, _ = outputs(eqx.nn.inference_mode(loaded.params), loaded.state)
     assert np.mean((found[:, 0] - WIDE[:, 0]) ** 2) < WIDE[:, 0].var() / 10
+
+
+def by_flax(nnx, model, loss, num_steps):
+    optimizer = nnx.Optimizer(model, ADAMW, wrt=nnx.Param)
+    step = nnx.jit(lambda model, own: own.update(model, nnx.grad(loss)(model)))
+    with jax.numpy_dtype_promotion("standard"):  # For optax.
+        for _ in range(num_steps):
+            step(model, optimizer)
+    return model
+
+
+def test_whatever_a_flax_module_updates_in_place_is_as_by_its_own_loop(network, tmp_path):
+    nnx = network[0]
+
+    class Opaque(nnx.Module, pytree=False):
+        def __init__(self, rngs):
+            self.norm = nnx.BatchNorm(2, momentum=0.5, rngs=rngs)
+
+    class Busy(nnx.Module):
+        def __init__(self):
+            rngs = nnx.Rngs(0)
+            self.opaque, self.calls = Opaque(rngs), jnp.zeros(())
+            self.first = nnx.WeightNorm(nnx.Linear(2, 3, rngs=rngs), rngs=rngs)
+            self.second = nnx.SpectralNorm(nnx.Linear(3, 1, rngs=rngs), rngs=rngs)
+
+        def __call__(self, x):
+            self.calls += 1
+            return self.second(self.first(self.opaque.norm(x))) + self.calls / 10
+
+    with jax.numpy_rank_promotion("allow"):
+        fit = jaxtl.train(squared_error, Busy(), optimizer=ADAMW, num_steps=8)
+        same(nnx.state(fit.params), nnx.state(by_flax(nnx, Busy(), squared_error, 8)))
+    assert fit.params.calls == 8
+    with pytest.raises(TypeError, match="opaque has pytree=False"):
+        jaxtl.save(tmp_path / "busy.npz", fit.params)
+
+
+def test_a_run_resumes_from_a_module_that_was_left_in_eval(network):
+    build = network[1]
+    settings = {"optimizer": ADAMW, "num_steps": 10}
+    half = jaxtl.train(squared_error, build(), **settings)
+    half.params.eval()
+    fit = jaxtl.train(squared_error, half.params, opt_state=half.opt_state, **settings)
+    same(fit.params.layers[0].mean, half.params.layers[0].mean)
+    assert fit.opt_state[0].count == 20 and fit.params.layers[0].use_running_average
+
+
+def test_a_frozen_batch_norm_that_is_told_to_update_is_refused(network):
+    model = network[1]()
+    flags = jax.tree.map_with_path(lambda path, _: "3" in jax.tree_util.keystr(path), model)
+
+    def objective(model, key):
+        model.train()
+        return squared_error(model)
+
+    with pytest.raises(ValueError, match=r"freezes the BatchNorm at \('layers', 0\).*train\(\)"):
+        jaxtl.train(objective, model, optimizer=ADAMW, num_steps=1, trainable=flags)
+
+
+def test_the_penalties_count_only_parameters(network):
+    nnx, build = network
+    model, anchor = build(), build()
+    squared_error(model), anchor.eval()
+    expected = sum(np.sum(v**2) for v in jax.tree.leaves(nnx.state(model, nnx.Param)))
+    assert jaxtl.l2_penalty([model, model]) == pytest.approx(expected)
+    assert jaxtl.l2_penalty(model, anchor=anchor) == 0
+    both = jax.tree.map(lambda a, b: jnp.stack([a, b]), model, build())
+    assert jaxtl.task_graph_penalty(both, 1 - np.eye(2)) == 0
+    assert jaxtl.l2_penalty(eqx.nn.Dropout(0.5)) == 0
+
+
+def test_each_module_loads_as_it_was_saved(network, tmp_path):
+    nnx, path, key = network[0], tmp_path / "modules.npz", jax.random.key(0)
+    from flax.training.train_state import TrainState
+
+    def mlp(activation):
+        return eqx.nn.MLP(1, 1, 4, 1, activation, key=key)
+
+    for first, second in (jax.nn.relu, jnp.tanh), (lambda v: v, lambda v: -v):
+        jaxtl.save(path, collections.OrderedDict(b=mlp(first), a=mlp(second)))
+        loaded = jaxtl.load(path, like=(mlp(first), mlp(second)))
+        assert type(loaded) is collections.OrderedDict
+        assert (loaded["b"].activation, loaded["a"].activation) == (first, second)
+    jaxtl.save(path, [mlp(jax.nn.relu), mlp(jnp.tanh)])
+    assert jaxtl.load(path, like=(mlp(jnp.tanh), mlp(jax.nn.relu)))[1].activation is jnp.tanh
+
+    state = TrainState.create(apply_fn=None, params={"w": jnp.ones(2)}, tx=ADAMW)
+    jaxtl.save(
+        path, [eqx.nn.Dropout(0.4), nnx.Dropout(0.3, deterministic=True), state.replace(step=7)]
+    )
+    first, second, third = jaxtl.load(path, like=(eqx.nn.Dropout(), nnx.Dropout(0.5), state))
+    assert (first.p, second.rate, second.deterministic, third.step) == (0.4, 0.3, True, 7)

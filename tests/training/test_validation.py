@@ -93,3 +93,23 @@ def test_bad_input_names_the_cause(changes, message):
 def test_an_objective_that_forgets_its_state():
     with pytest.raises(TypeError, match=r"with state, return \(loss, state\)"):
         jaxtl.train(lambda w, s, key: w**2, 1.0, optimizer=optax.sgd(0.1), num_steps=1, state=0.0)
+
+
+@pytest.mark.parametrize("progress", [False, True])
+def test_the_start_may_be_the_best_and_a_resumed_run_keeps_its_best(progress):
+    fit = run(validate=lambda w, _: w**2, patience=2, progress=progress)
+    assert (fit.best_step, fit.params, fit.info.num_steps, fit.info.converged) == (0, 0, 2, True)
+    first = run(num_steps=20)
+    settings = {"state": first.state, "opt_state": first.opt_state, "progress": progress}
+    settings |= {"optimizer": optax.sgd(0.1), "validate": lambda w, _: (w - 6) ** 2}
+    assert jaxtl.train(objective, first.params, num_steps=20, **settings).params == run().params
+
+
+def test_validate_is_never_differentiated():
+    def validate(w, _):
+        w = jax.pure_callback(np.float32, jax.typeof(w), jax.nn.relu(w))
+        return jax.lax.while_loop(lambda v: v < 0, jnp.negative, w - 6)
+
+    assert run(validate=validate).best_step == 9
+    slope = jax.grad(lambda rate: run(rate, validate).params)(0.1)
+    assert slope == pytest.approx(90 * 0.9**8, rel=1e-4)

@@ -7,13 +7,14 @@ and moves the result from the table's origin to the data's own coordinates.
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base.reductions import some
-from jaxtl._src.base.results import Result, is_result
+from jaxtl._src.base.results import Info, Result, is_result
 from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 from jaxtl._src.running import flags
@@ -29,7 +30,10 @@ def run(core: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Calls a core. If a traced argument is marked as bad, the result is NaN and unconverged."""
     result = core(*args, **kwargs)
     traced = [leaf for leaf in jax.tree.leaves(args) if is_traced(leaf)]
-    return _guarded(result, traced) if traced else result
+    info = getattr(result[0] if type(result) is tuple else result, "info", None)
+    if is_traced(info):
+        return _guarded(result, traced, flags.mark(cast(Info, info).converged))
+    return _guarded(result, traced, np.True_) if traced else result
 
 
 def finish(name: str, result: R, table: Any, fix: str) -> R:
@@ -50,9 +54,11 @@ def finish(name: str, result: R, table: Any, fix: str) -> R:
 
 
 @core
-def _guarded(result: T, inputs: list[jax.Array]) -> T:
+def _guarded(result: T, inputs: list[jax.Array], marked: Any) -> T:
     # Flag by flag, since each is batched over only the sweep axes that its input is.
-    return invalid_unless(functools.reduce(jnp.logical_and, map(_is_sound, inputs)), result)
+    # The mark changes nothing, but whatever is kept of the result then keeps it.
+    ok = functools.reduce(jnp.logical_and, map(_is_sound, inputs), marked | True)
+    return invalid_unless(ok, result)
 
 
 def _is_sound(leaf: jax.Array) -> jax.Array:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 import chex
 import jax
@@ -11,7 +13,7 @@ import numpy as np
 
 from jaxtl._src.base.tracing import array_module
 from jaxtl._src.geometry.graph import Graph, check_graph, check_similarity
-from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs import checks, modules, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_order import same_row_order
@@ -23,13 +25,14 @@ def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) 
     """The sum of squares over a pytree, ``|params - anchor|²``, with no factor of a half.
 
     Args:
-        params: Any pytree of arrays.
+        params: Any pytree of arrays. Of a Flax NNX module only the ``Param``s count, each once.
         anchor: A pytree of the same shapes to shrink toward (L2-SP). Zero by default.
 
     Example:
         >>> jaxtl.l2_penalty({"w": jnp.array([3.0, 4.0])}).item()
         25.0
     """
+    params, anchor = _parameters(params), _parameters(anchor)
     leaves = _finite_leaves("params", params)
     if anchor is None:
         return _squared_distance(leaves, [0.0] * len(leaves))
@@ -72,7 +75,7 @@ def task_graph_penalty(params: chex.ArrayTree, similarity: ArrayLike | Graph) ->
         >>> jaxtl.task_graph_penalty({"w": jnp.array([0.0, 3.0])}, [[0, 1], [1, 0]]).item()
         18.0
     """
-    graph, leaves = check_similarity(similarity), _finite_leaves("params", params)
+    graph, leaves = check_similarity(similarity), _finite_leaves("params", _parameters(params))
     for leaf in leaves:
         if leaf.shape[:1] != (graph.num_nodes,):
             raise ValueError(
@@ -102,6 +105,19 @@ def agreement_penalty(source_outputs: ArrayLike, target_outputs: ArrayLike) -> j
     checks.same_rows("target_outputs", target, len(source.rows))
     padding = Padding.of(len(target))
     return _squared_distance([padding(source.rows)], [padding(target)], float(len(target)))
+
+
+def _parameters(tree: Any) -> Any:
+    """Without a module's statistics, random streams, rates and flags."""
+
+    def is_equinox(node: Any) -> bool:
+        return modules.is_a(node, "Module", "equinox")
+
+    def floats_of(node: Any) -> Any:
+        eqx = sys.modules.get("equinox")
+        return eqx.filter(node, eqx.is_inexact_array) if eqx and is_equinox(node) else node
+
+    return jax.tree.map(floats_of, modules.Split(tree).parameters(), is_leaf=is_equinox)
 
 
 def _finite_leaves(name: str, tree: chex.ArrayTree) -> list[jax.Array]:

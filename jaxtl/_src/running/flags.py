@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
-from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxprs_in_params
 
 from jaxtl._src.running import fingerprints, jaxprs
 
@@ -16,21 +16,40 @@ T = TypeVar("T")
 _MARK = "jaxtl_converged"
 
 
-def mark(converged: jax.Array) -> None:
-    """Leaves a traced flag in the jaxpr, under a name. Unless it is collected, it costs nothing."""
-    checkpoint_name(converged, _MARK)
+def mark(converged: jax.Array) -> jax.Array:
+    """Leaves a traced flag in the jaxpr, under a name. Unless it is collected, it costs nothing.
+
+    ``grad`` drops a mark inside a ``jit`` or a loop, unless something depends on what this returns.
+    """
+    return checkpoint_name(converged, _MARK)
 
 
 def collected(fn: Callable[[], T]) -> tuple[T, jax.Array]:
-    """``fn()``, and whether every flag that it marked is True, inside ``jit`` and ``scan`` too."""
+    """``fn()``, and whether every flag that it marked is True."""
     closed, shapes = fingerprints.trace(fn)
     outputs, converged = _evaluate(closed)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs), converged
 
 
+def exposed(closed: Any) -> Any:
+    """A closed jaxpr whose last output says whether every flag that it marks is True."""
+    if not has_mark(closed):
+        always = jax.make_jaxpr(lambda: True)().jaxpr.outvars
+        return closed.replace(jaxpr=closed.jaxpr.replace(outvars=[*closed.jaxpr.outvars, *always]))
+    shapes = map(jaxprs.shape_of, closed.in_avals)
+    return fingerprints.trace(functools.partial(_evaluate, closed), *shapes)[0]
+
+
 def _evaluate(closed: Any, *args: Any) -> tuple[list[Any], jax.Array]:
-    constants, inputs, eqns, outputs = jaxprs.flatten(closed, _opened)
-    flags = [eqn.invars[0] for eqn in eqns if _is_mark(eqn)]
+    flags = []
+
+    def expansion(eqn: JaxprEqn, _: JaxprEqn | None) -> Any:
+        if not _is_mark(eqn):
+            return _opened(eqn) if _hides_mark(eqn) else None
+        flags.append(eqn.invars[0])
+        return jax.make_jaxpr(lambda flag: flag)(jaxprs.shape_of(eqn.invars[0].aval))
+
+    constants, inputs, eqns, outputs = jaxprs.flatten(closed, expansion)
     eqns = jaxprs.live(eqns, [*outputs, *flags])
     jaxpr = jaxprs.assemble(closed.jaxpr, [*constants, *inputs], eqns, [*outputs, *flags])
     found = jax.core.eval_jaxpr(jaxpr, (), *constants.values(), *args)
@@ -38,13 +57,11 @@ def _evaluate(closed: Any, *args: Any) -> tuple[list[Any], jax.Array]:
     return found[: len(outputs)], functools.reduce(jnp.logical_and, every)
 
 
-def _opened(eqn: JaxprEqn, _: JaxprEqn | None) -> Any:
-    """What to put in place of a call or a loop, so that its marks are outside it."""
-    if not _hides_mark(eqn):
-        return None
+def _opened(eqn: JaxprEqn) -> Any:
+    """What to put in place of a call, a checkpoint or a loop, so that its marks are outside it."""
     body = eqn.params["jaxpr"]
-    if eqn.primitive.name == "jit":
-        return body
+    if eqn.primitive.name != "scan":
+        return body if isinstance(body, ClosedJaxpr) else ClosedJaxpr(body, ())
     whole, carried = jaxprs.scan_operands(eqn)
 
     def loop(*args: Any) -> list[Any]:
@@ -67,10 +84,11 @@ def _is_mark(eqn: JaxprEqn) -> bool:
 
 
 def _hides_mark(eqn: JaxprEqn) -> bool:
-    opens = eqn.primitive.name in ("jit", "scan") and not jaxprs.is_core(eqn)
-    return opens and any(map(_has_mark, jaxprs_in_params(eqn.params)))
+    opens = eqn.primitive.name in ("jit", "remat2", "scan") and not jaxprs.is_core(eqn)
+    return opens and any(map(has_mark, jaxprs_in_params(eqn.params)))
 
 
 @jaxprs.per_jaxpr
-def _has_mark(jaxpr: Jaxpr) -> bool:
+def has_mark(jaxpr: Jaxpr) -> bool:
+    """Whether it has a mark that can be collected."""
     return any(_is_mark(eqn) or _hides_mark(eqn) for eqn in jaxpr.eqns)

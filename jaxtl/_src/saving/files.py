@@ -14,7 +14,7 @@ import numpy as np
 from jaxtl._src.base.archives import SIGNS_OF_DAMAGE, read_archive, write_archive
 from jaxtl._src.inputs import checks
 from jaxtl._src.saving.migrations import VERSION, migrate
-from jaxtl._src.saving.modules import UnknownResultError
+from jaxtl._src.saving.modules import Templates, UnknownResultError
 from jaxtl._src.saving.nodes import decode, encode
 
 _FORMAT = "jaxtl"
@@ -45,7 +45,7 @@ def save(path: str | os.PathLike[str], result: Any, *, keep_rows: bool = False) 
     manifest = {"format": _FORMAT, "version": VERSION, "root": root}
     arrays["manifest"] = np.bytes_(json.dumps(manifest))
     try:
-        decode(json.loads(arrays["manifest"].item())["root"], arrays, result)
+        decode(json.loads(arrays["manifest"].item())["root"], arrays, Templates(result))
     except (UnknownResultError, OverflowError, LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"result could not be loaded again, so it was not saved ({error})."
@@ -60,7 +60,7 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
         path: The file. Reading it runs no code from it, and imports nothing, so define
             any :class:`Result` of your own first.
         like: For a file that holds Flax NNX or Equinox modules: one built the same way, or a tuple
-            of them. Copies get the saved arrays.
+            of them, in the order in which they were saved. Copies get the saved arrays and numbers.
     """
     with _check_path(path).open("rb") as file:
         try:
@@ -70,7 +70,7 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
                 raise KeyError(_FORMAT)
             if manifest["version"] <= VERSION:
                 root = migrate(manifest["root"], manifest["version"], arrays)
-                return decode(root, arrays, like)
+                return decode(root, arrays, Templates(like))
         except UnknownResultError as error:
             raise ValueError(f"{path} holds {error}.") from None
         except OverflowError as error:

@@ -1,9 +1,9 @@
 """Turns a result into a tree of JSON nodes beside a dict of arrays, and back.
 
-A node is a JSON scalar, or an object whose ``kind`` is array, key, list, tuple, dict, namedtuple,
-module or result. A result is stored under its tag, so its class may move or be renamed. Its fields
-are stored without any leading underscore; to add, drop or rename one needs a new version and a
-migration.
+A node is a JSON scalar, or an object whose ``kind`` is array, key, list, tuple, dict, OrderedDict,
+namedtuple, module or result. A result is stored under its tag, so its class may move or be renamed.
+Its fields are stored without any leading underscore; to add, drop or rename one needs a new version
+and a migration.
 """
 
 import collections
@@ -19,7 +19,7 @@ import numpy as np
 from jaxtl._src.base.results import OWN_TAGS, TYPES, Result
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.saving import modules
-from jaxtl._src.saving.modules import UnknownResultError
+from jaxtl._src.saving.modules import Templates, UnknownResultError
 
 
 def encode(node: Any, arrays: dict[str, Any], where: str, keep_rows: bool) -> Any:
@@ -41,8 +41,8 @@ def encode(node: Any, arrays: dict[str, Any], where: str, keep_rows: bool) -> An
         return node
     if kind in (list, tuple):
         return {"kind": kind.__name__, "items": items(node)}
-    if kind is dict:
-        return {"kind": "dict", "keys": items(node), "items": items(node.values())}
+    if kind in (dict, collections.OrderedDict):
+        return {"kind": kind.__name__, "keys": items(node), "items": items(node.values())}
     if isinstance(node, Result) and (reason := node._unsavable()):
         raise TypeError(f"{where} {reason}.")
     if isinstance(node, Result) and node._tag:
@@ -79,8 +79,8 @@ def _encode_array(array: Any, arrays: dict[str, Any], where: str) -> dict[str, A
     return {"kind": "array", "name": name, "dtype": dtype, "jax": isinstance(array, jax.Array)}
 
 
-def decode(node: Any, arrays: Mapping[str, Any], like: Any = None) -> Any:
-    """The value that a node of the current version stands for. ``like`` holds any modules."""
+def decode(node: Any, arrays: Mapping[str, Any], like: Templates) -> Any:
+    """The value that a node of the current version stands for."""
     if not isinstance(node, dict):
         return node
     items = [decode(item, arrays, like) for item in node.get("items", ())]
@@ -92,17 +92,18 @@ def decode(node: Any, arrays: Mapping[str, Any], like: Any = None) -> Any:
             array = arrays[node["name"]].view(node["dtype"])
             return _on_device(array) if node["jax"] else array
         case "key":
-            return jax.random.wrap_key_data(decode(node["data"], arrays), impl=node["impl"])
+            return jax.random.wrap_key_data(decode(node["data"], arrays, like), impl=node["impl"])
         case "list":
             return items
         case "tuple":
             return tuple(items)
-        case "dict":
-            return dict(zip([decode(key, arrays) for key in node["keys"]], items, strict=True))
+        case "dict" | "OrderedDict":
+            pairs = zip([decode(key, arrays, like) for key in node["keys"]], items, strict=True)
+            return dict(pairs) if node["kind"] == "dict" else collections.OrderedDict(pairs)
         case "result":
             return _result(node["tag"], fields)
         case "module":
-            return modules.filled(node["type"], fields, like)
+            return like.filled(node["type"], fields)
         case "namedtuple":
             return _named_tuple(node["package"], node["type"], fields)
     raise KeyError(node["kind"])

@@ -20,6 +20,7 @@ class Point(NamedTuple):
     params: Any
     state: list[jax.Array]
     opt_state: OptState
+    fits_converged: jax.Array  # Every one inside the objective, so far.
 
 
 class Given(NamedTuple):
@@ -59,10 +60,14 @@ class Loop(NamedTuple):
     every: int
     patience: int | None
 
-    def begin(self, params: Any, state: list[jax.Array], opt_state: Any) -> Run:
-        """Before any step."""
-        point = Point(params, state, starting_state(self.optimizer, params, opt_state))
-        best, least = None if self.validate is None else point, jnp.array(jnp.inf, float)
+    def begin(self, params: Any, state: list[jax.Array], opt_state: Any, given: Given) -> Run:
+        """Before any step. The start is validated too, since no step may improve on it."""
+        point = Point(
+            params, state, starting_state(self.optimizer, params, opt_state), jnp.array(True)
+        )
+        best, least = None, jnp.array(jnp.inf, float)
+        if self.validate is not None:
+            best, least = point, jnp.fmin(least, self._validated(given, point))
         return Run(point, jnp.array(True), jnp.zeros(()), best, least, jnp.int32(0))
 
     def is_over(self, run: Run) -> jax.Array:
@@ -90,11 +95,9 @@ class Loop(NamedTuple):
         """Some steps and a validation, unless the run is over."""
 
         def go_on() -> tuple[Run, Any]:
-            assert self.validate is not None
             moved, losses = self._steps(run, given, length, measure_last=False)
             point = moved.last
-            value = self.validate(given.for_validation, given.key, point[:2]).astype(float)
-            value = jnp.where(moved.ok, value, jnp.nan)
+            value = jnp.where(moved.ok, self._validated(given, point), jnp.nan)
             gain = value < run.least
             keep = gain | (moved.ok & (run.least == jnp.inf))
             moved = moved._replace(
@@ -112,6 +115,13 @@ class Loop(NamedTuple):
 
         over = self.is_over(run)
         return jax.lax.cond(any_in_batch(~over), lambda: select(over, stay(), go_on()), stay)
+
+    def _validated(self, given: Given, point: Point) -> jax.Array:
+        """It has no gradient, and is NaN if a fit inside it failed."""
+        assert self.validate is not None
+        constants, now = jax.lax.stop_gradient((given.for_validation, point[:2]))
+        value, converged = self.validate.outputs(constants, given.key, now)
+        return jnp.where(converged, value.astype(float), jnp.nan)
 
     def _steps(
         self, run: Run, given: Given, length: int, measure_last: bool = True
@@ -134,28 +144,31 @@ class Loop(NamedTuple):
         return run._replace(last=last, ok=jnp.array(False)), losses
 
     def _loss_at(self, given: Given, point: Point) -> Callable[[Any], Any]:
-        """From the parameters to the next step's loss, and the state after it."""
+        """From the parameters to the next step's loss, and the point as that leaves it."""
         key = jax.random.fold_in(given.key, point.opt_state.steps_taken)
 
-        def loss(params: Any) -> tuple[jax.Array, list[jax.Array]]:
-            value, *state = self.loss.outputs(given.for_loss, key, (params, point.state))
-            return value, state
+        def loss(params: Any) -> tuple[jax.Array, Point]:
+            value, *rest, converged = self.loss.outputs(given.for_loss, key, (params, point.state))
+            state, left = rest[: len(point.state)], rest[len(point.state) :]
+            params = jax.tree.unflatten(jax.tree.structure(params), left)
+            return value, Point(params, state, point.opt_state, point.fits_converged & converged)
 
         return loss
 
     def _step(self, given: Given, first: jax.Array, point: Point) -> tuple[Point, jax.Array]:
         loss, old = self._loss_at(given, point), point.opt_state.optax_state
-        (value, state), grad = self._value_and_grad(loss, point, first)
+        (value, point), grad = self._value_and_grad(loss, point, first)
         updates, new = with_extra_args(self.optimizer).update(
             grad, old, point.params, value=value, grad=grad, value_fn=lambda v: loss(v)[0]
         )
         # With float64 enabled, a line search widens what it stores.
         new = jax.tree.map(lambda new, old: new.astype(jnp.result_type(old)), new, old)
         opt_state = OptState(optax_state=new, steps_taken=point.opt_state.steps_taken + 1)
-        return Point(optax.apply_updates(point.params, updates), state, opt_state), value
+        params = optax.apply_updates(point.params, updates)
+        return point._replace(params=params, opt_state=opt_state), value
 
     def _value_and_grad(self, loss: Callable[[Any], Any], point: Point, first: jax.Array) -> Any:
-        """With the new state. A line search that had the last word already knows the other two."""
+        """With the point. A line search that had the last word already knows the other two."""
 
         def compute() -> Any:
             found, grad = jax.value_and_grad(loss, has_aux=True)(point.params)
@@ -163,10 +176,13 @@ class Loop(NamedTuple):
 
         own = point.opt_state.optax_state
         search = own[-1] if type(own) is tuple and own else None
-        varies = self.loss.uses_key or point.state
+        varies = self.loss.uses_key or self.loss.has_fits or point.state
         if varies or not isinstance(search, optax.ScaleByZoomLinesearchState):
             return compute()
-        known: Any = (search.value.astype(self.loss.dtype), []), jax.tree.map(jnp.conj, search.grad)
+        known: Any = (
+            (search.value.astype(self.loss.dtype), point),
+            jax.tree.map(jnp.conj, search.grad),
+        )
         return jax.lax.cond(
             any_in_batch(point.opt_state.steps_taken == first), compute, lambda: known
         )

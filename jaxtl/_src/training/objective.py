@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Jaxpr
 
 from jaxtl._src.base.messages import shown
-from jaxtl._src.running import fingerprints
+from jaxtl._src.running import fingerprints, flags
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,12 +23,13 @@ class Captured:
 
     computation: Hashable
     jaxpr: Jaxpr = dataclasses.field(compare=False)
+    has_fits: bool
 
     def __call__(self, constants: list[jax.Array], key: jax.Array, params: Any) -> jax.Array:
         return self.outputs(constants, key, params)[0]
 
     def outputs(self, constants: list[jax.Array], key: jax.Array, params: Any) -> list[jax.Array]:
-        """The loss, and the leaves of whatever came with it."""
+        """The loss, the leaves of whatever came with it, and whether its fits converged."""
         # A line search may try float64 values of float32 parameters.
         types = (cast(Any, variable.aval).dtype for variable in self.jaxpr.invars[1:])
         pairs = zip(jax.tree.leaves(params), types, strict=True)
@@ -47,14 +48,21 @@ class Captured:
 
 
 def capture(
-    name: str, fn: Any, call: Callable[[Any, jax.Array], Any], params: Any, key: jax.Array
+    name: str,
+    fn: Any,
+    call: Callable[[Any, jax.Array], Any],
+    params: Any,
+    key: jax.Array,
+    gradient: bool = True,
 ) -> tuple[Captured, list[jax.Array]]:
     """Traces ``call(params, key)``, which calls the user's ``fn``, and gives the arrays it read."""
     if not callable(fn):
         raise TypeError(f"{name} is {shown(fn)}; pass a function of the parameters.")
     closed, _ = fingerprints.trace(lambda key, params: call(params, key), key, params)
-    computation = fingerprints.of_jaxpr(closed), fingerprints.of_derivative(closed)
-    return Captured(computation, closed.jaxpr), list(closed.consts)
+    rules = fingerprints.of_derivative(closed) if gradient else None
+    has_fits, closed = flags.has_mark(closed), flags.exposed(closed)
+    jaxpr = closed.replace(consts=[None] * len(closed.consts)).jaxpr  # Some versions keep them.
+    return Captured((fingerprints.of_jaxpr(closed), rules), jaxpr, has_fits), list(closed.consts)
 
 
 def scalar(name: str, value: Any, fix: str, integer: bool = False) -> jax.Array:

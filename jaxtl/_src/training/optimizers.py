@@ -50,11 +50,14 @@ def starting_state(optimizer: Any, params: Any, given: Any) -> OptState:
     if not isinstance(given, OptState):
         given = OptState(optax_state=fresh if given is None else given, steps_taken=jnp.int32(0))
     found, expected = (
-        jax.tree.flatten(jax.tree.map(jnp.shape, tree)) for tree in (given.optax_state, fresh)
+        [(path, jnp.shape(leaf)) for path, leaf in jax.tree.leaves_with_path(tree)]
+        for tree in (given.optax_state, fresh)
     )
     if found != expected:
         raise ValueError(
             "opt_state does not fit this optimizer and these trained parameters; pass one from a "
             "call with the same optimizer and trainable, or None to start afresh."
         )
-    return given
+    # The structure is the fresh one's, since a module's holds its mode, which eval() changes.
+    leaves = jax.tree.leaves(given.optax_state)
+    return given._replace(optax_state=jax.tree.unflatten(jax.tree.structure(fresh), leaves))

@@ -1,22 +1,20 @@
 """Splits a pytree into the leaves that are trained and those that stay as they are."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.inputs import checks
-from jaxtl._src.training import modules
+from jaxtl._src.inputs import checks, modules
 
 
 def trained_part(params: Any, trainable: Any) -> Any:
     """``params`` with ``None`` for every leaf that is frozen, or is no floating parameter."""
     named, structure = jax.tree.flatten_with_path(params)
-    wanted = [
-        flag and role == "parameter"
-        for flag, role in zip(flags(params, trainable), modules.roles(params), strict=True)
-    ]
+    pairs = zip(flags(params, trainable), _are_parameters(params), strict=True)
+    wanted = [flag and is_parameter for flag, is_parameter in pairs]
     leaves = [
         _as_parameter(path, leaf) if flag else None
         for (path, leaf), flag in zip(named, wanted, strict=True)
@@ -48,13 +46,23 @@ def flags(params: Any, trainable: Any) -> list[bool]:
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"trainable does not match params ({error}); pass the same structure, in which one "
-            "True or False may stand for a whole subtree."
+            "True or False may stand for a whole subtree. A module's eval() changes its structure."
         ) from None
     return [
         checks.flag("trainable" + jax.tree_util.keystr(path), flag)
         for (path, flag), subtree in zip(named, subtrees, strict=True)
         for _ in jax.tree.leaves(subtree)
     ]
+
+
+def _are_parameters(params: Any) -> Iterator[bool]:
+    """For each leaf. In an NNX module only a ``Param`` is one, and only where it first occurs."""
+    seen = set[int]()
+    for outer in jax.tree.leaves(params, modules.is_nnx):
+        for node in jax.tree.leaves(outer, modules.is_variable):
+            first = modules.is_a(node, "Param") and id(node) not in seen
+            seen.add(id(node))
+            yield from [first or not modules.is_nnx(outer)] * len(jax.tree.leaves(node))
 
 
 def _as_parameter(path: jax.tree_util.KeyPath, leaf: Any) -> jax.Array | None:

@@ -1,13 +1,17 @@
 """A user's parameters, state and functions, as the arrays and operations that the loop takes."""
 
-from collections.abc import Callable
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base.messages import shown
-from jaxtl._src.training import modules, parameters
+from jaxtl._src.inputs import modules
+from jaxtl._src.training import parameters
 from jaxtl._src.training.objective import Captured, capture, scalar
 
 
@@ -15,18 +19,28 @@ class Problem:
     """The loop's state is the leaves of the user's, and then those that modules change in place."""
 
     def __init__(self, params: Any, trainable: Any, state: Any):
-        self.trained, self._params = parameters.trained_part(params, trainable), params
-        pairs = [*zip(modules.roles(params), parameters.flags(params, trainable), strict=True)]
-        self._frozen = [role == "statistic" and not flag for role, flag in pairs]
-        self._carried = [
-            i
-            for i, (role, flag) in enumerate(pairs)
-            if role == "stream" or (role == "statistic" and flag)
-        ]
+        self._params, self._modules = modules.opened(params), modules.Split(params)
+        self.trained = parameters.trained_part(self._params, trainable)
+        pairs = zip(
+            modules.owners(self._params), parameters.flags(self._params, trainable), strict=True
+        )
+        frozen = {id(owner) for owner, flag in pairs if modules.is_variable(owner) and not flag}
+        layers = [layer for _, layer in modules.layers(params)]
+        self._frozen_norms = [modules.is_a(v, "BatchNorm") and id(v.mean) in frozen for v in layers]
+
+        def is_carried(owner: Any) -> bool:
+            if not modules.is_variable(owner):
+                return isinstance(owner, jax.Array | np.ndarray)
+            free = id(owner) not in frozen and not modules.is_a(owner, "Param")
+            return free or modules.is_a(owner, "RngState")
+
+        inside = self._modules.state
+        named = zip(jax.tree.leaves_with_path(inside), modules.owners(inside), strict=True)
+        self._carried = {path: leaf for (path, leaf), owner in named if is_carried(owner)}
         own, self._structure = jax.tree.flatten(state)
-        self._explicit, leaves = state is not None, jax.tree.leaves(params)
+        self._explicit = state is not None
         try:
-            arrays = [jnp.asarray(v) for v in (*own, *(leaves[i] for i in self._carried))]
+            arrays = [jnp.asarray(v) for v in (*own, *self._carried.values())]
         except TypeError as error:
             raise TypeError(
                 f"state holds something other than arrays ({error}); drop it."
@@ -34,33 +48,66 @@ class Problem:
         self.state = [v.astype(v.dtype) if jax.typeof(v).weak_type else v for v in arrays]
 
     def whole(self, trained: Any, state: list[jax.Array], traced: bool = False) -> tuple[Any, Any]:
-        """The user's parameters and state."""
+        """The user's parameters, with new modules, and the user's state."""
         merged = (parameters.completed if traced else parameters.merge)(trained, self._params)
-        (leaves, structure), count = jax.tree.flatten(merged), self._structure.num_leaves  # type: ignore[attr-defined]
-        for i, leaf in zip(self._carried, state[count:], strict=True):
-            leaves[i] = leaf
-        params = modules.shared_as_in(self._params, jax.tree.unflatten(structure, leaves))
-        return params, jax.tree.unflatten(self._structure, state[:count])
+        old, new = (jax.tree.leaves(v, modules.is_variable) for v in (self._params, merged))
+        # In reverse, since a variable that occurs twice is trained where it first does.
+        now = {
+            id(a): b for a, b in zip(old[::-1], new[::-1], strict=True) if modules.is_variable(a)
+        }
+        inside = jax.tree.map(
+            lambda v: now.get(id(v), v), self._modules.state, is_leaf=modules.is_variable
+        )
+        count = self._structure.num_leaves  # type: ignore[attr-defined]
+        carried = dict(zip(self._carried, state[count:], strict=True))
+        inside = jax.tree.map_with_path(carried.get, inside)
+        return self._modules.merged(merged, inside), jax.tree.unflatten(
+            self._structure, state[:count]
+        )
 
     def loss(self, objective: Callable[..., Any], key: jax.Array) -> tuple[Captured, list[Any]]:
-        """Its outputs are the loss and the new state."""
+        """Its outputs are the loss, the new state, and the parameters as it left them."""
 
         def call(now: Any, key: jax.Array) -> Any:
             params, state = self.whole(now[0], now[1], traced=True)
-            modules.use_frozen_statistics(params, self._frozen)
-            nodes = jax.tree.leaves(params, modules.is_variable)  # They outlast any new attribute.
-            if not self._explicit:
-                value = scalar("objective", objective(params, key), "return the loss alone")
-            elif isinstance(found := objective(params, state, key), tuple) and len(found) == 2:
-                value, state = scalar("objective", found[0], "return the loss first"), found[1]
-            else:
-                raise TypeError(
-                    "objective did not return a pair; with state, return (loss, state)."
-                )
-            changed = jax.tree.leaves(nodes)
-            return value, self._like_the_first(state, [changed[i] for i in self._carried])
+            # The variables outlast any attribute that the objective adds.
+            variables = jax.tree.leaves(modules.opened(params), modules.is_variable)
+            with self._using_frozen_statistics(params):
+                if not self._explicit:
+                    value = scalar("objective", objective(params, key), "return the loss alone")
+                elif isinstance(found := objective(params, state, key), tuple) and len(found) == 2:
+                    value, state = scalar("objective", found[0], "return the loss first"), found[1]
+                else:
+                    raise TypeError(
+                        "objective did not return a pair; with state, return (loss, state)."
+                    )
+            changed = dict(jax.tree.leaves_with_path(modules.Split(params).state))
+            places = jax.tree.structure(self._params).flatten_up_to(now[0])  # type: ignore[attr-defined]
+            pairs = zip(places, jax.tree.leaves(variables), strict=True)
+            left = [new.astype(old.dtype) for old, new in pairs if old is not None]
+            return (
+                value,
+                self._like_the_first(state, [changed[path] for path in self._carried]),
+                left,
+            )
 
         return capture("objective", objective, call, (self.trained, self.state), key)
+
+    @contextlib.contextmanager
+    def _using_frozen_statistics(self, params: Any) -> Iterator[None]:
+        """Makes a frozen ``BatchNorm`` normalise by its statistics, as it will when evaluated."""
+        frozen = [*itertools.compress(modules.layers(params), self._frozen_norms)]
+        for _, norm in frozen:
+            norm.use_running_average = True
+        before = [norm.mean.get_value() for _, norm in frozen]
+        yield
+        for (path, norm), mean in zip(frozen, before, strict=True):
+            if norm.mean.get_value() is not mean:
+                raise ValueError(
+                    f"trainable freezes the BatchNorm at {path}, but objective updates its "
+                    "statistics; leave out train() and use_running_average=False there, or freeze "
+                    "only its scale and bias."
+                )
 
     def validation(
         self, validate: Callable[..., Any], key: jax.Array
@@ -71,7 +118,7 @@ class Problem:
             args = self.whole(now[0], now[1], traced=True)[: 1 + self._explicit]
             return scalar("validate", validate(*args), "return a loss", integer=True)
 
-        return capture("validate", validate, call, (self.trained, self.state), key)
+        return capture("validate", validate, call, (self.trained, self.state), key, gradient=False)
 
     def _like_the_first(self, state: Any, carried: list[Any]) -> list[jax.Array]:
         structure: Any
@@ -81,9 +128,8 @@ class Problem:
                 f"objective returned a state of structure {shown(str(structure))}, but was given "
                 f"{shown(str(self._structure))}; keep its structure the same at every step."
             )
-        paths = [path for path, _ in jax.tree.leaves_with_path(self._params)]
         names = [f"state{jax.tree_util.keystr(path)}" for path, _ in named]
-        names += [f"params{jax.tree_util.keystr(paths[i])}" for i in self._carried]
+        names += [f"a module's {jax.tree_util.keystr(path[1:])}" for path in self._carried]
         found, leaves = [], map(jnp.asarray, [*(leaf for _, leaf in named), *carried])
         for name, new, old in zip(names, leaves, self.state, strict=True):
             floats = all(jnp.issubdtype(v.dtype, jnp.floating) for v in (new, old))

@@ -16,6 +16,7 @@ from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.running import flags
 from jaxtl._src.running.cores import is_direct, stage
 from jaxtl._src.running.devices import beside, fetch
 from jaxtl._src.sweeps import progress as bars
@@ -33,10 +34,12 @@ class Training(Result, tag="jaxtl/training"):
         opt_state: The optimiser's state at that step, to resume from.
         losses: The loss before each step, shape ``(num_steps,)``. NaN once the run has stopped.
         validation_losses: One for each validation; NaN likewise. ``None`` without ``validate``.
-        best_step: How many of this call's steps lie behind ``params``. ``None`` likewise.
-        info: ``converged`` says that every loss was finite, and some validation too; not that a
-            minimum was reached. ``num_steps`` counts the steps taken. ``residual`` is how much the
-            loss changed in the last step, or over the last validation's steps; NaN if it failed.
+        best_step: How many of this call's steps lie behind ``params``; 0 if the start was the
+            best. ``None`` likewise.
+        info: ``converged`` says that every loss was finite, that some validation was, and that the
+            objective's own fits converged; not that a minimum was reached. ``num_steps`` counts the
+            steps taken. ``residual`` is how much the loss changed in the last step, or over the
+            last validation's steps; NaN if it failed.
     """
 
     params: Any
@@ -86,8 +89,9 @@ def train(
         state: A pytree of arrays, such as batch statistics. The objective is then
             ``objective(params, state, key) -> (loss, state)``.
         validate: ``validate(params)``, or with a state ``validate(params, state)``, gives a scalar,
-            and the step with the lowest is returned. NaN is never the lowest. It gets a copy of a
-            module, so it may call ``eval()`` on that.
+            and the step with the lowest is returned, or the start if that is lower. NaN is never
+            the lowest. It is not differentiated. It gets a copy of a module, so it may call
+            ``eval()`` on that.
         validate_every: The steps before each validation; the last step has one too. ``None`` is 1.
         patience: It stops after so many validations in a row with no gain.
         progress: Whether to show a bar. ``None`` shows one if the run is large and takes over two
@@ -129,7 +133,9 @@ def train(
             result = _in_parts(start, given, loop, np.diff(ends, prepend=0).tolist(), progress)
         else:
             result = _train(start, given, loop=loop, num_steps=num_steps)
-    if not is_traced(result) and not fetch(result.info.converged):
+    if is_traced(result):
+        flags.mark(result.info.converged)
+    elif not fetch(result.info.converged):
         _warn(result)
     params, state = problem.whole(result.params, result.state)
     return result._replace(params=params, state=state)
@@ -139,7 +145,12 @@ def _warn(result: Training) -> None:
     steps = result.info.num_steps if result.best_step is None else result.best_step
     cause, fix = "a loss or parameter that is not finite", "lower the learning rate, or check"
     if not np.isnan(result.info.residual):
-        cause, fix = "no validation loss that is finite", "check validate and"
+        cause, fix = (
+            "a fit in objective that did not converge",
+            "call it alone to see why, and check",
+        )
+        if result.best_step is not None and not np.isfinite(result.validation_losses).any():
+            cause, fix = "no validation loss that is finite", "check validate and"
     warn(
         f"train met {cause}, and returns the parameters after {steps} steps; {fix} the data for "
         "NaN.",
@@ -149,13 +160,13 @@ def _warn(result: Training) -> None:
 
 @stage
 def _train(start: Any, given: Given, *, loop: Loop, num_steps: int) -> Training:
-    first = loop.begin(*start)
+    first = loop.begin(*start, given)
     return _result(first.last.opt_state.steps_taken, *loop.advance(first, given, num_steps))
 
 
 @stage
-def _begin(start: Any, *, loop: Loop) -> Run:
-    return loop.begin(*start)
+def _begin(start: Any, given: Given, *, loop: Loop) -> Run:
+    return loop.begin(*start, given)
 
 
 @stage
@@ -168,12 +179,14 @@ def _advance(run: Run, given: Given, *, loop: Loop, num_steps: int) -> tuple[Any
 def _result(before: jax.Array, run: Run, losses: jax.Array, validations: Any) -> Training:
     point = run.last if run.best is None else run.best
     return Training(
-        **point._asdict(),
+        params=point.params,
+        state=point.state,
+        opt_state=point.opt_state,
         losses=losses,
         validation_losses=validations,
         best_step=None if run.best is None else point.opt_state.steps_taken - before,
         info=Info(
-            converged=run.ok & (run.best is None or run.least < jnp.inf),
+            converged=run.ok & run.last.fits_converged & (run.best is None or run.least < jnp.inf),
             num_steps=run.last.opt_state.steps_taken - before,
             residual=jnp.where(run.ok, run.residual, jnp.nan),
         ),
@@ -184,7 +197,7 @@ def _in_parts(
     start: Any, given: Given, loop: Loop, lengths: list[int], progress: bool | None
 ) -> Training:
     """:func:`_train` in parts, between which a bar moves and Ctrl-C works."""
-    run, total, losses, validations = _begin(start, loop=loop), sum(lengths), [], []
+    run, total, losses, validations = _begin(start, given, loop=loop), sum(lengths), [], []
     before = run.last.opt_state.steps_taken
     with bars.bar(total, "step", progress) as bar:
         for length in lengths:
