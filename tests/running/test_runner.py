@@ -13,7 +13,7 @@ import jaxtl
 from jaxtl._src.running import fingerprints, programs
 from jaxtl._src.running.branches import rarely
 from jaxtl._src.running.cores import composite, core
-from tests.helpers import compilations, regression
+from tests.helpers import compilations, on_four_devices, regression
 
 X, Y, W = regression(n=30, d=2)
 
@@ -222,3 +222,8 @@ def test_jaxs_own_functions_hide_nothing_from_a_fingerprint():
 
     assert of("left") == of("left") != of("right")
     assert not of("left").hidden
+
+
+@pytest.mark.slow
+def test_meshes_references_and_other_settings_work_as_under_jit():
+    on_four_devices("tests.running.unusual_settings", 1)

@@ -106,3 +106,30 @@ def test_errors_come_before_any_run():
         jaxtl.sweep(cell, GRID, static=["z"])
     with pytest.raises(ValueError, match=r"shapes \[\(2,\)\] at k=2 but \[\(3,\)\] at k=3"):
         jaxtl.sweep(lambda x, *, k: x[:k], {"k": [2, 3]}, static="k")(X)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [(8,), (8, 8)],
+        [{"a": 1}, {"a": 2}],
+        [None, 0.5],
+        [None],
+        [2**31, 2**31 + 1],
+        np.array([2**40]),
+    ],
+)
+def test_an_axis_that_is_no_array_of_numbers_names_static(values):
+    def length(*, v):
+        return jnp.float32(len(repr(v)))
+
+    with pytest.raises(ValueError, match=r"pass static=\['v'\]"):
+        jaxtl.sweep(length, {"v": values})
+    found = jaxtl.sweep(length, {"v": values}, static="v")()
+    assert found.value.tolist() == [len(repr(v)) for v in np.array(values, object).tolist()]
+
+
+@pytest.mark.parametrize("static", [(), "v"])
+def test_a_long_range_is_refused_before_it_is_read(static):
+    with pytest.raises(ValueError, match=r"grid\['v'\] has 200,000,000,000 values"):
+        jaxtl.sweep(lambda *, v: v, {"v": range(2 * 10**11)}, static=static)

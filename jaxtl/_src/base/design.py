@@ -167,7 +167,7 @@ def conditioner(curvature: jax.Array, penalty: jax.Array, num_rows: jax.Array) -
     diagonal and the penalty. With fewer rows than columns, only the penalty settles what the rows
     leave open, and errors there would hide unless the diagonal were near a multiple of it.
     """
-    used = curvature > epsilon() ** 2 * curvature.max()
+    used = curvature > 0  # Whatever their units: a price must not hide an indicator.
     typical = jnp.exp(jnp.nan_to_num(jnp.log(jnp.where(used, curvature, 1)).mean(where=used)))
     excess = 1 + jnp.where(penalty > 0, divide_or_zero(curvature, penalty), jnp.inf).clip(max=300)
     own = (jnp.where(used, curvature, 0) + penalty) / jnp.sqrt(excess)

@@ -27,7 +27,10 @@ class CustomKernel(Result):
     def __call__(self, a: jax.Array, b: jax.Array) -> jax.Array:
         """The kernel between two sets of rows."""
         closed, _ = fingerprints.trace(lambda a, b: jnp.asarray(self._fn(a, b), float), a, b)
-        return jax.core.eval_jaxpr(closed.jaxpr, closed.consts, a, b)[0]
+        own = (
+            v.copy() if isinstance(v, np.ndarray) else v for v in closed.consts
+        )  # They are kept.
+        return jax.core.eval_jaxpr(closed.jaxpr, [*own], a, b)[0]
 
     def _unsavable(self) -> str:
         return "is a kernel function, which cannot be saved; save the weights or features instead"

@@ -5,7 +5,6 @@ would report a fit without that direction as converged. This looks for one in a 
 concrete input at the precision that the input came in.
 """
 
-import functools
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -13,17 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows, shards
+from jaxtl._src.base.design import is_matrix_free
 from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import array_module, gradient_nan_unless, is_traced, off_host
 from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.sparse import filled_columns, is_sparse
 from jaxtl._src.inputs.tables import Table
-from jaxtl._src.running import versions
+from jaxtl._src.running import flags, versions
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import beside, fetch
 
 R = TypeVar("R", bound=Any)
 
-_MOST_FEATURES = 512
+_SOME_FEATURES = 512  # That are searched, of sparse rows and of more columns than rows.
+_FILLED = 0.25  # The share of its rows that a sparse column needs, to be searched.
 _ROWS_A_FEATURE = 4
 _SPARE_ROWS = 64
 _NEGLIGIBLE = 0.02  # The data's curvature along a direction, as a share of the penalty's.
@@ -61,8 +64,9 @@ def check_conditioning(
     standardize: Any = None,
 ) -> R:
     """Clears a fit's ``converged`` if rounding hid a direction that ``ridge`` leaves free."""
-    # Traced rows are already rounded, and a QR factorisation sees all that is left in them.
-    if table.is_sparse or (by_qr and off_host(table.given)):
+    by_qr &= not is_matrix_free(table.rows)
+    # A QR factorisation sees all that is left in rounded rows. It is not tried on sound ones.
+    if by_qr and (off_host(table.given) or _needed_no_qr(result.info)):
         return result
     found = _of_table(
         table.given, None if mask is None else fetch(mask)[: len(table.rows)], intercept
@@ -74,29 +78,38 @@ def check_conditioning(
     hidden = found.hides(ridge, 64 * epsilon() if by_qr else epsilon() ** 0.5, standardize)
     if not (is_traced(hidden) or hidden):
         return result
-    sound = beside(~hidden, result)
+    sound = flags.mark(~hidden) if is_traced(hidden) else beside(~hidden, result)
     return gradient_nan_unless(sound, result)._replace(info=result.info._and(sound))
 
 
+def _needed_no_qr(info: Info) -> bool:
+    return not is_traced(info) and fetch(info.num_steps) == 1
+
+
 def _of_table(x: Any, mask: Any, intercept: bool) -> Spectrum | None:
-    """That of a matrix that has not been narrowed; ``None`` if it is too wide to be worth it."""
-    if x.shape[1] > min(_MOST_FEATURES, len(x) - 2):
-        return None
+    """That of a matrix that has not been narrowed; ``None`` if it shows nothing."""
+    if is_sparse(x):
+        if is_traced(x):
+            return None
+        x = x[:, filled_columns(x, _FILLED)[:_SOME_FEATURES]].toarray()
     if off_host(x, mask):
-        return _traced_spectrum(checks.narrow(x), mask, intercept=intercept)
+        tall = 0 < x.shape[1] < len(x) - 1
+        return _traced_spectrum(checks.narrow(x), mask, intercept=intercept) if tall else None
     eps = float(np.finfo(x.dtype if x.dtype == np.float32 else float).eps)
-    kept = x if mask is None else x[mask]
-    return _spectrum(kept, None, intercept, eps) if len(kept) > x.shape[1] + 1 else None
+    x = x if mask is None else x[mask]
+    if x.shape[1] >= len(x) - 1:  # Few rows make any columns collinear. The largest hide the most.
+        x = x[:, np.argsort(-x.std(axis=0))[: min(len(x) // _ROWS_A_FEATURE, _SOME_FEATURES)]]
+    return _spectrum(x, None, intercept, eps) if x.shape[1] else None
 
 
 @core
-def _traced_spectrum(x: jax.Array, mask: jax.Array | None, *, intercept: bool) -> Spectrum:
+def _traced_spectrum(x: jax.Array, mask: jax.Array | None, *, intercept: bool) -> Spectrum | None:
     keep = rows.row_mask(x, mask)
     x = jax.lax.stop_gradient(jnp.where(keep[:, None], x, 0))
     return _spectrum(x, keep, intercept, epsilon())
 
 
-def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
+def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum | None:
     xp, (n, d) = array_module(x), x.shape
     spaced = rows.evenly_spaced(n, _ROWS_A_FEATURE * d + _SPARE_ROWS)
     if xp is np:
@@ -114,6 +127,8 @@ def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
     scale = xp.abs(few).max(axis=0)
     varies = scale > 4 * eps * size
     scale = xp.where(varies, scale, np.inf)
+    if xp is np and _is_well_conditioned(few[:, varies] / scale[varies]):
+        return None
     _, values, directions = (_host_svd if xp is np else _device_svd)(few / scale)
     noise = eps * xp.sqrt(real.sum()) * (xp.abs(directions) @ (size / scale)) / 2
     solid = values > noise + 4 * float(np.finfo(few.dtype).eps) * values[0]
@@ -125,7 +140,20 @@ def _spectrum(x: Any, keep: Any, intercept: bool, eps: float) -> Spectrum:
         return Spectrum(xp.where(solid, values / values[0], 1), squared, standard)
 
 
-_host_svd = functools.partial(np.linalg.svd, full_matrices=False)
+def _is_well_conditioned(x: np.ndarray) -> bool:
+    """A quick test that spares most tables the decomposition."""
+    gram = x.T @ x
+    try:
+        np.linalg.cholesky(gram - epsilon() * np.linalg.norm(gram) * np.eye(len(gram)))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _host_svd(x: np.ndarray) -> Any:
+    return np.linalg.svd(np.linalg.qr(x, mode="r"), full_matrices=False)
+
+
 _device_svd = versions.uses_lapack(
     lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False))
 )

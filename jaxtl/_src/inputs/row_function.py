@@ -11,11 +11,11 @@ import numpy as np
 from jaxtl._src.base.design import Design
 from jaxtl._src.base.results import Result, given_field, over_batch, static_field
 from jaxtl._src.base.sparse import SparseRows
-from jaxtl._src.base.tracing import array_module
+from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.sparse import stays_sparse
+from jaxtl._src.inputs.sparse import as_scipy, filled_columns, stays_sparse
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import beside, fetch
 
@@ -53,7 +53,10 @@ class RowFunction(Result):
         origin = fetch(self.origin)
         first = array_module(origin).nan_to_num(origin.reshape(-1, origin.shape[-1])[0])
         if sparse := self._takes_sparse and stays_sparse(x):
-            first = checks.narrow(np.zeros(len(first)))
+            whole, first = first, checks.narrow(np.zeros(len(first)))
+            if not is_traced(x, whole) and whole.any() and np.shape(x)[1] == len(whole):
+                full = filled_columns(as_scipy("x", x))  # The others would fill in.
+                first[full] = whole[full]
         rows = tables.read_like("x", x, "the training data", first, self._columns, sparse)
         padding, extra = Padding.of(len(rows)), [check(len(rows)) for check in others]
         # Its own per-row outputs are not read, and their length would fix the program's shape.

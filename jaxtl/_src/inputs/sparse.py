@@ -128,7 +128,19 @@ def as_scipy(name: str, matrix: Any) -> Any:
     return csr
 
 
-def like(rows: SparseRows, given: Any) -> Any:
+def filled_columns(csr: Any, share: float = 1.0) -> np.ndarray:
+    """The places of the columns that are not zero in that share of the rows, or more."""
+    counts = np.bincount(csr.indices, csr.data != 0, csr.shape[1])
+    return np.flatnonzero(counts >= share * csr.shape[0])
+
+
+def less(csr: Any, origin: Any) -> Any:
+    """Less a row that is mostly zero, at the matrix's own precision."""
+    ones = type(csr)(np.ones((csr.shape[0], 1)))
+    return csr - ones @ type(csr)(np.asarray(origin, float)[None])
+
+
+def like(rows: Any, given: Any) -> Any:
     """A result in the kind of matrix that was given."""
     if isinstance(given, SparseRows) or is_traced(rows):
         return sparse_rows(rows)

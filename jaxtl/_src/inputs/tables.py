@@ -6,6 +6,7 @@ rows less that origin, and a concrete table has the origin subtracted before it 
 
 from __future__ import annotations
 
+import functools
 import math
 from itertools import permutations, zip_longest
 from typing import Any, NamedTuple
@@ -23,7 +24,14 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.frames import Columns, column_names
 from jaxtl._src.inputs.padding import Padding, empty_rows
 from jaxtl._src.inputs.rounding import made_constant, made_constant_in_both
-from jaxtl._src.inputs.sparse import as_rows, is_sparse, stays_sparse
+from jaxtl._src.inputs.sparse import (
+    as_rows,
+    as_scipy,
+    filled_columns,
+    is_sparse,
+    less,
+    stays_sparse,
+)
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 
@@ -36,7 +44,8 @@ _COARSEST_ROUNDING = 1e-3  # As a share of a column's standard deviation.
 class Table(NamedTuple):
     """A checked table: ``rows + origin`` is the data, but masked rows are zero.
 
-    Sparse rows have an origin of zero. If empty columns were dropped, the rest are at ``places``.
+    The origin of sparse rows is zero but in their full columns. If empty columns were dropped, the
+    rest are at ``places``.
     """
 
     rows: Any
@@ -91,8 +100,16 @@ def read(
     """
     if sparse and stays_sparse(x):
         keep = checks.mask(mask, np.shape(x)[0])
-        found = read_sparse(name, x, keep)
-        return Table(found, checks.narrow(np.zeros(found.shape[1])), keep, None, found)
+        given = x if is_traced(x) else as_scipy(name, x)
+        origin = checks.narrow(np.zeros(np.shape(x)[1]))
+        if not is_traced(x):  # Only a full column can have an offset, and it stays as sparse.
+            used = given if keep is None or is_traced(keep) else given[np.asarray(keep)]
+            columns = used[:, (full := filled_columns(used))].toarray()
+            if center:
+                origin[full] = _host_origin(columns, None)
+            else:
+                warn_if_narrowing_loses(name, columns, "subtract its mean first", places=full)
+        return Table(read_sparse(name, given, keep, origin), origin, keep, None, given)
     array = _matrix(name, x)
     keep = checks.mask(mask, len(array))
     columns = column_names(x)
@@ -116,9 +133,12 @@ def read(
     return Table(made_constant(centered, origin, keep, array.dtype), origin, keep, columns, array)
 
 
-def read_sparse(name: str, x: Any, mask: jax.Array | None = None) -> SparseRows:
-    """Checks any table as sparse rows. Masked rows become zero."""
-    found = as_rows(name, x if is_sparse(x) else _matrix(name, x))
+def read_sparse(name: str, x: Any, mask: jax.Array | None = None, origin: Any = 0) -> SparseRows:
+    """Checks any table as sparse rows, less a concrete origin. Masked rows become zero."""
+    x = x if is_sparse(x) else _matrix(name, x)
+    if np.any(origin) and is_traced(x):
+        raise TypeError(f"{name} is traced beside concrete sparse rows; pass both as sparse_rows.")
+    found = as_rows(name, less(as_scipy(name, x), origin) if np.any(origin) else x)
     found = found if mask is None else zeroed(found, mask)
     if not is_traced(found):
         for i in np.flatnonzero(~np.isfinite(data := fetch(found.data)))[:1]:
@@ -136,11 +156,12 @@ def read_like(
 ) -> Any:
     """Checks a table that must have the columns of ``other``, and subtracts its origin.
 
-    ``sparse`` reads it as sparse rows, for an origin of zero.
+    ``sparse`` reads it as sparse rows, for an origin that is mostly zero.
     """
     if sparse:
-        _same_width(name, found := read_sparse(name, x), other, len(origin))
-        return found
+        x = x if is_sparse(x) and len(np.shape(x)) == 2 else _matrix(name, x)
+        _same_width(name, x, other, len(origin))
+        return read_sparse(name, x, None, origin)
     array = _matrix(name, x)
     same_columns(name, column_names(x), other, columns)
     _same_width(name, array, other, len(origin))
@@ -155,6 +176,8 @@ def read_pair(
     sparse: bool = False,
 ) -> tuple[Table, Any]:
     """Checks both domains, and returns the source with the target's rows about the same origin."""
+    if sparse and stays_sparse(x_source) and is_traced(x_target):
+        center = False  # Traced sparse rows cannot gain entries.
     source = read("x_source", x_source, mask, center=center, sparse=sparse)
     like = "x_source", source.origin, source.columns, source.is_sparse
     target = read_like("x_target", x_target, *like)
@@ -177,10 +200,16 @@ def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:
 def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
     """Stacks named tables of the same columns, not yet narrowed, and gives their lengths."""
     if any(map(stays_sparse, parts.values())):
-        found = {k: as_rows(k, x if is_sparse(x) else _matrix(k, x)) for k, x in parts.items()}
+        import scipy.sparse
+
+        convert: Any = as_rows if is_traced(parts) else as_scipy
+        found = {k: convert(k, x if is_sparse(x) else _matrix(k, x)) for k, x in parts.items()}
         for name, own in found.items():
             _same_width(name, own, first := next(iter(found)), found[first].shape[1])
-        return stacked([*found.values()]), [*map(len, found.values())]
+        stack = (
+            stacked if is_traced(parts) else functools.partial(scipy.sparse.vstack, format="csr")
+        )
+        return stack([*found.values()]), [own.shape[0] for own in found.values()]
     arrays = {name: checks.numeric(name, x, stay=True) for name, x in parts.items()}
     filled = {name: _matrix(name, a) for name, a in arrays.items() if a.shape[:1] != (0,)}
     first = next(iter(filled or parts))
@@ -214,8 +243,13 @@ def same_columns(name: str, columns: Columns, other: str, expected: Columns) -> 
     raise ValueError(f"{name} {problem}; pass the same columns in the same order.")
 
 
-def warn_if_narrowing_loses(name: str, array: Any, fix: str, mask: Any = None) -> None:
-    """Warns of a column whose offset is too large for the working float type."""
+def warn_if_narrowing_loses(
+    name: str, array: Any, fix: str, mask: Any = None, places: Any = None
+) -> None:
+    """Warns of a column whose offset is too large for the working float type.
+
+    ``places`` are those of the columns in the user's table, if it has others.
+    """
     if not isinstance(array, np.ndarray) or array.dtype.kind not in "iuf" or array.size == 0:
         return
     sample = _host_sample(array.reshape(len(array), -1), mask).astype(np.float64)
@@ -224,6 +258,7 @@ def warn_if_narrowing_loses(name: str, array: Any, fix: str, mask: Any = None) -
         spread = (sample - sample[0]).std(axis=0)
         lost = np.flatnonzero((rounding > _COARSEST_ROUNDING * spread) & (spread > 0))
         if lost.size:
+            lost = lost if places is None else places[lost]
             warn(
                 f"Column {lost[0]} of {name} has an offset too large for float32 to hold its "
                 f"spread; {fix}, or enable float64.",

@@ -7,7 +7,9 @@ import numpy as np
 
 from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.inputs import checks, tables
-from jaxtl._src.inputs.sparse import as_rows, is_sparse, stays_sparse
+from jaxtl._src.inputs.sparse import as_rows, as_scipy, filled_columns, is_sparse, stays_sparse
+
+_FIX = "subtract an offset first"
 
 
 def as_arrays(name: str, tree: Any, *, sparse: bool = False) -> Any:
@@ -20,6 +22,9 @@ def as_arrays(name: str, tree: Any, *, sparse: bool = False) -> Any:
         if isinstance(leaf, jax.Array):
             return leaf
         if sparse and (stays_sparse(leaf) or isinstance(leaf, SparseRows)):
+            if not isinstance(leaf, SparseRows):
+                full = filled_columns(csr := as_scipy(name, leaf))
+                tables.warn_if_narrowing_loses(name, csr[:, full].toarray(), _FIX, places=full)
             return as_rows(name, leaf)
         array = checks.numeric(name, leaf)
         if array.dtype.kind in "iu" and array.size:
@@ -27,7 +32,7 @@ def as_arrays(name: str, tree: Any, *, sparse: bool = False) -> Any:
             if array.min() < np.iinfo(narrowed).min or array.max() > np.iinfo(narrowed).max:
                 array = array.astype(np.float64)  # As 32-bit integers they would wrap around.
         if array.ndim:
-            tables.warn_if_narrowing_loses(name, array, "subtract an offset first")
+            tables.warn_if_narrowing_loses(name, array, _FIX)
         return array
 
     return jax.tree.map(convert, tree, is_leaf=lambda node: _is_numbers(node) or is_sparse(node))

@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero
-from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, frames, sparse, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -45,7 +44,7 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
         require_same_order({f"datasets[{i}][0]": x, f"datasets[{i}][1]": y})
     xs = {f"x of task {i}": x for i, (x, _) in enumerate(pairs)}
     x, y, task = stack(xs, {f"y of task {i}": y for i, (_, y) in enumerate(pairs)})
-    if isinstance(x, SparseRows):
+    if sparse.is_sparse(x):
         return sparse.like(x, next(filter(sparse.is_sparse, xs.values()))), y, task
     return frames.with_columns(x, xs.values()), y, task
 

@@ -9,7 +9,7 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 
 from jaxtl._src.running import devices, fingerprints, jaxprs
-from jaxtl._src.running.plans import Plan
+from jaxtl._src.running.plans import Plan, is_unusual
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -62,11 +62,10 @@ def _runnable(fn: Callable[P, T], name: str) -> Callable[P, T]:
 
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if not is_direct():
-            return jitted(*args, **kwargs)
         leaves, structure = jax.tree.flatten(args)
-        kind = jax.dtypes.canonicalize_dtype(float), jax.sharding.get_abstract_mesh()
-        settings = tuple(sorted(kwargs.items()))
+        if not is_direct() or is_unusual(leaves):
+            return jitted(*args, **kwargs)
+        kind, settings = jax.dtypes.canonicalize_dtype(float), tuple(sorted(kwargs.items()))
         plan, outputs = _plan(jitted, structure, (*map(jax.typeof, leaves),), settings, kind)
         found = plan(*leaves)
         if devices.platform(found) == "cpu":  # NumPy will read it, and Ctrl-C cannot end that wait.

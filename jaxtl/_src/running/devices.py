@@ -51,8 +51,8 @@ def platform(args: Sequence[Any]) -> str:
 
 
 def upload(args: Sequence[Any], place: Any) -> list[Any]:
-    """Puts arrays at a :func:`placement`. Over several devices, JAX spreads them itself."""
-    if place is not None and len(place.device_set) > 1:
+    """Puts arrays at a :func:`placement`. On a mesh, JAX spreads them itself."""
+    if isinstance(place, jax.sharding.NamedSharding):
         return list(args)
 
     def put(arg: Any) -> Any:
@@ -61,6 +61,8 @@ def upload(args: Sequence[Any], place: Any) -> list[Any]:
             if arg.uploaded is None or arg.uploaded[0] != where:
                 arg.uploaded = where, jax.device_put(np.asarray(arg), place)
             return arg.uploaded[1]
+        if isinstance(arg, jax.Ref):
+            return arg
         if isinstance(arg, jax.Array) and (not place or (arg.committed and arg.sharding == place)):
             return arg
         return jax.device_put(arg, place)
@@ -72,9 +74,13 @@ def beside(tree: T, other: Any) -> T:
     """Puts a pytree on the device that another is committed to, if any."""
     concrete = [v for v in jax.tree.leaves(other) if not isinstance(v, jax.core.Tracer)]
     place = placement(concrete)
-    if place is None or len(place.device_set) > 1:
-        return jax.tree.map(lambda v: v if isinstance(v, jax.Array) else jax.device_put(v), tree)
-    return jax.device_put(tree, place)
+    place = None if isinstance(place, jax.sharding.NamedSharding) else place
+
+    def put(leaf: Any) -> Any:
+        stays = isinstance(leaf, jax.Ref) or (isinstance(leaf, jax.Array) and place is None)
+        return leaf if stays else jax.device_put(leaf, place)
+
+    return jax.tree.map(put, tree)
 
 
 def fetch(tree: T) -> T:

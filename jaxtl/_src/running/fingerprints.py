@@ -1,5 +1,6 @@
 """Tells arrays and computations apart by their contents, in this process or a later one."""
 
+import functools
 import hashlib
 import uuid
 from collections.abc import Callable
@@ -91,13 +92,25 @@ def of_closed(closed: Any) -> Fingerprint:
 
 @jaxprs.collection_paused()
 def trace(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
-    """The closed jaxpr of ``fn`` as it is now, and the shapes of what it returns."""
-    # Through a new function, so that JAX does not answer from an earlier trace.
-    closed, shapes = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
-    # JAX reuses its float32 copy of a NumPy array while anything holds that copy, even once the
-    # array has changed or float64 is enabled. So the jaxpr, which may be kept, gets another.
-    own = [v.copy() if isinstance(v, np.ndarray) else v for v in closed.consts]
-    return closed.replace(consts=own), shapes
+    """The closed jaxpr of ``fn`` as it is now, and the shapes of what it returns.
+
+    The jaxpr may be kept, but not its constants; see :func:`jaxprs.detached`.
+    """
+    errors = []
+
+    def attempt(*args: Any) -> Any:
+        try:
+            return fn(*args)
+        except (
+            Exception
+        ) as error:  # JAX would keep a trace that fails, and its constants, for good.
+            errors.append(error)
+
+    # JAX keeps a trace while its function lives, so it gets a new one that no frame holds.
+    closed, shapes = jax.make_jaxpr(functools.partial(attempt), return_shape=True)(*args)
+    if errors:
+        raise errors.pop()
+    return jaxprs.detached(closed), shapes
 
 
 def of_derivative(closed: Any) -> Fingerprint | None:

@@ -3,12 +3,15 @@
 import contextlib
 import functools
 import gc
+import operator
+import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 T = TypeVar("T")
 
@@ -109,7 +112,57 @@ def flatten(closed: Any, expansion: Expansion) -> Flat:
         return renamed(jaxpr.outvars)
 
     inputs = [Var(v.aval) for v in closed.jaxpr.invars]
-    return Flat(constants, inputs, eqns, inline(closed, inputs, None))
+    outputs = inline(closed, inputs, None)
+    found = Flat(dict(constants), inputs, eqns, outputs)
+    constants.clear()  # inline refers to itself, so it lives until garbage is collected.
+    return found
+
+
+def detached(closed: Any) -> Any:
+    """With what a user's ``jit`` closes over among its constants, and copies of other arrays.
+
+    JAX reuses its float32 form of a NumPy array while anything holds that form, even once the array
+    has changed or float64 is enabled. So no jaxpr that is kept may hold one.
+    """
+    if _closes_over(closed):
+        constants, inputs, eqns, outputs = flatten(
+            closed, lambda eqn, _: eqn.params["jaxpr"] if _is_closure(eqn) else None
+        )
+        jaxpr = assemble(closed.jaxpr, inputs, eqns, outputs).replace(constvars=[*constants])
+        closed = ClosedJaxpr(jaxpr, [*constants.values()])
+    return ClosedJaxpr(_with_copies(closed.jaxpr), closed.consts)
+
+
+def _is_closure(eqn: JaxprEqn) -> bool:
+    body: Any = name_of(eqn) and not is_core(eqn) and eqn.params["jaxpr"]
+    return bool(body and (body.consts or _closes_over(body)))
+
+
+@per_jaxpr
+def _closes_over(jaxpr: Jaxpr) -> bool:
+    return any(map(_is_closure, jaxpr.eqns))
+
+
+def _with_copies(item: Any) -> Any:
+    """A jaxpr or a part of one. Whatever holds no NumPy array stays the same object."""
+    if isinstance(item, np.ndarray):
+        return item if getattr(item, "weak_type", False) else item.copy()
+    if isinstance(item, Literal):
+        return item if (value := _with_copies(item.val)) is item.val else Literal(value, item.aval)
+    if type(item) in (list, tuple):
+        parts = [*map(_with_copies, item)]
+        return item if all(map(operator.is_, parts, item)) else type(item)(parts)
+    if isinstance(item, JaxprEqn):
+        invars, values = _with_copies(item.invars), [*item.params.values()]
+        copies = values if is_core(item) else _with_copies(values)
+        if invars is item.invars and copies is values:
+            return item
+        return item.replace(invars=invars, params=dict(zip(item.params, copies, strict=True)))
+    kinds = {Jaxpr: ("eqns", "outvars"), ClosedJaxpr: ("jaxpr", "consts")}
+    names = [name for kind, own in kinds.items() if isinstance(item, kind) for name in own]
+    old = {name: v for name in names if (v := getattr(item, name)) is not item}
+    changes = {name: copy for name, v in old.items() if (copy := _with_copies(v)) is not v}
+    return item.replace(**changes) if changes else item
 
 
 def without_repeated_cores(flat: Flat) -> Flat:
@@ -197,3 +250,21 @@ def collection_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def released_on_failure() -> Iterator[None]:
+    """A notebook keeps the last error, which must hold no constant; see :func:`detached`."""
+    try:
+        yield
+    except BaseException as error:
+        cause: BaseException | None = error
+        while cause is not None:
+            for frame, _ in traceback.walk_tb(cause.__traceback__):
+                # JAX leaves its own frames out of a traceback, but those that it called hold them.
+                for caller in [v for v, _ in traceback.walk_stack(frame)]:
+                    with contextlib.suppress(RuntimeError):  # It is still running.
+                        caller.clear()
+            cause = cause.__cause__ or cause.__context__
+        gc.collect()
+        raise

@@ -13,14 +13,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.sharding import NamedSharding
 
 from jaxtl._src.running import devices, fingerprints, jaxprs, programs
 from jaxtl._src.running.programs import Program
 
 _MOST_TURNS = 128  # Of nested loops on the host. Longer ones are compiled whole.
+_USUAL_SETTINGS = {
+    "jax_debug_infs": False,
+    "jax_debug_nans": False,
+    "jax_default_matmul_precision": None,
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_disable_jit": False,
+    "jax_threefry_partitionable": True,
+}
 
 # Told the working bytes of a stage whose rare branch is about to run. It may raise.
 Guard = Callable[[float], None] | None
+
+
+def is_unusual(args: Sequence[Any]) -> bool:
+    """Whether to leave work to plain ``jax.jit``: a mesh, a reference, or a changed setting."""
+    if any(getattr(jax.config, name) != usual for name, usual in _USUAL_SETTINGS.items()):
+        return True
+    meshes = (isinstance(getattr(v, "sharding", None), NamedSharding) for v in args)
+    in_mesh = not jax.sharding.get_abstract_mesh().empty
+    return in_mesh or any(meshes) or any(isinstance(v, jax.Ref) for v in args)
 
 
 class Task(Protocol):
@@ -50,7 +68,7 @@ class Plan:
 
     def __init__(self, closed: Any, turns: int = _MOST_TURNS):
         self._template, self._uploaded = closed.jaxpr, (None, dict[Var, Any]())
-        divisible = _is_divisible(closed)
+        divisible = _is_divisible(closed) and not is_unusual(closed.consts)
         opened = jaxprs.flatten(closed, _outer_jit if divisible else lambda *_: None)
         self.constants, self.inputs = opened.constants, opened.inputs
         opened = jaxprs.without_repeated_cores(opened)
@@ -64,7 +82,7 @@ class Plan:
         if copied:
             self.steps.append(self._step([], copied, None, divisible))
         for group, task in reversed(groups):
-            whole = task is not None or any(map(jaxprs.is_core, group))
+            whole = divisible and (task is not None or jaxprs.is_core(group[0]))
             outputs = [v for eqn in group for v in eqn.outvars if whole or v in needed]
             self.steps.insert(0, self._step(group, outputs, task, divisible))
             needed.update(self.steps[0].inputs)
@@ -210,7 +228,8 @@ class _Stage:
             name = names[0].removeprefix(jaxprs.CORE) if len(names) == 1 else "stage"
             return Program(name, jaxpr, constants, like)
 
-        return programs.find((self._fingerprint, usual, devices.platform(like)), create)
+        mesh = getattr(devices.placement(like), "mesh", None)  # A jaxpr's text omits its devices.
+        return programs.find((self._fingerprint, usual, devices.platform(like), mesh), create)
 
 
 class _Branch:

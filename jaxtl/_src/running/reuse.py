@@ -8,6 +8,7 @@ from jaxtl._src.running import fingerprints, jaxprs
 from jaxtl._src.running.plans import Guard, Plan, Step
 
 _LARGEST, _MOST_BYTES = 2**24, 2**27  # Of one step's outputs, and of all that are kept.
+_MOST_HASHED = 2**16  # Entries.
 
 
 class Results:
@@ -19,7 +20,11 @@ class Results:
 
     def run(self, plan: Plan, args: Sequence[Any], label: Hashable, guard: Guard) -> list[Any]:
         """Runs only the steps that are new and needed. Equal labels must have equal arguments."""
-        names = {v: fingerprints.of_array(value) for v, value in plan.constants.items()}
+        # A large constant is one object in all the plans, which outlive these results.
+        names = {
+            v: str(id(value)) if v.aval.size > _MOST_HASHED else fingerprints.of_array(value)  # type: ignore[attr-defined]
+            for v, value in plan.constants.items()
+        }
         names |= {v: repr((label, i)) for i, v in enumerate(plan.inputs)}
         keys = []
         for step in plan.steps:

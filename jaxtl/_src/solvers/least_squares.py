@@ -143,7 +143,12 @@ def _by_qr(
 
     null, least_norm = _null_space(right, resolved[:, 0], jnp.log(norms * units))
     design = jnp.where(resolved, values[:, None] * right, 0)
-    return _solve_compressed(design, targets, null, least_norm, norms, penalty / norms**2)
+    found = _solve_compressed(design, targets, null, least_norm, norms, penalty / norms**2)
+    # Values that fade into rounding error, with no gap, are real directions that it has hidden.
+    relative, unsettled = values / values[0], null**2 @ (penalty / norms**2) < 50 * values**2
+    faint = (relative < epsilon() ** 0.5) & resolved[:, 0]
+    hidden = faint.any() & jnp.any((relative > epsilon() / 2) & ~resolved[:, 0] & unsettled)
+    return found._replace(error=jnp.where(hidden, 1, found.error))
 
 
 @uses_lapack

@@ -37,7 +37,7 @@ def explain_nan(fn: Function, data: tuple[Any, ...], grid: dict[str, Any], value
             settings = _settings_at(grid, dict(zip(grid, cell, strict=False)))
             masks = {k: v for k, v in settings.items() if getattr(v, "dtype", None) == np.bool_}
             concrete = functools.partial(fn, *jax.tree.map(jnp.asarray, data), **settings)
-            jax.eval_shape(concrete, **masks)
+            _trace(concrete, (), {}, **masks)
             break
 
 
@@ -76,7 +76,7 @@ def _static_axis(fn: Function, data: tuple[Any, ...], grid: dict[str, Any]) -> s
 
 
 def _trace(fn: Function, data: tuple[Any, ...], settings: dict[str, Any], /, **traced: Any) -> None:
-    jax.eval_shape(lambda data, rest: fn(*data, **settings | rest), data, traced)
+    fingerprints.trace(lambda data, rest: fn(*data, **settings | rest), data, traced)
 
 
 def _numeric_axes(grid: dict[str, Any]) -> dict[str, np.ndarray]:

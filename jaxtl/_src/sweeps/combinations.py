@@ -2,11 +2,12 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.running import fingerprints, jaxprs, programs
 from jaxtl._src.running.cores import core
@@ -17,6 +18,8 @@ from jaxtl._src.sweeps.checkpoints import Store
 from jaxtl._src.sweeps.layout import Function, Layout, length, padded_indices, take
 
 _AHEAD = 0.8 * programs.MOST_OPERATIONS
+# The arrays that the functions close over, each beside its one copy on the devices.
+Uploads: TypeAlias = dict[Hashable, tuple[Any, jax.Array]]
 
 
 class Parts(NamedTuple):
@@ -51,14 +54,19 @@ class Parts(NamedTuple):
 class Combination:
     """One function, traced over a part of the grid as it is now."""
 
-    def __init__(self, fn: Function, layout: Layout, data: tuple[Any, ...], parts: Parts):
+    def __init__(
+        self, fn: Function, layout: Layout, data: tuple[Any, ...], parts: Parts, uploads: Uploads
+    ):
         self._fn, self._layout, self._data, self._parts = fn, layout, data, parts
+        self._uploads = uploads
         closed, self.shapes = fingerprints.trace(
             functools.partial(layout.map, fn), data, parts.grids[0]
         )
         self.fingerprint, self._plan = fingerprints.of_jaxpr(closed), Plan(closed)
-        constants = self._plan.constants
-        constants.update(zip(constants, layout.scatter([*constants.values()], data), strict=True))
+        for variable, value in self._plan.constants.items():
+            if (key := _memory_of(value)) not in uploads:
+                uploads[key] = value, layout.scatter(value, data)
+            self._plan.constants[variable] = uploads[key][1]
         self._like = jax.tree.leaves((data, parts.grids[0]))
 
     def compile(self) -> set[programs.Program]:
@@ -99,10 +107,15 @@ class Combination:
 
     def _require_room(self, rare: bool) -> None:
         kept = _bytes(self._like) + (2 * len(self._parts.grids) - 1) * _bytes(self.shapes)
+        kept += _bytes([placed for _, placed in self._uploads.values()])
 
         def need_of(layout: Layout) -> memory.Need:
             same = layout == self._layout
-            trial = self if same else Combination(self._fn, layout, self._data, self._parts)
+            trial = (
+                self
+                if same
+                else Combination(self._fn, layout, self._data, self._parts, self._uploads)
+            )
             return memory.Need(kept, trial._plan.working_bytes(self._like, rare))
 
         sizes = [length(self._parts.grids[0][name]) for name in self._layout.names]
@@ -120,12 +133,18 @@ def trace_all(
 ) -> list[Combination]:
     """Traces each. Those before it may compile meanwhile, while all their programs can be kept."""
     placed, traced, started = layout.scatter(data, data), [], set[programs.Program]()
+    uploads: Uploads = {}
     for fn in functions:
         with cells.naming_static_axes(fn, data, grid):
-            traced.append(Combination(fn, layout, placed, parts))
+            traced.append(Combination(fn, layout, placed, parts, uploads))
         if compile_ahead and sum(program.size for program in started) < _AHEAD:
             started.update(traced[-1].compile())
     return traced
+
+
+def _memory_of(value: Any) -> Hashable:
+    """Equal for two views of the same array, as each trace makes of one that is closed over."""
+    return str(value.__array_interface__) if isinstance(value, np.ndarray) else id(value)
 
 
 def _bytes(tree: Any) -> int:

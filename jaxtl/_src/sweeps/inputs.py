@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.messages import shown
+from jaxtl._src.base.results import Result
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks, frames, limits, tables, trees
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.row_order import require_same_order
@@ -29,6 +31,16 @@ def read_grid(grid: Mapping[str, Any], static: str | Sequence[str]) -> dict[str,
     axes: dict[str, Any] = {}
     for name, values in grid.items():
         label = f"grid[{name!r}]"
+        if isinstance(values, range):  # Before a long range is gone through.
+            fix = "coarsen it, or split the sweep"
+            limits.at_most(
+                label,
+                len(values),
+                "values",
+                _MAX_COMBINATIONS if name in static else _MAX_CELLS,
+                fix,
+            )
+            values = values if name in static else np.arange(values.start, values.stop, values.step)
         text = isinstance(values, np.ndarray) and values.dtype.kind == "U"
         if (
             name in static
@@ -39,6 +51,7 @@ def read_grid(grid: Mapping[str, Any], static: str | Sequence[str]) -> dict[str,
             continue
         if isinstance(values, list) and _is_stack(values):
             values = jnp.stack(values)
+        _require_numbers(name, values)
         axes[name] = jax.tree.map(checks.batchable, trees.as_arrays(label, values))
         trees.leading_length(label, axes[name], ", and bind a fixed setting with functools.partial")
     looped = math.prod(len(v.values) for v in axes.values() if isinstance(v, StaticAxis))
@@ -103,6 +116,25 @@ def with_columns(value: Any, data: tuple[Any, ...]) -> Any:
         return node._replace(_columns=fitting[0]) if len(fitting) == 1 else node
 
     return jax.tree.map(named, value, is_leaf=lambda node: isinstance(node, RowFunction))
+
+
+def _require_numbers(name: str, values: Any) -> None:
+    """Refuses an axis that arrays would not hold as it was given."""
+    fix = f"pass static=[{name!r}] to sweep, which loops over them"
+    if type(values) in (list, tuple):
+        forms = {"()" if np.isscalar(v) else str(jax.tree.map(np.shape, v)) for v in values}
+        # A list is one value for each step. A tuple of arrays may also be a pytree of axes.
+        records = type(values) is list and any(isinstance(v, Mapping | Result) for v in values)
+        ragged = len(forms) > 1 and not all(isinstance(v, jax.Array | np.ndarray) for v in values)
+        if records or (ragged and not is_traced(values)) or any(v is None for v in values):
+            raise ValueError(f"grid[{name!r}] has values that do not form one array; {fix}.")
+    whole = np.iinfo(jax.dtypes.canonicalize_dtype(int))
+    for leaf in (
+        v for v in jax.tree.leaves(values) if isinstance(v, int | np.integer | np.ndarray)
+    ):
+        signed = isinstance(leaf, int) or (leaf.dtype.kind in "iu" and leaf.dtype != np.uint32)
+        if signed and np.any((leaf > whole.max) | (leaf < whole.min)):
+            raise ValueError(f"grid[{name!r}] has integers beyond {whole.bits} bits; {fix}.")
 
 
 def _is_stack(values: list[Any]) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
+from jaxtl._src.running import jaxprs
 from jaxtl._src.running.cores import is_direct
 from jaxtl._src.running.devices import fetch
 from jaxtl._src.running.reuse import Results
@@ -127,7 +128,8 @@ def sweep(
         return values
 
     def run(*data: Any) -> SweepResult:
-        values = (direct if is_direct() else transformed)(inputs.read_data(data))
+        with jaxprs.released_on_failure():
+            values = (direct if is_direct() else transformed)(inputs.read_data(data))
         own = [_own_copy(axis) for axis in axes.values()]
         value, fits = stacked(values, axes)
         value = inputs.with_columns(value, data)

@@ -20,6 +20,7 @@ from jaxtl._src.tables.changes import compare
 from jaxtl._src.tables.estimators import check_estimators
 from jaxtl._src.tables.evidence import Evidence
 from jaxtl._src.tables.host import on_the_host
+from jaxtl._src.tables.offsets import ignoring_offset
 from jaxtl._src.tables.preparing import prepare
 from jaxtl._src.tables.problem import Problem
 from jaxtl._src.tables.reading import Inputs, read_inputs
@@ -123,6 +124,7 @@ def fit_inputs(
         problem = Problem.of(
             inputs, prepared, Evidence.of(*inputs.sides(prepared.for_ratio), key), key
         )
+        problem, offset_notes = ignoring_offset(problem, prepared)
         numbers = len(inputs.encoder.names) + np.arange(len(prepared.numbered))
         rows = stacking.less_level_effects(problem.rows, problem.weights, numbers)
         candidates = candidates_for(rows, problem.weights, problem.shift.shifted, estimators)
@@ -139,7 +141,9 @@ def fit_inputs(
         with bars.bar(int(steps), "step", progress) as bar:
             test = beside(compare, inputs, prepared, key)
             problem, stacks, notes = by_trusted_sites(problem, inputs, mixtures, bar.update)
-            fit = AdaptedFit._of(inputs, pairs, prepared, problem, stacks, test.result(), notes)
+            fit = AdaptedFit._of(
+                inputs, pairs, prepared, problem, stacks, test.result(), offset_notes + notes
+            )
             bar.update()
     fix = "look for extreme values, or enable float64"
     return boundary.finish("adapt", fit._warned("adapt"), None, fix)

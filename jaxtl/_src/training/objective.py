@@ -59,6 +59,12 @@ def capture(
     if not callable(fn):
         raise TypeError(f"{name} is {shown(fn)}; pass a function of the parameters.")
     closed, _ = fingerprints.trace(lambda key, params: call(params, key), key, params)
+    meshes = [v.aval.sharding.mesh for v in closed.jaxpr.constvars if hasattr(v.aval, "sharding")]
+    if (
+        explicit := [v for v in meshes if v.explicit_axes]
+    ) and jax.sharding.get_abstract_mesh().empty:
+        with jax.sharding.use_abstract_mesh(explicit[0]):  # A gradient over its rows needs it.
+            return capture(name, fn, call, params, key, gradient)
     rules = fingerprints.of_derivative(closed) if gradient else None
     has_fits, closed = flags.has_mark(closed), flags.exposed(closed)
     jaxpr = closed.replace(consts=[None] * len(closed.consts)).jaxpr  # Some versions keep them.

@@ -12,11 +12,11 @@ import optax
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Info, Result
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.tracing import gradient_nan_unless, is_traced
 from jaxtl._src.base.warning_types import ConvergenceWarning, warn
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running import flags
+from jaxtl._src.running import flags, jaxprs
 from jaxtl._src.running.cores import is_direct, stage
 from jaxtl._src.running.devices import beside, fetch
 from jaxtl._src.sweeps import progress as bars
@@ -51,6 +51,7 @@ class Training(Result, tag="jaxtl/training"):
     info: Info
 
 
+@jaxprs.released_on_failure()
 def train(
     objective: Callable[..., Any],
     params: Any,
@@ -70,8 +71,8 @@ def train(
 
     If the loss or a parameter stops being finite, it returns the last parameters and state at which
     all were, or the best so far, with ``info.converged`` False. ``jax.grad`` passes through the
-    unrolled steps, in memory that grows with them, but not through a line search or a run that
-    failed. The objective's matrix products keep the precision that you gave them.
+    unrolled steps, in memory that grows with them, but not through a line search, and it is NaN
+    for a run that failed. The objective's matrix products keep the precision that you gave them.
 
     Args:
         objective: Returns a scalar, and gets a new key at each step. What it closes over is read
@@ -125,9 +126,13 @@ def train(
     loop, given = Loop(loss, optimizer, check, every, patience), Given(key, for_loss, for_check)
     start = problem.trained, problem.state, opt_state
 
+    given = beside(given, start) if is_direct() else given  # Once, for all the parts.
     size = sum(leaf.size for leaf in jax.tree.leaves((start[:2], for_loss)))
     parts = bars.split_steps(-(-num_steps // every), size * every, progress) if is_direct() else []
-    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):  # For optax.
+    with (
+        jax.numpy_dtype_promotion("standard"),  # For optax.
+        jax.numpy_rank_promotion("allow"),
+    ):
         if len(parts) > 1 or (parts and progress):
             ends = np.minimum(every * np.cumsum(parts), num_steps)
             result = _in_parts(start, given, loop, np.diff(ends, prepend=0).tolist(), progress)
@@ -179,7 +184,7 @@ def _advance(run: Run, given: Given, *, loop: Loop, num_steps: int) -> tuple[Any
 def _result(before: jax.Array, run: Run, losses: jax.Array, validations: Any) -> Training:
     point = run.last if run.best is None else run.best
     return Training(
-        params=point.params,
+        params=gradient_nan_unless(run.ok, point.params),
         state=point.state,
         opt_state=point.opt_state,
         losses=losses,
