@@ -5,9 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import log_softmax
+from sklearn.feature_extraction.text import TfidfTransformer
 
 import jaxtl
 from benchmarks import cases
+from benchmarks.representations.accuracy import reduced_pairs, ridge_accuracy
 from benchmarks.work import relative_error
 from tests.helpers import domains, needs_data
 
@@ -206,3 +208,30 @@ def test_float32_comes_within_a_hundredth_of_float64(method):
 def test_what_float32_cannot_resolve_says_so(method):
     with pytest.warns(jaxtl.ConvergenceWarning, match="float64"):
         assert not method().info.converged
+
+
+@pytest.mark.parametrize("length", [15, 40])
+def test_tf_idf_rows_with_no_shift_are_supported(length):
+    odds = 1 / np.arange(1, 2001)
+    counts = np.random.default_rng(0).multinomial(length, odds / odds.sum(), 600)
+    rows = TfidfTransformer().fit_transform(counts).toarray()
+    assert jaxtl.shift_diagnostics(rows[:300], rows[300:], np.ones(300)).unsupported < 0.05
+
+
+@needs_data
+@pytest.mark.slow
+def test_default_coral_does_no_harm_on_principal_components():
+    for name in ("office_caltech_surf", "office_googlenet"):
+        pairs = list(reduced_pairs(name))
+        plain, aligned = (
+            [ridge_accuracy(fit, *v) for v in pairs] for fit in (None, jaxtl.fit_coral)
+        )
+        assert np.mean(aligned) > np.mean(plain) - 0.25  # Of a point: one row in dslr is 0.6.
+
+
+@needs_data
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxtl.OverlapWarning")
+def test_a_handful_of_rows_do_not_choose_a_harmful_ridge():
+    adapted, plain = cases.adaptation_errors(cases.wine)
+    assert adapted < plain

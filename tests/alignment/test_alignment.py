@@ -37,8 +37,8 @@ def products(*parts):
     return z @ z.T
 
 
-def coral(source, target, ridge):
-    s, t = (np.cov(x.T) + ridge * np.eye(x.shape[1]) for x in (source, target))
+def coral(source, target, ridge, share=0):
+    s, t = (np.cov(x.T) + np.diag(ridge + share * x.var(axis=0, ddof=1)) for x in (source, target))
     matrix = np.linalg.solve(scipy.linalg.sqrtm(s), scipy.linalg.sqrtm(t))
     return (source - source.mean(axis=0)) @ matrix + target.mean(axis=0)
 
@@ -78,7 +78,7 @@ def test_coral_equates_covariances_in_mixed_units():
 def test_default_coral_ignores_units():
     source, target = correlated()
     scale = np.r_[source - source.mean(axis=0), target - target.mean(axis=0)].std(axis=0)
-    expected = coral(source / scale, target / scale, 6 / 60) * scale
+    expected = coral(source / scale, target / scale, 6 / 60, 30 / 60) * scale
     units = np.logspace(-3, 4, 6)
     moved = jaxtl.fit_coral(source * units, target * units).transform_source(source * units)
     assert relative_error(np.asarray(moved) / units, expected) < 1e-4

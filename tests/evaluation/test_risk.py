@@ -59,3 +59,16 @@ def test_bad_input_and_no_overlap():
 def test_real_tables_with_poor_coverage_are_flagged(draw):
     with pytest.warns(jaxtl.OverlapWarning):
         assert not accuracy.table_risk(draw, 0)[0].reliable
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxtl.OverlapWarning")
+@pytest.mark.parametrize("estimator", [None, jaxtl.fit_logistic_ratio])
+def test_intervals_hold_among_a_hundred_columns(estimator):
+    held, reliable = [], []
+    for seed in range(25):
+        source, target = domains(500, 500, 100, seed, shift=0.1)
+        ratio = estimator and estimator(source, target).weights
+        risk = jaxtl.estimate_risk(source, source.sum(axis=1) ** 2 / 100, target, ratio=ratio)
+        held.append(risk.low <= 2 <= risk.high), reliable.append(risk.reliable)
+    assert np.mean(held) >= 0.8 and np.mean(reliable) > 0.5

@@ -79,3 +79,17 @@ def test_gradients_match_the_dense_methods(slack):
         both = [gradient(*domains(50, 40, shift=0.8), settings, rank) for rank in (90, None)]
     for ours, dense in zip(*map(jax.tree.leaves, both), strict=True):
         np.testing.assert_allclose(ours, dense, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxtl.ConvergenceWarning")
+@pytest.mark.parametrize("d", [2, 3, 10])
+def test_it_converges_only_near_float64(d):
+    source, target = domains(1000, 1000, d)
+    for ridge in (1e-3, 0.01, 0.1, 1):
+        fit = jaxtl.fit_kmm(source, target, rank=64, ridge=ridge)
+        with jax.enable_x64():
+            exact = jaxtl.fit_kmm(source, target, rank=64, ridge=ridge)
+            assert exact.info.converged
+        assert fit.info.converged or (ridge < 1 and d < 10)
+        assert relative_error(fit.weights, exact.weights) < 0.02 or not fit.info.converged

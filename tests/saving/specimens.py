@@ -153,7 +153,8 @@ def write(folder):
         results = {"alone": make(pd.DataFrame(X, columns=["a", "b"]))}
         if name in MAKERS:
             results["batch"] = jax.vmap(make)(np.stack([X, X[::-1] - 0.2]))
-        jaxtl.save(folder / f"{name}.npz", {"results": results, "seen": observe(results)})
+        saved = {"results": results, "seen": observe(results)}
+        jaxtl.save(folder / f"{name}.npz", saved, keep_rows=name != "adapted-prices")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def test_a_kept_file_opens_whole_and_gives_what_it_gave(file, tmp_path):
         else:
             np.testing.assert_array_equal(found[name], expected, err_msg=name)
 
-    jaxtl.save(tmp_path / "again.npz", saved)
+    jaxtl.save(tmp_path / "again.npz", saved, keep_rows=True)
     manifest, again = contents(tmp_path / "again.npz")
     kept, written = (collections.Counter(a.tobytes() for a in v.values()) for v in (arrays, again))
     # Since format 4, a ratio replaces no cell, and a classifier's has strata for far ones.

@@ -61,8 +61,25 @@ def test_sparse_rows_with_an_empty_one():
     rng = np.random.default_rng(0)
     x = rng.random((250, 600)) < np.where(Y[:, None] == np.arange(600) % 2, 0.03, 0.003)
     x[99] = False
-    fit = jaxtl.fit_semi_supervised(scipy.sparse.csr_array(x), Y, TWO_EACH, num_classes=2)
-    assert np.mean(fit.labels == Y) > 0.9
+    with pytest.warns(jaxtl.UnreachedWarning):
+        fit = jaxtl.fit_semi_supervised(scipy.sparse.csr_array(x), Y, TWO_EACH, num_classes=2)
+    assert np.mean(fit.labels == Y) > 0.9 and fit.labels[99] == -1
+
+
+def test_one_far_cell_in_an_unlabelled_row():
+    x = X.copy()
+    x[200, 0] = 999
+    clean, spoiled = (jaxtl.fit_semi_supervised(v, Y, SOME, num_classes=2) for v in (X, x))
+    assert np.mean(spoiled.labels == Y) > np.mean(clean.labels == Y) - 0.01 > 0.95
+
+
+def test_a_row_that_nothing_bears_on_has_no_class():
+    ends = np.random.default_rng(0).integers(150, size=(2, 1250))
+    graph = jaxtl.Graph.from_edges(*ends, num_nodes=250)
+    with pytest.warns(jaxtl.UnreachedWarning, match="100 of 250 rows"):
+        fit = jaxtl.fit_semi_supervised(0 * X + 7, Y, SOME, graph=graph, num_classes=2)
+    assert fit.reached.tolist() == (fit.labels >= 0).tolist() == [i < 150 for i in range(250)]
+    assert (fit.scores[150:] == 0.5).all()
 
 
 @pytest.mark.parametrize(

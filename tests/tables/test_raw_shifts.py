@@ -239,11 +239,21 @@ def test_scikit_learn_passes_a_target_as_long_as_a_fold_and_one_that_is_scaled_a
     assert found["test_score"].min() > 0.95
 
 
-def spectra(rng, n, ripple=0.0):
-    """Mixtures of eight smooth peaks, and their amounts."""
-    grid, amounts = np.linspace(0, 1, 120), rng.uniform(0, 1, (n, 8))
-    peaks = np.exp(-(((grid - np.linspace(0.1, 0.9, 8)[:, None]) / 0.12) ** 2))
-    return amounts @ peaks + ripple * np.sin(40 * grid) + rng.normal(0, 0.003, (n, 120)), amounts
+@slow
+@pytest.mark.parametrize(("width", "frequency"), [(0.12, 25), (0.25, 40), (0.25, 20)])
+def test_spectra_with_a_ripple_and_along_a_major_direction(width, frequency):
+    rng, grid = np.random.default_rng(0), np.linspace(0, 1, 120)
+    peaks = np.exp(-(((grid - np.linspace(0.1, 0.9, 8)[:, None]) / width) ** 2))
+    amounts = rng.uniform(size=(2, 300, 8))
+    x, target = amounts @ peaks + rng.normal(0, 0.003, (2, 300, 120))
+    y, truth = amounts[..., 3]
+    rippled = target + 0.15 * np.sin(frequency * grid)
+    fit = jaxtl.adapt(x, y, rippled)
+    assert cases.error(fit.predict(rippled), truth) < truth.var() and "offset" in fit.summary()
+
+    y, truth = amounts.sum(axis=2)
+    far = target + 3 * y.std() * peaks.mean(axis=0)
+    assert cases.error(jaxtl.adapt(x, y, far).predict(far), truth + 3 * y.std()) < y.var() / 20
 
 
 @slow

@@ -28,7 +28,9 @@ def fit_coral(
         x_target: Shape ``(n_target, d)``.
         ridge: In the features' squared units. At zero the covariances agree exactly, but new rows
             are magnified along any direction in which the source did not vary. ``None`` is
-            ``d / min(n_source, n_target)`` on standardised features, so units do not matter.
+            ``d / n`` on standardised features, so units do not matter, where ``n`` is the smaller
+            domain's rows. It also raises each variance by a share ``d (d - 1) / n`` of itself, so
+            that correlations are matched only where the rows outnumber them.
 
     Returns:
         A result with ``transform_source(x)``, ``transform_target(x)`` and ``info``.
@@ -53,15 +55,16 @@ def _coral(
 ) -> FeatureAlignment:
     d = source.rows.shape[1]
     (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
-    scale = jnp.ones(d)
+    scale, shrinkage = jnp.ones(d), jnp.zeros(())
     if ridge is None:
         moments = [scaling.mean_and_deviation(v.rows, v.counts) for v in (source, target)]
         _, scale = scaling.pooled_mean_and_scale(source, target, moments)
         ridge = d / jnp.minimum(source.total, target.total)
+        shrinkage = (d - 1) * ridge  # The correlations are that many, for each row to fix them.
 
     def roots(x: Sample) -> tuple[jax.Array, jax.Array]:
         covariance = blocks.gram(x.rows / scale, x.shares * x.total / jnp.maximum(x.total - 1, 1))
-        return square_roots(covariance + ridge * jnp.eye(d))
+        return square_roots(covariance + jnp.eye(d) * (ridge + shrinkage * covariance))
 
     matrix = roots(source)[1] @ roots(target)[0] * scale / scale[:, None]
     moved = FeatureMap.create(source_mean, matrix)._replace(level=origin + target_mean)

@@ -1,7 +1,8 @@
 """Importance-weighted cross-validation of linear models over weightings and ridges.
 
 Every candidate trains with its own weights, but all are validated with the full ratio: validating
-with the weights being tuned would reward weights that merely shrink the loss.
+with the weights being tuned would reward weights that merely shrink the loss. The plain
+loss is kept too, for where the ratio leaves too few rows to tell the ridges apart.
 """
 
 import functools
@@ -34,8 +35,9 @@ def squared_losses(
     folds: Folds,
     counts: jax.Array,
 ) -> jax.Array:
-    """Validation losses of least squares, shape ``(candidates, ridges)``, for standardised ``x``.
+    """Validation losses of least squares, for standardised ``x``.
 
+    Their shape is ``(candidates, ridges, 2)``: weighted by the ratio, and then plain.
     The rows enter only through one Gram matrix for each weighting and chunk of a fold. One ``eigh``
     for each then serves every ridge, and a validation loss is a quadratic form.
     """
@@ -50,21 +52,25 @@ def squared_losses(
     pilot, residuals = _pilot_fit(chunks, real, d)
     chunks = chunks.at[..., d:-1].set(residuals)
 
-    weightings = jnp.vstack([candidates, ratio])[:, order] * (real / real.sum())
+    weightings = jnp.vstack([candidates, _validating(ratio)])[:, order] * (real / real.sum())
     each = jax.vmap(blocks.gram, (None, 0))
     grams = jax.lax.map(lambda chunk: each(*chunk), (chunks, weightings.swapaxes(0, 1)))
     own, sizes = jax.nn.one_hot(owners, folds.num_folds).T, real.sum(axis=1) / real.sum()
-    training = jnp.einsum("fg,gcij->cfij", (1 - own) / ((1 - own) @ sizes)[:, None], grams[:, :-1])
-    validation = jnp.tensordot(own / (own @ sizes)[:, None] / folds.num_folds, grams[:, -1], 1)
+    training = jnp.einsum("fg,gcij->cfij", (1 - own) / ((1 - own) @ sizes)[:, None], grams[:, :-2])
+    validation = jnp.tensordot(own / (own @ sizes)[:, None] / folds.num_folds, grams[:, -2:], 1)
 
     def score(training: jax.Array, validation: jax.Array) -> jax.Array:
         mean, scatter = center(training)
         cancelled = training[-1, -1] * mean[:d] @ mean[:d]
         coefs = ridge_path(scatter[:d, :d], scatter[:d, d:], ridges, pilot, cancelled)
         errors = jax.vmap(_error_map)(coefs, mean[d:] - mean[:d] @ coefs)
-        return jnp.maximum(jnp.einsum("rik,ij,rjk->r", errors, validation, errors), 0)
+        return jnp.maximum(jnp.einsum("rik,vij,rjk->rv", errors, validation, errors), 0)
 
     return jax.vmap(jax.vmap(score), (0, None))(training, validation).sum(axis=1)
+
+
+def _validating(ratio: jax.Array) -> jax.Array:
+    return jnp.stack([ratio, jnp.ones_like(ratio)])
 
 
 def _pilot_fit(chunks: jax.Array, real: jax.Array, d: int) -> tuple[jax.Array, jax.Array]:
@@ -122,12 +128,12 @@ def iterated_losses(
                 start = last + project(move)
                 found, info = newton.minimize(problem, start, tol, MAX_STEPS, direction=direction)
                 loss = jnp.where(
-                    info.converged, problem.losses(found) @ (held_out * ratio), jnp.nan
+                    info.converged, _validating(ratio) @ (problem.losses(found) * held_out), jnp.nan
                 )
                 return jax.lax.stop_gradient(jnp.where(info.converged, found, last)), loss
 
             found, losses = jax.vmap(fit)(training, validation, params, move)
-            return found, (found - params, losses.sum())
+            return found, (found - params, losses.sum(axis=0))
 
         start = jax.vmap(lambda shares: pose(shares * weights, ridges[0]).start)(training)
         return jax.lax.scan(at_ridge, start, (ridges[order], moves))[1]

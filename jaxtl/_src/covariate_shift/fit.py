@@ -46,7 +46,8 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
         diagnostics: The :func:`shift_diagnostics` of ``weights``.
         info: The model's, but converged only if the ratio estimate was too.
         reliable: False if validation rests on a handful of rows, or the domains barely overlap.
-            The settings are then the least correction that validation cannot tell from the best.
+            The settings are then the least correction that validation cannot tell from the best,
+            with the largest ridge that unweighted validation cannot either.
             It is False too if ``diagnostics.unsupported`` is over 5%.
             ``None`` in a fit that was saved before format 3.
     """
@@ -331,11 +332,18 @@ def _select(
     axis: str,
 ) -> tuple[Trust, SweepResult, dict[str, jax.Array], jax.Array]:
     trust, (strengths, ridges) = Trust.create(source, *estimate, support), grid
+    losses, plain = losses[..., 0], jax.lax.stop_gradient(losses[..., 1])
     cv = SweepResult._from_grid(losses, {axis: strengths, "ridge": ridges})
     # A mean of k squared errors has a relative standard error of about sqrt(2 / k).
     margin = jnp.where(trust.validates, 0, jnp.sqrt(2 / trust.effective_size))
-    tied = jnp.any(losses <= (1 + margin) * jnp.nanmin(losses), axis=1)
-    least = jnp.min(jax.lax.stop_gradient(strengths), where=tied, initial=1)
-    settings, _ = cv.best(lambda value: jnp.where(strengths[:, None] == least, value, jnp.nan))
+    tied = losses <= (1 + margin) * jnp.nanmin(losses)
+    least = jnp.min(jax.lax.stop_gradient(strengths), where=tied.any(axis=1), initial=1)
+    tied &= strengths[:, None] == least
+    # Of those, the largest ridge that costs all the rows no more than a standard error.
+    cost = jnp.maximum(
+        plain, (1 + jnp.sqrt(2 / trust.num_rows)) * jnp.nanmin(plain, 1, keepdims=True)
+    )
+    safest = tied & (cost == cost.min(where=tied, initial=jnp.inf))
+    settings, _ = cv.best(lambda _: jnp.where(safest, ridges, jnp.nan), maximize=True)
     cv = cv._replace(value=losses * unit * unit)
     return trust, cv, settings, _tempered(source, estimate[0], settings[axis], axis)

@@ -49,7 +49,7 @@ class Learner(NamedTuple):
         num_matrices: Given the targets and the number of strengths, how many matrices with a row
             and a column for each feature one fold holds.
         score: ``score(x, y, weightings, ratio, ridges, folds, counts)`` is the held-out loss of
-            each weighting and ridge.
+            each weighting and ridge, with the ratio and without.
         refit: ``refit(standardized, y, weights, mask, ridge, tol, max_steps=)`` is the model, in
             the data's units.
     """
@@ -102,7 +102,7 @@ def _refit_logistic(
 _LEAST_SQUARES = Learner(
     taus=tuple(np.linspace(0, 1, 11)),
     ridges=tuple(np.logspace(-6, 2, 17)),
-    num_matrices=lambda y, num_strengths: num_strengths + 1,
+    num_matrices=lambda y, num_strengths: num_strengths + 2,
     score=squared_losses,
     refit=_refit_least_squares,
 )

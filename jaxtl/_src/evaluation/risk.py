@@ -34,6 +34,7 @@ _RIDGES = np.logspace(-4, 2, 7)
 # Effective rows, or a share of all, below which an interval for skewed losses covers too rarely.
 _ENOUGH = 100.0, 1 / 2
 _FEWEST = 20
+_TAIL, _MOST_TILT = 4.0, 1.5  # Deviations.
 
 
 class RiskEstimate(Result, tag="jaxtl/risk"):
@@ -85,9 +86,10 @@ def estimate_risk(
     """Estimates any model's mean loss on the target, with an interval, from source losses.
 
     The estimate is doubly robust: ``mean_T g + mean_S ratio (loss - g)``, where ``g`` is a
-    cross-fitted regression of the loss on ``x``. The interval allows for skewed losses and for few
-    effective rows. No method without target labels can see a change in ``y`` given ``x``, and the
-    interval does not allow for one.
+    cross-fitted regression of the loss on ``x``. The ratio is first tilted to close the gap that it
+    leaves between the columns' means. The interval allows for skewed losses and for few effective
+    rows. No method without target labels can see a change in ``y`` given ``x``, and the interval
+    does not allow for one.
 
     Args:
         x_source: Rows that the model was not trained on, shape ``(n_source, d)``.
@@ -150,10 +152,35 @@ def _estimate(
         ratio, info = fit.weights, fit.info
     reach = far_cells.reach_of(merged)
     basis, _, _ = tuned.basis_for(stratify(*merged, reach), key)
+    ratio = _rebalanced(basis, source, merged[1], ratio)
     evidence = ratio, explained, measure_support(*merged)
     guesses = _regress(basis, reach, source, merged[1].rows, losses, ratio, key)
     estimate, trust = doubly_robust(source, merged[1], losses, guesses, evidence, level)
     return estimate._replace(info=info or estimate.info), trust
+
+
+@core
+def _rebalanced(basis: Basis, source: Sample, target: Sample, ratio: jax.Array) -> jax.Array:
+    """The ratio, tilted along the gap that it leaves between the means, if they have moved at all.
+
+    Among many columns both the ratio and the regression are shrunk, and the product of their errors
+    is a bias that no interval shows. This turns it into variance, which the interval does show.
+    """
+    x, z = (
+        scaling.standardized(v.rows, basis.mean, basis.scale).clip(-_TAIL, _TAIL)
+        for v in (source, target)
+    )
+    weights, goal = rows.row_shares(ratio, source.shares * ratio), target.shares @ z
+    gap, centered = goal - weights @ x, x - weights @ x
+    # Each row is placed along the gap of the others, or a heavy one would lose weight by its own.
+    along = jnp.vecdot(centered, gap + weights[:, None] * centered)
+    along -= weights @ along
+    deviation = sqrt_or_zero(weights @ along**2)
+    tilt = jnp.minimum(divide_or_zero(gap @ gap, deviation), _MOST_TILT)
+    noise = sum(jnp.sum(v.by_group(v.shares) ** 2) for v in (source, target))
+    excess = jnp.sum((goal - source.shares @ x) ** 2) / noise - len(gap)  # Of a chi-squared.
+    moved = jnp.clip(excess / (2 * len(gap)) ** 0.5 - 2, 0, 1)
+    return ratio * jnp.exp(moved * tilt * divide_or_zero(along, deviation).clip(-_TAIL, _TAIL))
 
 
 @core

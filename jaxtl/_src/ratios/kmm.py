@@ -24,6 +24,7 @@ from jaxtl._src.solvers.box_qp import BoxQP
 from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
 _LARGEST_ERROR = 0.01  # In the weights of a fit that converged.
+_MOST_HELD_BACK = 0.04  # With a rank. It keeps the weights within about 2% of float64.
 _MAX_SOURCE_ROWS = 25_000  # A 2.5 GB kernel matrix in float32.
 _MAX_NEWTON_STEPS = 300
 
@@ -179,11 +180,15 @@ def _match_features(
     *,
     max_steps: int,
 ) -> KernelMeanMatch:
-    features, means, gap = terms
+    features, means, gap, rounding = terms
     shares = rows.row_shares(features, mask)
     # The dual needs a ridge. This one changes the squared MMD by about its rounding error.
-    least = epsilon() * jax.lax.stop_gradient(means @ means + jnp.sum(shares @ features**2))
-    strength = jnp.where(ridge == 0, least, ridge / rows.row_count(features, mask))
+    size = jax.lax.stop_gradient(means @ means + jnp.sum(shares @ features**2))
+    strength = jnp.where(ridge == 0, epsilon() * size, ridge / rows.row_count(features, mask))
     problem = Moments(features, means, gap, shares, strength, cap, None)
-    weights, info = match_moments(problem, slack, tol, max_steps)
+    weights, slopes, info = match_moments(problem, slack, tol, max_steps)
+    # No residual shows the directions among the centres that rounding hid from the features. What
+    # it holds back stands for them, and understates them the more, the smaller the ridge is.
+    held_back = jnp.sqrt(strength * jnp.sum((slopes @ rounding) ** 2))
+    info = info._and((ridge == 0) | (held_back <= _MOST_HELD_BACK * (ridge / size) ** 0.25))
     return KernelMeanMatch(weights=weights, info=info)

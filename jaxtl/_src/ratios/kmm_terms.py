@@ -12,6 +12,7 @@ from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import checked
 from jaxtl._src.models.kernel_features import nystrom_root
 from jaxtl._src.running.cores import core, precise
+from jaxtl._src.solvers.linear import rounding_jitter
 
 _ROUGH_ROWS = 64
 
@@ -24,11 +25,15 @@ class Dense(NamedTuple):
 
 
 class LowRank(NamedTuple):
-    """The source's Nyström features less their ``means``, and the target's means less those."""
+    """The source's Nyström features less their ``means``, and the target's means less those.
+
+    ``rounding`` takes slopes on the features to their part that the centres' jitter holds back.
+    """
 
     features: jax.Array
     means: jax.Array
     gap: jax.Array
+    rounding: jax.Array
 
 
 @core
@@ -98,4 +103,5 @@ def _low_rank(
     )
     at_source = blocks.map_rows(jax.checkpoint(features), size, source.rows)
     mean = source.shares @ at_source
-    return LowRank(at_source - mean, root @ level + mean, goal - mean)
+    rounding = jax.lax.stop_gradient(root * jnp.sqrt(rounding_jitter(matrix) * jnp.diag(matrix)))
+    return LowRank(at_source - mean, root @ level + mean, goal - mean, rounding)

@@ -71,7 +71,11 @@ def _support(
     unlike = outside | (squares > 1.5 * radius + margin**2)
     flags = jnp.stack([squares <= radius, unlike]).astype(float)
     overlap, unsupported = flags @ rows.row_counts(unlike, target.counts) / target.total
-    excess = jnp.maximum(unsupported - by_chance, 0) / jnp.maximum(1 - by_chance, epsilon())
+    # Where most rows pass by chance, the noise in that share would be magnified.
+    noise = jnp.sqrt(jnp.abs(1 - by_chance) * (1 / few.total + 1 / target.total))
+    excess = jnp.maximum(unsupported - by_chance * (1 + 3 * noise), 0) / jnp.maximum(
+        1 - by_chance, epsilon()
+    )
     return Support(overlap, excess)
 
 

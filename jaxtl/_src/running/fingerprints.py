@@ -1,9 +1,8 @@
 """Tells arrays and computations apart by their contents, in this process or a later one."""
 
-import functools
 import hashlib
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -98,17 +97,20 @@ def trace(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     """
     errors = []
 
-    def attempt(*args: Any) -> Any:
+    def attempt(*args: Any) -> Iterator[Any]:
+        """JAX keeps a trace that fails, and its constants, for good; so here none fails.
+
+        It is a generator, whose frame does not hold its callers', so the error keeps no trace.
+        """
         try:
-            return fn(*args)
-        except (
-            Exception
-        ) as error:  # JAX would keep a trace that fails, and its constants, for good.
+            yield fn(*args)
+        except Exception as error:
             errors.append(error)
 
-    # JAX keeps a trace while its function lives, so it gets a new one that no frame holds.
-    closed, shapes = jax.make_jaxpr(functools.partial(attempt), return_shape=True)(*args)
+    # Through a new function, so that JAX does not answer from an earlier trace.
+    closed, shapes = jax.make_jaxpr(lambda *v: next(attempt(*v), None), return_shape=True)(*args)
     if errors:
+        del closed
         raise errors.pop()
     return jaxprs.detached(closed), shapes
 

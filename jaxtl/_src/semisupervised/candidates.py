@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import blocks, rows, scaling
+from jaxtl._src.base import blocks, far_cells, rows, scaling
 from jaxtl._src.base.design import Design, as_design
 from jaxtl._src.base.floats import default_tolerance, divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.rows import Sample
@@ -89,7 +89,12 @@ def candidates_for(num_classes: int | None, num_rows: int) -> list[Candidate]:
 @core
 def features(x: Any, real: jax.Array, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
     """The standardised rows; and their principal components, for models and for a graph."""
-    x = Design.of(x) if isinstance(x, SparseRows) else x
+    if isinstance(x, SparseRows):
+        x = Design.of(x)
+    else:  # A far cell must neither set its column's scale nor be a component of its own.
+        bound = far_cells.reach_of((Sample(x, real),))
+        ordinary = jnp.abs(far_cells.bulk(jax.lax.stop_gradient(x), bound)).max(axis=0)
+        x = jnp.where(far_cells.is_far(x, bound), jnp.sign(x) * ordinary, x)
     z = (x - scaling.mean_and_deviation(x, real)[0]) / scaling.spread(x, real)
 
     def orthonormal(v: jax.Array) -> jax.Array:

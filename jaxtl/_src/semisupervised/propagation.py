@@ -204,16 +204,21 @@ def _reported(name: str, fit: S, prior: jax.Array | None, padding: Padding) -> S
             fix = "tied scores keep the shares from class_prior, so check it, or add edges"
         fit = fit._replace(scores=scores, info=fit.info._and(matched))
     fit = padding.trim(fit)
-    if not is_traced(fit.reached) and (count := np.sum(~np.asarray(fetch(fit.reached)))):
-        warn(
-            f"{count} of {len(fit.reached)} rows are in components of the graph with no label, so "
-            "their `reached` is False; label a row in each, or add edges that join them.",
-            UnreachedWarning,
-        )
+    warn_of_unreached(fit.reached)
     return boundary.finish(name, fit, None, fix)
 
 
-def _component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
+def warn_of_unreached(reached: jax.Array) -> None:
+    """Warns of the rows that no label bears on, unless they are traced."""
+    if not is_traced(reached) and (count := np.sum(~np.asarray(fetch(reached)))):
+        warn(
+            f"{count} of {len(reached)} rows are in components of the graph with no label, so "
+            "their `reached` is False; label a row in each, or add edges that join them.",
+            UnreachedWarning,
+        )
+
+
+def component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
     """For each node, the sum over its component."""
     return jax.ops.segment_sum(values, components, len(components))[components]
 
@@ -224,7 +229,7 @@ def propagate(
 ) -> NodeScores:
     """:func:`fit_label_propagation` of checked input."""
     components, settings = graph._components(), (lam, tol, max_steps)
-    reached = _component_sums(labeled.astype(float), components) > 0
+    reached = component_sums(labeled.astype(float), components) > 0
     if y.num_classes:
         fit = _smooth(graph, one_hot_rows(y.values, y.num_classes), labeled, reached, *settings)
         return NodeLabels(**vars(fit), offsets=jnp.zeros(y.num_classes))
@@ -269,8 +274,8 @@ def poisson(
     components, degrees = graph._components(), graph._degrees()
 
     def mean(values: jax.Array, weights: jax.Array) -> jax.Array:
-        total = _component_sums(weights, components)
-        return _component_sums(divide_or_zero(weights, total) * values, components)
+        total = component_sums(weights, components)
+        return component_sums(divide_or_zero(weights, total) * values, components)
 
     known, targets = labeled[:, None].astype(float), one_hot_rows(ids, num_classes)
     shares = mean(targets, known)

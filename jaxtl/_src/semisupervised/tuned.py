@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.results import Info, Result, row_field, static_field
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.sparse import SparseRows
+from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.geometry.graph import Graph, check_graph
 from jaxtl._src.inputs import boundary, checks, tables
 from jaxtl._src.inputs.checks import ArrayLike
@@ -22,6 +23,8 @@ from jaxtl._src.running.cores import composite, core
 from jaxtl._src.running.devices import fetch
 from jaxtl._src.semisupervised.candidates import Data, candidates_for, features
 from jaxtl._src.semisupervised.graphs import knn_graph
+from jaxtl._src.semisupervised.propagation import component_sums, warn_of_unreached
+from jaxtl._src.solvers.fixed_point import Pair
 from jaxtl._src.validation.tuning import Settings, Validation
 
 _NEIGHBORS = 10
@@ -34,11 +37,14 @@ class SemiSupervisedFit(Result, tag="jaxtl/semi-supervised-fit"):
 
     Attributes:
         scores: At every row: values shaped like ``y``, or class probabilities.
+        reached: Whether any label bears on each row, by a path in the graph or by a feature. If
+            not, its scores are even, or the labels' mean. ``None`` if saved before format 7.
         settings: Each candidate's ``shares`` and, for classes, ``temperatures``.
         info: Converged if every candidate with a share did.
     """
 
     scores: jax.Array = row_field()
+    reached: jax.Array | None = row_field()
     settings: Settings
     info: Info
     _losses: jax.Array
@@ -46,10 +52,11 @@ class SemiSupervisedFit(Result, tag="jaxtl/semi-supervised-fit"):
 
     @property
     def labels(self) -> jax.Array:
-        """The likeliest class at every row. No gradient."""
+        """The likeliest class at every row, or -1 where none is ``reached``. No gradient."""
         if "temperatures" not in self.settings:
             raise AttributeError("A regression has no labels; read scores, or pass num_classes.")
-        return over_classes(likeliest, self.scores)
+        best, xp = over_classes(likeliest, self.scores), array_module(self.scores)
+        return best if self.reached is None else jax.device_put(xp.where(self.reached, best, -1))
 
     @property
     def candidates(self) -> list[dict[str, Any]]:
@@ -120,8 +127,8 @@ def fit_semi_supervised(
         temperatures: Likewise, for what divides each one's class scores.
 
     Returns:
-        ``scores``, for classes ``labels``, ``assumption``, ``candidates``, ``settings`` and
-        ``info``. For new rows, see :func:`predict_from_neighbors`.
+        ``scores``, for classes ``labels``, ``reached``, ``assumption``, ``candidates``,
+        ``settings`` and ``info``. For new rows, see :func:`predict_from_neighbors`.
 
     Example:
         >>> x = jnp.append(jnp.linspace(0, 1, 30), jnp.linspace(2, 3, 30))
@@ -138,7 +145,8 @@ def fit_semi_supervised(
     validation = Validation.read(key, known, groups, padding, "label more rows")
     given = _read_settings(shares, temperatures, targets.num_classes)
     real: Any = padding(np.ones(n, bool))
-    z, components, few = features(padding(table.rows), real, key)
+    x = padding(table.rows)
+    z, components, few = features(x, real, key)
     if graph is None and table.is_sparse:
         graph = knn_graph(table.given, k=min(_NEIGHBORS, n - 1), metric="cosine")
     elif graph is None:
@@ -146,9 +154,10 @@ def fit_semi_supervised(
     chosen = None if is_traced(known) else padded_sample(np.flatnonzero(known).astype(np.int32))
     data = Data(z, components, graph._padded()[0], padding(targets), real, chosen)
     count = min(n, 4 * (targets.num_classes or 8))  # The most clusters.
-    fit = boundary.run(_fit, data, validation, given, num_rows=count)
+    fit = padding.trim(boundary.run(_fit, data, x, validation, given, num_rows=count))
+    warn_of_unreached(cast(jax.Array, fit.reached))
     fix = "give a share only to candidates with a validation loss, or enable float64"
-    return boundary.finish("fit_semi_supervised", padding.trim(fit), None, fix)
+    return boundary.finish("fit_semi_supervised", fit, None, fix)
 
 
 def _read_settings(shares: Any, temperatures: Any, num_classes: int | None) -> Settings:
@@ -171,16 +180,19 @@ def _is_positive(values: Any) -> Any:
 
 @composite
 def _fit(
-    data: Data, validation: Validation, given: Settings, *, num_rows: int
+    data: Data, x: Any, validation: Validation, given: Settings, *, num_rows: int
 ) -> SemiSupervisedFit:
     (y, unit), candidates = _scaled(data.y), candidates_for(data.y.num_classes, num_rows)
     trains = _trains(validation, y)
     scorers = (v.prepare(data._replace(y=y), validation.key) for v in candidates)
     found = [_held_out_and_whole(jax.lax.map(scorer, trains), trains) for scorer in scorers]
-    scores, settings, losses, info = _mix(found, y, trains[-1], unit, data.y.origin, given)
+    reached = _reached(x, data.graph, trains[-1])
+    scores, settings, losses, info = _mix(
+        found, y, (trains[-1], reached), unit, data.y.origin, given
+    )
     names = tuple((v.name, v.assumption) for v in candidates)
     return SemiSupervisedFit(
-        scores=scores, settings=settings, info=info, _losses=losses, _names=names
+        scores=scores, reached=reached, settings=settings, info=info, _losses=losses, _names=names
     )
 
 
@@ -199,6 +211,19 @@ def _trains(validation: Validation, y: Targets) -> jax.Array:
 
 
 @core
+def _reached(x: Any, graph: Graph, labeled: jax.Array) -> jax.Array:
+    """Which rows share a component with a label, or a column in which they leave the origin.
+
+    If the labelled rows vary at all, one of them at the origin bears on the others there.
+    """
+    sizes = x._replace(data=jnp.abs(x.data)) if isinstance(x, SparseRows) else jnp.abs(x)
+    seen = (labeled.astype(float) @ sizes > 0).astype(float)
+    blank = sizes @ jnp.ones_like(seen) == 0
+    by_features = (sizes @ seen > 0) | (blank & jnp.any(blank & labeled) & seen.any())
+    return by_features | (component_sums(labeled.astype(float), graph._components()) > 0)
+
+
+@core
 def _held_out_and_whole(fits: tuple[jax.Array, jax.Array], trains: jax.Array) -> tuple[Any, ...]:
     scores, ok = fits
     own = jnp.arange(trains.shape[1], dtype=jnp.int32)
@@ -208,9 +233,10 @@ def _held_out_and_whole(fits: tuple[jax.Array, jax.Array], trains: jax.Array) ->
 
 @core
 def _mix(
-    found: list[Any], y: Targets, labeled: jax.Array, unit: jax.Array, origin: Any, given: Settings
+    found: list[Any], y: Targets, rows: Pair, unit: jax.Array, origin: Any, given: Settings
 ) -> tuple[jax.Array, Settings, jax.Array, Info]:
     held_out, whole, ok = (jnp.stack(v) for v in zip(*found, strict=True))
+    labeled, reached = rows
     count, settings = labeled.sum(dtype=float), dict(given)
     weights = labeled.astype(float) / count
     if y.num_classes:
@@ -233,6 +259,8 @@ def _mix(
     evidence = jnp.minimum(count, jnp.sqrt(_FULL_EVIDENCE * count))
     settings.setdefault("shares", jax.nn.softmax(-evidence * misfits, where=ok))
     mixed = jnp.tensordot(settings["shares"] / settings["shares"].sum(), whole, 1)
+    unknown = 1 / y.num_classes if y.num_classes else jnp.tensordot(weights, labels, 1)
+    mixed = jnp.where(reached.reshape(-1, *[1] * (mixed.ndim - 1)), mixed, unknown)
     scores = unit * jnp.where(labeled, labels.T, mixed.T).T + origin
     info = Info._of_formula(ok.any() & jnp.all(ok | (settings["shares"] == 0)))
     return scores, settings, jnp.where(ok, losses * unit**2, jnp.nan), info

@@ -99,8 +99,8 @@ class Moments(NamedTuple):
 
 def match_moments(
     problem: Moments, slack: jax.Array | None, tol: jax.Array, max_steps: int
-) -> tuple[jax.Array, Info]:
-    """The weights, with implicit gradients. ``None`` is a slack that is known to be zero."""
+) -> tuple[jax.Array, jax.Array, Info]:
+    """The weights, with implicit gradients, and the slopes. A slack of ``None`` is surely zero."""
 
     def solve(problem: Moments, start: jax.Array) -> tuple[jax.Array, Info]:
         return newton.minimize(problem, start, tol, max_steps, direction=Moments.direction)
@@ -120,4 +120,4 @@ def match_moments(
     free = jnp.where(weights < problem.cap, weights, 0)
     share = divide_or_zero(mean - problem.shares @ weights, problem.shares @ free)
     weights += free * jax.lax.stop_gradient(jnp.clip(share, -_LOOSEST_ERROR, _LOOSEST_ERROR))
-    return jnp.where(weights > problem.cap, problem.cap, weights), info
+    return jnp.where(weights > problem.cap, problem.cap, weights), params[:-1], info
