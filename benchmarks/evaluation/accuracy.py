@@ -33,6 +33,13 @@ def gaussian_risk(seed):
     return jaxtl.estimate_risk(x, losses, target, key=jax.random.key(seed)), truth
 
 
+def wide_risk(seed):
+    """A hundred columns that each move by 0.1, and a loss that grows along their sum."""
+    x, target = np.random.default_rng(seed).normal(size=(2, 500, 100))
+    losses = x.sum(axis=1) ** 2 / 100
+    return jaxtl.estimate_risk(x, losses, target + 0.1, key=jax.random.key(seed)), 2.0
+
+
 def table_risk(draw, seed):
     """Least squares on half the source, with at most 1,000 other rows of each domain."""
     (x, y, target, y_target), rng = draw(seed), np.random.default_rng(seed)
@@ -158,6 +165,7 @@ def main():
         print(f"risk, {name}:", {k: round(float(v), 2) for k, v in summary.items()}, flush=True)
 
     show("Gaussians", risk_summary(map(gaussian_risk, range(300))))
+    show("100 columns", risk_summary(map(wide_risk, range(100))))
     for null, change in [
         *((k, "none") for k in NULLS),
         *(("normal", k) for k in list(CHANGES)[1:]),

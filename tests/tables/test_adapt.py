@@ -240,12 +240,14 @@ def test_far_cells_are_real_if_their_labels_follow_them():
     rng = np.random.default_rng(0)
     x, target = rng.normal([100, 0], [5, 1], (2, 1000, 2))
     y = 3 * x[:, 0] + rng.normal(size=1000)
-    x[:10, 0] = target[:10, 0] = 1000
-    coded = jaxtl.adapt(x, y, target)
-    rising = coded.predict(np.c_[[100, 120, 300, 1000, 1e6], np.zeros(5)])
-    assert np.all(np.diff(rising) >= 0) and rising[0] + 20 < rising[-1] < 360
-    assert error(coded, target[10:], 3 * target[10:, 0]) < 1
-    assert "20 values far from all its others" in coded.summary()
+    x[:3, 0] = target[:10, 0] = 1000
+    few = jaxtl.adapt(x, y, target)
+    rising = few.predict(np.c_[[100, 110, 120, 300, 1000, 1e6], np.zeros(6)])
+    assert np.all(np.diff(rising) >= 0) and rising[1] < rising[-1] < 360
+    assert error(few, target[10:], 3 * target[10:, 0]) < 0.1
+    assert "13 values far from all its others" in few.summary()
+    x[:10, 0] = 1000  # Enough to learn from.
+    np.testing.assert_allclose(jaxtl.adapt(x, y, target).predict(target[:10]), 300, rtol=0.02)
     y[:10] = 3000
     np.testing.assert_allclose(jaxtl.adapt(x, y, target).predict(target[:10]), 3000, rtol=0.02)
 

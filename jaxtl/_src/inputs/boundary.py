@@ -30,7 +30,8 @@ def run(core: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Calls a core. If a traced argument is marked as bad, the result is NaN and unconverged."""
     result = core(*args, **kwargs)
     traced = [leaf for leaf in jax.tree.leaves(args) if is_traced(leaf)]
-    info = getattr(result[0] if type(result) is tuple else result, "info", None)
+    first: Any = result[0] if isinstance(result, tuple) else result
+    info = getattr(first, "info", None)
     if is_traced(info):
         return _guarded(result, traced, flags.mark(cast(Info, info).converged))
     return _guarded(result, traced, np.True_) if traced else result

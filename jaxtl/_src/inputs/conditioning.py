@@ -64,9 +64,10 @@ def check_conditioning(
     standardize: Any = None,
 ) -> R:
     """Clears a fit's ``converged`` if rounding hid a direction that ``ridge`` leaves free."""
-    by_qr &= not is_matrix_free(table.rows)
+    by_qr &= not table.is_sparse
     # A QR factorisation sees all that is left in rounded rows. It is not tried on sound ones.
-    if by_qr and (off_host(table.given) or _needed_no_qr(result.info)):
+    is_sound = not is_matrix_free(table.rows) and _needed_no_qr(result.info)
+    if by_qr and (off_host(table.given) or is_sound):
         return result
     found = _of_table(
         table.given, None if mask is None else fetch(mask)[: len(table.rows)], intercept
@@ -83,7 +84,7 @@ def check_conditioning(
 
 
 def _needed_no_qr(info: Info) -> bool:
-    return not is_traced(info) and fetch(info.num_steps) == 1
+    return not is_traced(info) and int(fetch(info.num_steps)) == 1
 
 
 def _of_table(x: Any, mask: Any, intercept: bool) -> Spectrum | None:

@@ -35,6 +35,8 @@ class Split:
     def __init__(self, tree: Any):
         self._nodes, self._outer = jax.tree.flatten(tree, is_nnx)
         found = {i: node for i, node in enumerate(self._nodes) if is_nnx(node)}
+        self._graph: Any
+        self.state: Any
         self._graph, self.state = sys.modules["flax.nnx"].split(found) if found else (None, {})
 
     def merged(self, tree: Any, state: Any) -> Any:

@@ -100,7 +100,7 @@ def read(
     """
     if sparse and stays_sparse(x):
         keep = checks.mask(mask, np.shape(x)[0])
-        given = x if is_traced(x) else as_scipy(name, x)
+        given: Any = x if is_traced(x) else as_scipy(name, x)
         origin = checks.narrow(np.zeros(np.shape(x)[1]))
         if not is_traced(x):  # Only a full column can have an offset, and it stays as sparse.
             used = given if keep is None or is_traced(keep) else given[np.asarray(keep)]

@@ -100,6 +100,7 @@ def fit_kernel_model(
     groups: Any = None,
     folds: tuple[ArrayLike, ArrayLike] | None = None,
     ridge: ArrayLike | None = None,
+    slack: ArrayLike = 0.0,
     mixing: ArrayLike = 0.0,
     num_rounds: int = 4,
     num_centers: int = 512,
@@ -123,6 +124,7 @@ def fit_kernel_model(
         folds: In their place, two boolean arrays of shape ``(num_folds, n)``: the rows that each
             fold trains on, and those that it scores. A row is scored once at most.
         ridge: Against the weighted mean squared error. ``None`` is chosen by those folds.
+        slack: The largest ridge is chosen whose loss is within this share of the least.
         mixing: From 0, which learns a scale for each column, to 1, which learns any linear map.
         num_rounds: How many times to learn the metric, on at most 4,096 rows.
         num_centers: The kernel's rank. Zero gives a linear model of the standardised columns.
@@ -155,6 +157,7 @@ def fit_kernel_model(
         None if folds is None else padding(read_folds(folds, n), axis=1),
         data.y,
         checks.optional_setting("ridge", ridge),
+        checks.setting("slack", slack),
         checks.setting("mixing", mixing, 1),
         checks.key(key),
         num_rounds=checks.count("num_rounds", num_rounds, 0),
@@ -210,6 +213,7 @@ def _fit(
     given: jax.Array | None,
     y: Targets,
     ridge: jax.Array | None,
+    slack: jax.Array,
     mixing: jax.Array,
     key: jax.Array,
     *,
@@ -222,24 +226,24 @@ def _fit(
     squash, z, units = _standardize(sample, plain, reach, moments, y, tails=num_centers > 0)
     roles, draws = _draw(sample.mask, sample.groups, given, key, num_rows=len(sample.rows))
     others = roles[1]
-    centers = _centers(z, draws, count=num_centers) if num_centers else None
+    drawn = _drawn(z, draws, count=num_centers) if num_centers else None
 
     def fit(held_out: jax.Array, role: Pair) -> tuple[jax.Array, _Fold]:
         basis, importance, train = Nystrom(None, None), None, role[0]
-        if centers is not None:  # The metric sees the labels, so each fold learns its own.
+        if drawn is not None:  # The metric sees the labels, so each fold learns its own.
             few, few_y, importance = _for_rounds(z, units.y, train)
             importance = jax.lax.fori_loop(
                 0,
                 num_rounds,
-                lambda _, now: relearn(nystrom(centers, now), few, few_y, mixing),
+                lambda _, now: relearn(nystrom(drawn[0], now), few, few_y, mixing),
                 importance,
             )
-            basis = nystrom(centers, importance)
+            basis = nystrom(_means(*drawn, importance), importance)
         return _fit_ridges(basis, importance, z, units.y, role, ridge, held_out)
 
     num_ridges = 1 if ridge is not None else len(_RIDGES if num_centers else _LINEAR_RIDGES)
     held_out, folds = jax.lax.scan(fit, jnp.zeros((num_ridges, *units.y.shape)), roles)
-    model = _assemble(sample, y, squash, units, others, held_out, folds)
+    model = _assemble(sample, y, squash, units, others, held_out, folds, slack)
     if not y.num_classes:
         return KernelRegressor(**vars(model))
     params, p, info = calibrate(model.held_out, y.values, sample.shares, others)
@@ -305,15 +309,22 @@ def _draw(
 
 
 @core
-def _centers(z: Sample, draws: jax.Array, *, count: int) -> Sample:
-    """Means about rows that are drawn in proportion to one plus their weight."""
+def _drawn(z: Sample, draws: jax.Array, *, count: int) -> tuple[Sample, Sample]:
+    """Centres, drawn in proportion to one plus the weight; and a larger draw that holds them."""
     shares = jax.lax.stop_gradient(z.shares)
     race = jnp.where(
         shares > 0, jnp.log1p(-draws) / (1 + shares * jnp.sum(shares > 0, dtype=float)), -jnp.inf
     )
     times, chosen = jax.lax.top_k(race.astype(jnp.float32), min(len(race), max(count, _ROUND_ROWS)))
     pool, real = z.rows[chosen], times > -jnp.inf
-    return Sample(neighbor_means(pool[:count], pool, real, jnp.ones(())), real[:count])
+    return Sample(pool[:count], real[:count]), Sample(pool, real)
+
+
+@core
+def _means(centers: Sample, pool: Sample, importance: jax.Array) -> Sample:
+    """The centres that the model keeps: means of rows that are alike in the columns that matter."""
+    scale = jax.lax.rsqrt(jnp.diag(jax.lax.stop_gradient(importance)) + 1e-4 / len(importance))
+    return centers._replace(rows=neighbor_means(centers.rows, pool.rows, pool.keep, scale))
 
 
 @core
@@ -372,12 +383,13 @@ def _assemble(
     others: jax.Array,
     held_out: jax.Array,
     folds: _Fold,
+    slack: jax.Array,
 ) -> KernelModel:
     """Chooses the ridge, and goes back to the labels' units."""
     errors = jnp.where(sample.shares[:, None] > 0, held_out - units.y, 0)
     losses = jnp.where(others, 0, sample.shares) @ jnp.sum(errors**2, axis=2).T
     # The last fit holds no row out, so all the folds choose for it.
-    chosen = best_elsewhere(jnp.nan_to_num(losses, nan=1e30))
+    chosen = best_elsewhere(jnp.nan_to_num(losses, nan=1e30), slack)
     own = jnp.take_along_axis(held_out, chosen[others.argmin(axis=0)][None, :, None], axis=0)[0]
     whole = jax.tree.map(lambda leaf: leaf[-1], folds)
     coef = whole.coefs[chosen[-1]]

@@ -21,10 +21,10 @@ from jaxtl._src.ratios.result import finish_ratio
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import active_set
 from jaxtl._src.solvers.box_qp import BoxQP
+from jaxtl._src.solvers.linear import rounding_jitter
 from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
-_LARGEST_ERROR = 0.01  # In the weights of a fit that converged.
-_MOST_HELD_BACK = 0.04  # With a rank. It keeps the weights within about 2% of float64.
+_LARGEST_ERROR = 0.01  # In the weights of a fit that converged; with a rank, twice that.
 _MAX_SOURCE_ROWS = 25_000  # A 2.5 GB kernel matrix in float32.
 _MAX_NEWTON_STEPS = 300
 
@@ -189,6 +189,7 @@ def _match_features(
     weights, slopes, info = match_moments(problem, slack, tol, max_steps)
     # No residual shows the directions among the centres that rounding hid from the features. What
     # it holds back stands for them, and understates them the more, the smaller the ridge is.
-    held_back = jnp.sqrt(strength * jnp.sum((slopes @ rounding) ** 2))
-    info = info._and((ridge == 0) | (held_back <= _MOST_HELD_BACK * (ridge / size) ** 0.25))
+    held_back = jnp.sqrt(strength * jnp.sum((slopes @ rounding) ** 2)) * (size / ridge) ** 0.25 / 2
+    error = jnp.fmin(held_back, rounding_jitter(rounding) * size / strength)
+    info = info._and((ridge == 0) | (error <= 2 * _LARGEST_ERROR))
     return KernelMeanMatch(weights=weights, info=info)

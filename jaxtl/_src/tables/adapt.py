@@ -127,7 +127,7 @@ def fit_inputs(
         problem, offset_notes = ignoring_offset(problem, prepared)
         numbers = len(inputs.encoder.names) + np.arange(len(prepared.numbered))
         rows = stacking.less_level_effects(problem.rows, problem.weights, numbers)
-        candidates = candidates_for(rows, problem.weights, problem.shift.shifted, estimators)
+        candidates = candidates_for(rows, problem.weights, problem.shift, estimators)
 
         def mixtures(problem: Problem, tick: Tick) -> tuple[Stack, Stack]:
             """From the source alone, and revised by any target labels."""

@@ -118,7 +118,6 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         notes = [f"{finding}{use}." for finding, use in prepared.notes] + notes
         scored, fix = problem.scored(held_out.predicted), "" if aligned or marks else _OR_ALIGN
         by_labels = bool(verdict.num_labels and not verdict.doubts)
-        time = prepared.moving[-1] if prepared.moving else None
         converged = stack.converged and (ratio is None or bool(ratio.info.converged))
         regression, labelled = outcome.classes is None, problem.weights + problem.labels > 0
         return cls(
@@ -142,7 +141,9 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
             _power=float(verdict.power),
             _marks_target=marks,
             _records=outcome.in_units(stack.records),
-            _reference=Reference.of(inputs, pairs, problem, held_out.predicted, by_labels, time),
+            _reference=Reference.of(
+                inputs, pairs, problem, held_out.predicted, by_labels, prepared
+            ),
         )
 
     @property

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxtl._src.base.rows import effective_size
 from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.models.kernel_model import fit_kernel_model
 from jaxtl._src.tables.boosted_trees import boost
 from jaxtl._src.tables.distant_folds import Folds
 from jaxtl._src.tables.estimators import Wrapped, weight_argument
+from jaxtl._src.tables.evidence import Evidence
 from jaxtl._src.tables.log_scale import OnLogScale, zero_of
 
 ROWS_FOR_TREES = 1500  # On fewer, they add under 1% to the kernels, and must be compiled.
@@ -124,13 +126,16 @@ class Candidate(NamedTuple):
 
 
 def candidates_for(
-    rows: Rows, weights: np.ndarray, shifted: bool, estimators: dict[str, Any]
+    rows: Rows, weights: np.ndarray, shift: Evidence, estimators: dict[str, Any]
 ) -> list[Candidate]:
     """Those that suit the rows, in the order in which they are fitted."""
+    # Slopes that the source barely needs are the first to fail beyond it, so within a standard
+    # error the safe candidate takes the larger ridge.
+    shifted, slack = shift.shifted, shift.apart * (2 / effective_size(weights)) ** 0.5
     suffix, zero = ", weighted" if shifted else "", zero_of(rows.y[weights > 0])
     long, trending = len(rows.y) >= ROWS_FOR_TREES, bool(rows.trends.any())
     named = [
-        (True, Candidate("linear", linear, safety=2.5)),
+        (True, Candidate("linear", partial(linear, slack=slack), safety=2.5)),
         (shifted, Candidate("linear, weighted", linear, weighted=True)),
         (trending, Candidate("linear, with trends", partial(linear, with_trends=True))),
         (True, Candidate("kernel on columns", kernel_on_columns)),

@@ -132,7 +132,8 @@ class Process(Result, tag="jaxtl/process"):
         coef = np.tensordot(shares * _VARIANCES.T, coefs, 1)
         # The rows must not be kept, so each part is projected onto centres that are none of them.
         d, gaps = len(places.features), distances(*[centers * places.relevance] * 2)
-        means = centers[np.argsort(gaps, axis=1)[:, :CROWD]].mean(axis=1)
+        near = centers[np.argsort(gaps, axis=1)[:, : 3 * CROWD]]
+        means = 2 * near[:, :CROWD].mean(axis=1) - near.mean(axis=1)  # As in neighbor_means.
         slopes = np.vstack([centers[:, :d].T @ coef[2], centers[:, d:].T @ coef[1]]).T
         kept = np.vstack([means, slopes / (np.abs(slopes).max() or 1)])
         own = places.kernels(kept, kept)

@@ -1,7 +1,8 @@
 """Bounds the pull of far cells that the labels do not bear out, such as one 9999 among ages.
 
-Such a cell may be a code for "missing" or a real large value. Either way it counts as the column's
-last ordinary value on its side, so the order of the values is kept.
+A few such cells may be a code for "missing" or real large values, and nothing tells which. So no
+model is fitted on their rows, and each pulls a prediction as far as the column's last ordinary
+value on its side does. The order of the values is kept.
 """
 
 import numpy as np
@@ -13,14 +14,15 @@ from jaxtl._src.inputs.padding import padded_sample
 
 _SAMPLE_ROWS = 256
 _SUBGROUP = 0.02  # More than this share of the target's rows, and four, are no slips.
+_ENOUGH = 8  # Source rows.
 _CHANCE = 4.0  # Standard errors.
 
 
 def find_bounds(source: np.ndarray, target: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The middle of each column's ordinary range, and its half-width; infinite if none is needed.
 
-    Far cells keep their whole pull if the labels of their rows stand out too, or if they are a
-    subgroup that only the target has.
+    Far cells keep their whole pull if the source has enough to learn from, if the labels of their
+    rows stand out too, or if they are a subgroup that only the target has.
     """
     few = [table[evenly_spaced(len(table), _SAMPLE_ROWS)] for table in (source, target)]
     middle = np.quantile(np.vstack(few), 0.5, axis=0, method="higher")
@@ -31,7 +33,7 @@ def find_bounds(source: np.ndarray, target: np.ndarray, y: np.ndarray) -> np.nda
         offsets = np.append(source[:, i], target[:, i]) - middle[i]
         far = np.abs(offsets) > limits[i]
         if far[:n].any():
-            doubtful = not _stands_out(y[far[:n]], y[~far[:n]])
+            doubtful = far[:n].sum() < _ENOUGH and not _stands_out(y[far[:n]], y[~far[:n]])
         else:
             doubtful = 0 < far.sum() <= max(_SUBGROUP * len(target), 4)
         if doubtful:
@@ -40,6 +42,11 @@ def find_bounds(source: np.ndarray, target: np.ndarray, y: np.ndarray) -> np.nda
             )
             bounds[:, i] = middle[i] + (high - low) / 2, (high + low) / 2
     return bounds
+
+
+def is_beyond(x: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Which cells are far, beyond any rounding of the bounds."""
+    return np.abs(x - bounds[0]) > 1.001 * bounds[1]
 
 
 def bounded(x: np.ndarray, bounds: np.ndarray) -> np.ndarray:

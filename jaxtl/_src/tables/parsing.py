@@ -57,9 +57,8 @@ def parsed(name: str, column: Column, kind: str | None = None) -> Column:
         found = from_dates(
             [_date(name, v) if ok else None for v, ok in zip(levels, good, strict=True)]
         )
-    values, offsets = (
-        v if v is None else column.spread(v, np.nan) for v in (found.values, found.offsets)
-    )
+    offsets = None if found.offsets is None else column.spread(found.offsets, np.nan)
+    values = column.spread(found.values, np.nan)
     return found._replace(values=values, offsets=offsets, unread=int(counts @ ~good))
 
 

@@ -10,7 +10,7 @@ from jaxtl._src.base.rows import evenly_spaced
 from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.tables.columns import Column
 from jaxtl._src.tables.distant_folds import Axis
-from jaxtl._src.tables.far_values import bounded, find_bounds
+from jaxtl._src.tables.far_values import bounded, find_bounds, is_beyond
 from jaxtl._src.tables.ranges import Ranges
 from jaxtl._src.tables.reading import Inputs
 from jaxtl._src.tables.table_encoder import ColumnCode, Pair, TableEncoder
@@ -19,6 +19,7 @@ _APART = 0.97  # The share of the rows that one column alone must place in their
 _MATTERS = 0.3  # A correlation with the labels, above which a column is worth extrapolating.
 _FEWEST_ROWS = 20
 _GAP_IN_GAPS = 0.1
+_LEAST_ORDINARY = 0.9  # The share of the rows that must be left to fit, among many columns.
 _JUDGED_ROWS = 4096
 _INDICATORS = 24  # That the ratio and the shift test see, beside each column's commonest level.
 
@@ -44,6 +45,7 @@ class Prepared(NamedTuple):
         moving: The names of the columns of times that move on.
         ids: Those of the columns that number the rows.
         bounds: On the pull of far cells; see :func:`find_bounds`.
+        ordinary: Which source rows have no such cell; all of them, if those would be too few.
         tested: The places of the features that the shift test and the ratio see.
         names: Theirs.
         compared: For each feature, whether the ratio may use it: it gives no domain away.
@@ -65,6 +67,7 @@ class Prepared(NamedTuple):
     moving: tuple[str, ...]
     ids: tuple[str, ...]
     bounds: np.ndarray
+    ordinary: np.ndarray
     tested: np.ndarray
     names: tuple[str, ...]
     compared: np.ndarray
@@ -82,7 +85,11 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
     later = [p.code.name for p in pairs if p.code.kind == "dates" and _is_later(p)]
     time = next(iter(later), None) if time is None else time
     times = [*later, *([] if time is None else [time])]
-    roles, told = zip(*(_role(pair, y, times, len(pairs) > 1) for pair in pairs), strict=True)
+    found = (
+        (ID, []) if pair.code.name in inputs.ids else _role(pair, y, times, len(pairs) > 1)
+        for pair in pairs
+    )
+    roles, told = zip(*found, strict=True)
     notes = [note for pair, own in zip(pairs, told, strict=True) for note in (*own, *_gaps(pair))]
     trending = {p.code.name: p for p, role in zip(pairs, roles, strict=True) if role == TREND}
     along = next((p for p in pairs if p.code.name == time), next(iter(trending.values()), None))
@@ -91,9 +98,10 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
     kinds = np.array([v for p, r in zip(pairs, roles, strict=True) for v in _by_feature(p.code, r)])
     bounds = find_bounds(whole[0], whole[1], y)
     for i in np.flatnonzero(np.isfinite(bounds[1])):
-        count = sum(np.sum(np.abs(v[:, i] - bounds[0, i]) > 1.001 * bounds[1, i]) for v in whole)
+        count = sum(is_beyond(v[:, i], bounds[:, i]).sum() for v in whole)
         finding = f"{encoder.names[i]!r} has {count} values far from all its others"
-        notes.append((finding, ", which count as its nearest ordinary value"))
+        notes.append((finding, ", whose rows are not fitted, and whose pull is bounded"))
+    ordinary = ~is_beyond(whole[0], bounds).any(axis=1)
     # Equal gaps keep the model from leaning on a column that the target lacks.
     rng, evened = host_rng(key), whole
     if any(map(_gaps_differ, pairs)):
@@ -121,6 +129,7 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
         moving=tuple(dict.fromkeys(times)),
         ids=tuple(p.code.name for p, role in zip(pairs, roles, strict=True) if role == ID),
         bounds=bounds,
+        ordinary=ordinary | (ordinary.mean() < _LEAST_ORDINARY),
         tested=tested,
         names=tuple(np.array(encoder.names, object)[tested]),
         compared=compared,

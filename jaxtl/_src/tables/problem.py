@@ -59,6 +59,7 @@ class Problem(NamedTuple):
             np.ones(len(y)) if w is None else w / w[w > 0].mean()
             for w, y in zip(inputs.weights, inputs.y, strict=True)
         )
+        first = first * prepared.ordinary if trains else first
         known = ~np.isnan(inputs.y[1][:, 0]) & (second > 0)
         n, k = len(first), int(known.sum())
         x = np.vstack([prepared.source, prepared.target[known]]) if k else prepared.source

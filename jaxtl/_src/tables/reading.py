@@ -39,6 +39,7 @@ class Inputs(NamedTuple):
         label_name: What the caller calls the target's labels.
         sites: The id of each source row's domain, or ``None``.
         site_names: What each id stands for.
+        ids: The names of the columns that are already known to number the rows.
         alone: Whether there was no target, so that the source stands in for it.
     """
 
@@ -54,6 +55,7 @@ class Inputs(NamedTuple):
     label_name: str = "y_target"
     sites: np.ndarray | None = None
     site_names: Sequence[Any] = ()
+    ids: tuple[str, ...] = ()
     alone: bool = False
 
     def columns(self, side: int) -> list[Column]:
@@ -120,9 +122,10 @@ def read_inputs(
         refuse_leak(outcome, y[in_source], by_name)
 
     labelled = ~np.isnan(y[:, 0])
+    present: Any = labelled, in_target
     w, v = (
         None if value is None else np.asarray(checks.weights(name[0], value, len(own), own), float)
-        for name, value, own in zip(_NAMES, weights, (labelled, in_target), strict=True)
+        for name, value, own in zip(_NAMES, weights, present, strict=True)
     )
     keep = labelled if w is None else w > 0
     if w is not None or v is not None:

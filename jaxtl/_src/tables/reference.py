@@ -10,6 +10,7 @@ from jaxtl._src.tables.columns import Column
 from jaxtl._src.tables.data_rows import left_out
 from jaxtl._src.tables.evidence import some_rows
 from jaxtl._src.tables.outcomes import Outcome
+from jaxtl._src.tables.preparing import Prepared
 from jaxtl._src.tables.problem import Problem
 from jaxtl._src.tables.reading import LEVELS, Inputs
 from jaxtl._src.tables.table_encoder import ColumnCode, Pair, TableEncoder, encoder_of
@@ -53,6 +54,7 @@ class Reference(Result, tag="jaxtl/reference"):
         y: Their labels, as columns.
         predicted: Their held-out predictions.
         time: The column that moves on, if one does.
+        ids: The columns that number the rows.
         whose: In words, which rows those are.
     """
 
@@ -61,6 +63,7 @@ class Reference(Result, tag="jaxtl/reference"):
     y: np.ndarray
     predicted: np.ndarray
     time: str | None = static_field()
+    ids: tuple[str, ...] = static_field()
     whose: str = static_field()
 
     @classmethod
@@ -71,11 +74,11 @@ class Reference(Result, tag="jaxtl/reference"):
         problem: Problem,
         predicted: np.ndarray,
         by_labels: bool,
-        time: str | None,
+        prepared: Prepared,
     ) -> Self:
         """``pairs`` are the columns that the models took, and ``predicted`` is held out."""
         count = int(np.clip(_CELLS // len(pairs), _FEWEST_ROWS, _ROWS))
-        weights = problem.labels if by_labels else problem.weights * problem.rows.folds.judged
+        weights = problem.labels if by_labels else problem.scored(predicted).weights
         rows = some_rows(weights, count)
         own = np.flatnonzero(problem.known)[rows - len(inputs.y[0])] if by_labels else rows
         target = np.ones(len(inputs.y[1])) if inputs.weights[1] is None else inputs.weights[1]
@@ -84,7 +87,8 @@ class Reference(Result, tag="jaxtl/reference"):
             labelled=KeptRows.of(inputs, pairs, int(by_labels), own),
             y=problem.rows.y[rows],
             predicted=predicted[rows],
-            time=time,
+            time=prepared.moving[-1] if prepared.moving else None,
+            ids=prepared.ids,
             whose="labelled target" if by_labels else "held-out source",
         )
 
@@ -130,6 +134,7 @@ class Reference(Result, tag="jaxtl/reference"):
                 counts=counts,
                 notes=left_out("x", rows),
                 label_name="y",
+                ids=self.ids,
             )
 
         unknown = np.full((earlier, self.y.shape[1]), np.nan)

@@ -145,7 +145,7 @@ def findings(
         "metrics": verdict.metrics(source, inputs.outcome.scale),
         "reliable": jax.device_put(np.bool_(not verdict.doubts)),
         "_encoder": inputs.encoder._using(np.bincount(owners, taken) > 0),
-        "_bounds": np.where(taken, prepared.bounds, [[0], [np.inf]]),
+        "_bounds": np.where(taken, prepared.bounds, np.array([[0], [np.inf]])),
         "_outcome": inputs.outcome,
         "_counts": inputs.counts,
         "_notes": tuple(notes),

@@ -60,7 +60,7 @@ class Loop(NamedTuple):
     every: int
     patience: int | None
 
-    def begin(self, params: Any, state: list[jax.Array], opt_state: Any, given: Given) -> Run:
+    def begin(self, params: Any, state: list[jax.Array], opt_state: Any, *, given: Given) -> Run:
         """Before any step. The start is validated too, since no step may improve on it."""
         point = Point(
             params, state, starting_state(self.optimizer, params, opt_state), jnp.array(True)

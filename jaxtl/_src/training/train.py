@@ -154,7 +154,7 @@ def _warn(result: Training) -> None:
             "a fit in objective that did not converge",
             "call it alone to see why, and check",
         )
-        if result.best_step is not None and not np.isfinite(result.validation_losses).any():
+        if result.validation_losses is not None and not np.isfinite(result.validation_losses).any():
             cause, fix = "no validation loss that is finite", "check validate and"
     warn(
         f"train met {cause}, and returns the parameters after {steps} steps; {fix} the data for "
@@ -165,13 +165,13 @@ def _warn(result: Training) -> None:
 
 @stage
 def _train(start: Any, given: Given, *, loop: Loop, num_steps: int) -> Training:
-    first = loop.begin(*start, given)
+    first = loop.begin(*start, given=given)
     return _result(first.last.opt_state.steps_taken, *loop.advance(first, given, num_steps))
 
 
 @stage
 def _begin(start: Any, given: Given, *, loop: Loop) -> Run:
-    return loop.begin(*start, given)
+    return loop.begin(*start, given=given)
 
 
 @stage

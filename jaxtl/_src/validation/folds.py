@@ -98,12 +98,16 @@ def _is_zero(v: Any) -> Any:
     return v == 0
 
 
-def best_elsewhere(losses: Any) -> Any:
+def best_elsewhere(losses: Any, slack: Any = None) -> Any:
     """From losses by fold and candidate, each fold's choice by the other folds alone.
 
-    A fold that helped to choose would score its own choice too kindly.
+    A fold that helped to choose would score its own choice too kindly. With a ``slack``, it takes
+    the first candidate whose loss is within that share of the least.
     """
-    return (losses.sum(axis=0) - losses).argmin(axis=1)
+    others = losses.sum(axis=0) - losses
+    if slack is not None:
+        others = jnp.maximum(others, (1 + slack) * others.min(axis=1, keepdims=True))
+    return others.argmin(axis=1)
 
 
 class Folds(Result):
