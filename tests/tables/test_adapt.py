@@ -246,8 +246,9 @@ def test_far_cells_are_real_if_their_labels_follow_them():
     assert np.all(np.diff(rising) >= 0) and rising[1] < rising[-1] < 360
     assert error(few, target[10:], 3 * target[10:, 0]) < 0.1
     assert "13 values far from all its others" in few.summary()
-    x[:10, 0] = 1000  # Enough to learn from.
-    np.testing.assert_allclose(jaxtl.adapt(x, y, target).predict(target[:10]), 300, rtol=0.02)
+    x[:10, 0] = 1000  # Enough to learn their own level from.
+    found = jaxtl.adapt(x, y, target).predict(target[:10])
+    np.testing.assert_allclose(found, y[:10].mean(), rtol=0.02)
     y[:10] = 3000
     np.testing.assert_allclose(jaxtl.adapt(x, y, target).predict(target[:10]), 3000, rtol=0.02)
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.design import Design, as_design
+from jaxtl._src.base.design import Design, as_design, is_matrix_free
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.geometry.graph import Graph, check_graph
@@ -101,7 +101,10 @@ def fit_laplacian_ridge(
         model = boundary.run(_as_given, *data, tol, max_steps=steps)
     ridge = _ridge((model.settings or settings).get("ridge"), targets, len(known))
     scaled = settings.get("standardize")
-    model = check_conditioning(model, table, None, ridge, intercept=True, standardize=scaled)
+    by_qr = not targets.num_classes and is_matrix_free(table.rows)  # Or the energy is a square.
+    model = check_conditioning(
+        model, table, None, ridge, intercept=True, by_qr=by_qr, standardize=scaled
+    )
     fix = SEPARABLE_FIX if targets.num_classes else COLLINEAR_FIX
     return boundary.finish("fit_laplacian_ridge", model, table, fix)
 
