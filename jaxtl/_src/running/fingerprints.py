@@ -100,15 +100,17 @@ def trace(fn: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     def attempt(*args: Any) -> Iterator[Any]:
         """JAX keeps a trace that fails, and its constants, for good; so here none fails.
 
-        It is a generator, whose frame does not hold its callers', so the error keeps no trace.
+        A generator that is left waiting does not hold its callers, so the error keeps no trace.
         """
+        found = None
         try:
-            yield fn(*args)
+            found = fn(*args)
         except Exception as error:
             errors.append(error)
+        yield found
 
     # Through a new function, so that JAX does not answer from an earlier trace.
-    closed, shapes = jax.make_jaxpr(lambda *v: next(attempt(*v), None), return_shape=True)(*args)
+    closed, shapes = jax.make_jaxpr(lambda *v: next(attempt(*v)), return_shape=True)(*args)
     if errors:
         del closed
         raise errors.pop()

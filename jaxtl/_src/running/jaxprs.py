@@ -130,7 +130,8 @@ def detached(closed: Any) -> Any:
         )
         jaxpr = assemble(closed.jaxpr, inputs, eqns, outputs).replace(constvars=[*constants])
         closed = ClosedJaxpr(jaxpr, [*constants.values()])
-    return ClosedJaxpr(_with_copies(closed.jaxpr), closed.consts)
+    bare = closed.replace(consts=[None] * len(closed.consts))  # From JAX 0.12, its jaxpr has them.
+    return ClosedJaxpr(_with_copies(bare.jaxpr), closed.consts)
 
 
 def _is_closure(eqn: JaxprEqn) -> bool:
@@ -158,8 +159,8 @@ def _with_copies(item: Any) -> Any:
         if invars is item.invars and copies is values:
             return item
         return item.replace(invars=invars, params=dict(zip(item.params, copies, strict=True)))
-    kinds = {Jaxpr: ("eqns", "outvars"), ClosedJaxpr: ("jaxpr", "consts")}
-    names = [name for kind, own in kinds.items() if isinstance(item, kind) for name in own]
+    kinds = (Jaxpr, ("eqns", "outvars")), (ClosedJaxpr, ("jaxpr", "consts"))  # Or both at once.
+    names = [name for kind, own in kinds if isinstance(item, kind) for name in own]
     old = {name: v for name in names if (v := getattr(item, name)) is not item}
     changes = {name: copy for name, v in old.items() if (copy := _with_copies(v)) is not v}
     return item.replace(**changes) if changes else item

@@ -32,11 +32,21 @@ def by_path(module: Any) -> dict[str, Any]:
     return {path: v if _is_value(v) else _name(v) for path, v in found.items()}
 
 
+def _modules_in(item: Any) -> list[Any]:
+    """In the order in which a file has them, so a dict's keys are not sorted."""
+    if is_module(item):
+        return [item]
+    if isinstance(item, dict):
+        return _modules_in([*item.values()])
+    parts = jax.tree.leaves(item, lambda part: part is not item)
+    return [module for part in parts if part is not item for module in _modules_in(part)]
+
+
 class Templates:
     """The modules in ``like``. Those that fit equally well take turns, in their order."""
 
     def __init__(self, like: Any):
-        self._modules, self._uses = jax.tree.leaves(like, is_module), collections.Counter[int]()
+        self._modules, self._uses = _modules_in(like), collections.Counter[int]()
 
     def filled(self, name: str, saved: dict[str, Any]) -> Any:
         """A copy of the module that fits. A leaf that was not saved becomes ``None``.
