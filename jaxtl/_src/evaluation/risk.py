@@ -152,15 +152,18 @@ def _estimate(
         ratio, info = fit.weights, fit.info
     reach = far_cells.reach_of(merged)
     basis, _, _ = tuned.basis_for(stratify(*merged, reach), key)
-    ratio = _rebalanced(basis, source, merged[1], ratio)
-    evidence = ratio, explained, measure_support(*merged)
+    support = measure_support(*merged)
+    ratio = _rebalanced(basis, source, merged[1], ratio, support)
+    evidence = ratio, explained, support
     guesses = _regress(basis, reach, source, merged[1].rows, losses, ratio, key)
     estimate, trust = doubly_robust(source, merged[1], losses, guesses, evidence, level)
     return estimate._replace(info=info or estimate.info), trust
 
 
 @core
-def _rebalanced(basis: Basis, source: Sample, target: Sample, ratio: jax.Array) -> jax.Array:
+def _rebalanced(
+    basis: Basis, source: Sample, target: Sample, ratio: jax.Array, support: Support
+) -> jax.Array:
     """The ratio, tilted along the gap that it leaves between the means, if they have moved at all.
 
     Among many columns both the ratio and the regression are shrunk, and the product of their errors
@@ -180,6 +183,7 @@ def _rebalanced(basis: Basis, source: Sample, target: Sample, ratio: jax.Array) 
     noise = sum(jnp.sum(v.by_group(v.shares) ** 2) for v in (source, target))
     excess = jnp.sum((goal - source.shares @ x) ** 2) / noise - len(gap)  # Of a chi-squared.
     moved = jnp.clip(excess / (2 * len(gap)) ** 0.5 - 2, 0, 1)
+    moved = jnp.where(support.unsupported > MOST_UNSUPPORTED, 0, moved)  # No weights close that.
     return ratio * jnp.exp(moved * tilt * divide_or_zero(along, deviation).clip(-_TAIL, _TAIL))
 
 
