@@ -25,7 +25,7 @@ def l2_penalty(params: chex.ArrayTree, *, anchor: chex.ArrayTree | None = None) 
     """The sum of squares over a pytree, ``|params - anchor|²``, with no factor of a half.
 
     Args:
-        params: Any pytree of arrays. Of a Flax NNX module only the ``Param``s count, each once.
+        params: Any pytree of arrays. Of a Flax NNX module, only each ``Param`` counts, once.
         anchor: A pytree of the same shapes to shrink toward (L2-SP). Zero by default.
 
     Example:
