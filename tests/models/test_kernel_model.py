@@ -30,15 +30,20 @@ def test_with_no_centres_it_is_ridge_on_the_folds_of_kfold_masks():
         assert relative_error(model.held_out[~train], peer(train)[~train]) < 1e-4
 
 
-def test_it_is_kernel_ridge_in_its_own_metric():
+def test_it_is_kernel_ridge_on_its_own_centres_in_its_own_metric():
     x, truth, noise = wavy(0)
     model = jaxtl.fit_kernel_model(x, y := truth + noise, ridge=1e-3)
     with jax.numpy_rank_promotion("allow"):
         u = np.asarray(
             model._squash.apply(np.float32(x - model.origin)) @ model._kernel.metric, float
         )
-    distances = np.sqrt(np.sum((u[:, None] - u) ** 2, axis=2) + 0.02**2)
-    kernel = np.exp(-distances / 2) + u @ u.T / 4 + 100
+    centers = np.asarray(model._kernel.centers, float)[np.asarray(model._kernel.real)]
+
+    def laplace(a, b):
+        return np.exp(-np.sqrt(np.sum((a[:, None] - b) ** 2, axis=2) + 0.02**2) / 2)
+
+    bumps = laplace(u, centers)
+    kernel = bumps @ np.linalg.pinv(laplace(centers, centers)) @ bumps.T + u @ u.T / 4 + 100
     expected = kernel @ np.linalg.solve(kernel + 0.25 * np.eye(250), y - y.mean()) + y.mean()
     assert relative_error(model.predict(x), expected) < 3e-3
 

@@ -12,9 +12,7 @@ from benchmarks.covariate_shift.peers import logistic_regression
 from benchmarks.work import relative_error
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.classifiers import held_out_loss
-from jaxtl._src.ratios.logistic import domain_problem
-from jaxtl._src.solvers.linear import whitening
+from jaxtl._src.ratios.classifiers import DomainClassifier, Part
 from tests.helpers import domains, with_junk_rows
 
 
@@ -55,11 +53,10 @@ def test_leave_one_out_loss_matches_refitting():
         model = logistic_regression(np.delete(x, i, 0), np.delete(y, i), ridge=1 / 79)
         loss -= model.predict_log_proba(x[i : i + 1])[0, int(y[i])]
     with jax.numpy_rank_promotion("allow"):
-        problem = domain_problem(*map(Sample, jnp.split(jnp.asarray(x), 2)), lambda rows: rows)
-        params = problem.solve()[0]
-        estimate = held_out_loss(
-            problem, params, 0 * params, whitening(problem.derivatives(params)[2])
-        )
+        parts = Part.pair(*map(Sample, jnp.split(jnp.asarray(x), 2)))
+        problem = DomainClassifier.create(parts, None, 1.0, jnp.zeros(()))
+        end, _ = problem.descend(problem.start, 1e-4, 20)
+        estimate = problem.held_out_loss(end.point, end.step)
     # The training loss is four nats lower.
     assert estimate == pytest.approx(loss - 80 * np.log(2), abs=0.1)
 

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
 from jaxtl._src.base import blocks, scaling
+from jaxtl._src.base.floats import one_if_zero
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.spectral import square_roots
 
 
+@public(Rows(separate=True), check=maps.check_onto_target, fix=maps.FIX)
 def fit_coral(
     x_source: ArrayLike, x_target: ArrayLike, *, ridge: ArrayLike | None = None
 ) -> FeatureAlignment:
@@ -40,32 +42,22 @@ def fit_coral(
         >>> round(fit.transform_source([2.0]).item(), 3)
         16.0
     """
-    sides, samples = maps.read_onto_target(
-        x_source, x_target, maps.limit_covariances, robust=ridge is None
+    (source_mean, source), (target_mean, target) = (
+        maps.centered(v, ridge is None) for v in (x_source, x_target)
     )
-    result = boundary.run(
-        _coral, *samples, sides[1].origin, checks.optional_setting("ridge", ridge)
-    )
-    return boundary.finish("fit_coral", result, maps.onto_target(*sides), maps.FIX)
-
-
-@core
-def _coral(
-    source: Sample, target: Sample, origin: jax.Array, ridge: jax.Array | None
-) -> FeatureAlignment:
-    d = source.rows.shape[1]
-    (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
-    scale, shrinkage = jnp.ones(d), jnp.zeros(())
+    d = len(source_mean)
+    scale, shrinkage = jnp.ones(d), 0
     if ridge is None:
-        moments = [scaling.mean_and_deviation(v.rows, v.counts) for v in (source, target)]
-        _, scale = scaling.pooled_mean_and_scale(source, target, moments)
+        own, other = (scaling.mean_and_deviation(v.rows, v.used) for v in (source, target))
+        scale = one_if_zero(scaling.pooled(own, other, source.total, target.total).deviation)
         ridge = d / jnp.minimum(source.total, target.total)
         shrinkage = (d - 1) * ridge  # The correlations are that many, for each row to fix them.
 
     def roots(x: Sample) -> tuple[jax.Array, jax.Array]:
-        covariance = blocks.gram(x.rows / scale, x.shares * x.total / jnp.maximum(x.total - 1, 1))
+        covariance = blocks.gram(x.rows / scale, x.counts / jnp.maximum(x.total - 1, 1))
         return square_roots(covariance + jnp.eye(d) * (ridge + shrinkage * covariance))
 
     matrix = roots(source)[1] @ roots(target)[0] * scale / scale[:, None]
-    moved = FeatureMap.create(source_mean, matrix)._replace(level=origin + target_mean)
-    return FeatureAlignment._from_maps(moved, FeatureMap.identity(d))
+    return FeatureAlignment._from_maps(
+        FeatureMap.create(source.origin, source_mean, matrix, target.origin + target_mean)
+    )

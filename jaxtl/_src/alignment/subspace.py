@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from jaxtl._src.alignment import maps
-from jaxtl._src.alignment.maps import (
-    FeatureAlignment,
-    FeatureMap,
-    check_components,
-    limit_directions,
-)
-from jaxtl._src.base.rows import Sample
-from jaxtl._src.inputs import boundary, tables
+from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.spectral import principal_directions
 
 
+def _check(call: Call) -> None:
+    lengths = {f"rows in {name}": call.length(name) for name in call.tables}
+    maps.check_components(call, {"features": call.width} | lengths)
+    # Principal directions come from a matrix of the rows or of the features, whichever is less.
+    limits.features("x_source", min(max(lengths.values()), call.width))
+
+
+@public(Rows(separate=True), check=_check, fix=maps.FIX)
 def fit_subspace_alignment(
     x_source: ArrayLike, x_target: ArrayLike, *, num_components: int
 ) -> FeatureAlignment:
@@ -39,27 +42,9 @@ def fit_subspace_alignment(
         >>> round(fit.transform_source([[5.0, 9.0]]).item(), 4)
         3.0
     """
-    source, target = tables.read_apart(x_source, x_target)
-    count = check_components(
-        num_components,
-        {
-            "features": len(source.origin),
-            "rows in x_source": len(source.rows),
-            "rows in x_target": len(target.rows),
-        },
-    )
-    limit_directions(max(len(source.rows), len(target.rows)), len(source.origin))
-    result = boundary.run(_subspace_alignment, *maps.samples(source, target), count=count)
-    return boundary.finish("fit_subspace_alignment", result, (source, target), maps.FIX)
-
-
-@core
-def _subspace_alignment(source: Sample, target: Sample, *, count: int) -> FeatureAlignment:
-    (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
-    own, common = (
-        principal_directions(sample.rows, count, sample.total) for sample in (source, target)
-    )
+    (source_mean, source), (target_mean, target) = maps.centered(x_source), maps.centered(x_target)
+    own, common = (principal_directions(v.rows, num_components, v.total) for v in (source, target))
     return FeatureAlignment._from_maps(
-        FeatureMap.create(source_mean, own @ (own.T @ common)),
-        FeatureMap.create(target_mean, common),
+        FeatureMap.create(source.origin, source_mean, own @ (own.T @ common)),
+        FeatureMap.create(target.origin, target_mean, common),
     )

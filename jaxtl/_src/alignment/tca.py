@@ -6,24 +6,30 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.alignment import maps
-from jaxtl._src.alignment.maps import (
-    FeatureAlignment,
-    FeatureMap,
-    check_components,
-    limit_directions,
-)
+from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
 from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
-from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
-from jaxtl._src.inputs import boundary, checks, limits
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.models import kernel_features as nystrom
-from jaxtl._src.running.cores import core
+from jaxtl._src.models.kernel_features import features_at
 from jaxtl._src.solvers.spectral import principal_directions
 
 
+def _check(call: Call) -> None:
+    sizes = {"kernel_features": call["kernel_features"]}
+    if call["kernel_features"] is None:
+        sizes = {"features": call.width}
+        limits.features("x_source", min(call.all_rows, call.width))
+        if call["bandwidth"] is not None:
+            name = "bandwidth" if call.given["kernel"] is None else "kernel"
+            raise ValueError(f"{name} needs kernel_features; pass both, or neither.")
+    maps.check_components(call, {"rows in all": call.all_rows} | sizes)
+
+
+@public(check=_check, fix=maps.FIX)
 def fit_tca(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -63,53 +69,20 @@ def fit_tca(
         >>> fit.transform_target(target).round(4).tolist()
         [[-1.0], [1.0]]
     """
-    source, target, table, padding, m = read_domains(x_source, x_target, raw=kernel is not None)
-    n, d = padding.num_rows + m, len(table.origin)
-    sizes, features = {"features": d, "rows in all": n}, None
+    both, features = rows.pool(x_source, x_target), None
     if kernel_features is not None:
-        size = checks.count("kernel_features", kernel_features)
-        limits.centers("kernel_features", min(size, n), n)
-        sizes = {"kernel_features": size, "rows in all": n}
-        width = kernels.choose_bandwidth(bandwidth, table, source, target, kernel=kernel)
-        features = _features(source, target, width, checks.key(key), size=min(size, n))
-    elif bandwidth is not None or kernel is not None:
-        name = "bandwidth" if kernel is None else "kernel"
-        raise ValueError(f"{name} needs kernel_features; pass both, or neither.")
-    else:
-        limit_directions(n, d)
-    count = check_components(num_components, sizes)
-    result = boundary.run(
-        _tca, source, target, features, checks.optional_setting("ridge", ridge), count=count
-    )
-    return boundary.finish("fit_tca", result, (table, table), maps.FIX)
-
-
-@core
-def _features(
-    source: Sample, target: Sample, width: jax.Array, key: jax.Array, *, size: int
-) -> nystrom.KernelFeatures:
-    both = rows.pool(source, target)
-    return nystrom.kernel_features(both.rows, both.mask, width, key, num_features=size)
-
-
-@core
-def _tca(
-    source: Sample,
-    target: Sample,
-    features: nystrom.KernelFeatures | None,
-    ridge: jax.Array | None,
-    *,
-    count: int,
-) -> FeatureAlignment:
-    both = rows.pool(source, target)
-    both = both if features is None else both._replace(rows=features._features(both.rows))
+        width = kernels.bandwidth_or_default(bandwidth, x_source, x_target)
+        features = features_at(both.at_most(kernel_features, key), width)
+        both = both._replace(rows=features._features(both.rows))
     mean, (x, *_) = maps.centered(both)
-    gap = jnp.concatenate([source.shares, -target.shares]) @ x
-    ridge = jnp.vdot(x, x) / (source.total * target.total) if ridge is None else ridge
+    gap = jnp.concatenate([x_source.shares, -x_target.shares]) @ x
+    ridge = jnp.vdot(x, x) / (x_source.total * x_target.total) if ridge is None else ridge
     # The inverse root of I + m m' / ridge, which is I - shrink m m', makes the problem symmetric.
     total = ridge + gap @ gap
     shrink = divide_or_zero(1.0, total + sqrt_or_zero(ridge) * sqrt_or_zero(total))
-    directions = principal_directions(x - jnp.outer(shrink * x @ gap, gap), count, both.total)
-    common = FeatureMap.create(mean, directions - jnp.outer(shrink * gap, gap @ directions))
-    common = common._replace(features=features)
+    directions = principal_directions(
+        x - jnp.outer(shrink * x @ gap, gap), num_components, both.total
+    )
+    matrix = directions - jnp.outer(shrink * gap, gap @ directions)
+    common = FeatureMap.create(x_source.origin, mean, matrix)._replace(features=features)
     return FeatureAlignment._from_maps(common, common)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.alignment import maps
 from jaxtl._src.alignment.maps import FeatureAlignment, FeatureMap
 from jaxtl._src.base import blocks, rows
-from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.floats import divide_or_zero, unit_of
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.inputs import boundary, checks, limits
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
-from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import sinkhorn
+from jaxtl._src.solvers.linear import diagonal_of
 from jaxtl._src.solvers.spectral import transport_matrix
 
 _EPSILON = 0.1
@@ -43,6 +47,17 @@ class TransportMap(RowFunction, tag="jaxtl/transport-map"):
         return self.unit * blocks.map_rows(move, blocks.size(len(self.rows)), x) + self.level
 
 
+def _limit_pairs(call: Call) -> None:
+    fix = "fit on a subsample, which then moves every row, or use fit_linear_transport"
+    count = call.num_rows * call.length("x_target")
+    limits.at_most("x_source, with x_target,", count, "pairs of rows to compare", _MOST_PAIRS, fix)
+
+
+@public(
+    Rows(separate=True, quadratic=True),
+    check=partial(maps.check_onto_target, limit=_limit_pairs),
+    fix="raise epsilon or max_steps, or enable float64",
+)
 def fit_transport(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -74,19 +89,33 @@ def fit_transport(
         >>> fit.transform_source([0.0, 2.0]).round(1).tolist()
         [[10.0], [30.0]]
     """
-    sides, samples = maps.read_onto_target(x_source, x_target, _limit_pairs, robust=True, fine=True)
-    result = boundary.run(
-        _entropic,
-        *samples,
-        (sides[0].origin, sides[1].origin),
-        checks.optional_setting("epsilon", epsilon, positive=True),
-        checks.tolerance(tol),
-        max_steps=checks.count("max_steps", max_steps),
+    # Of the cost, only the inner product of the centred rows decides the plan.
+    (source_mean, source), (target_mean, target) = (
+        maps.centered(v, True) for v in (x_source, x_target)
     )
-    fix = "raise epsilon or max_steps, or enable float64"
-    return boundary.finish("fit_transport", result, maps.onto_target(*sides), fix)
+    unit = unit_of(jnp.concatenate([source.rows, target.rows]))
+    x, z = source.rows / unit, target.rows / unit
+    cost = source.shares @ jnp.vecdot(x, x) + target.shares @ jnp.vecdot(z, z)
+    gap = (target.origin - source.origin + (target_mean - source_mean)) / unit
+    blur = _EPSILON * cost if epsilon is None else epsilon * (cost + gap @ gap)
+    sharpness = divide_or_zero(2.0, blur)
+    potential, info = sinkhorn.solve(
+        sinkhorn.Problem(sharpness * x, z, source.shares, target.shares), tol, max_steps
+    )
+    moved = TransportMap(
+        origin=source.origin,
+        mean=source_mean,
+        unit=unit,
+        sharpness=sharpness,
+        rows=z,
+        potential=target.masked(potential, sinkhorn.NEVER),
+        level=target.origin + target_mean,
+    )
+    fit = FeatureAlignment._from_maps(moved)
+    return fit._replace(info=info._and(fit.info.converged))
 
 
+@public(Rows(separate=True), check=maps.check_onto_target, fix=f"raise ridge, {maps.FIX}")
 def fit_linear_transport(
     x_source: ArrayLike, x_target: ArrayLike, *, ridge: ArrayLike | None = None
 ) -> FeatureAlignment:
@@ -109,64 +138,10 @@ def fit_linear_transport(
         >>> round(fit.transform_source([2.0]).item(), 3)
         16.0
     """
-    sides, samples = maps.read_onto_target(
-        x_source, x_target, maps.limit_covariances, robust=ridge is None
+    (source_mean, source), (target_mean, target) = (
+        maps.centered(v, ridge is None) for v in (x_source, x_target)
     )
-    ridge = checks.optional_setting("ridge", ridge)
-    result = boundary.run(_linear, *samples, sides[1].origin, ridge)
-    fix = f"raise ridge, {maps.FIX}"
-    return boundary.finish("fit_linear_transport", result, maps.onto_target(*sides), fix)
-
-
-def _limit_pairs(source: tuple[int, ...], target: tuple[int, ...]) -> None:
-    fix = "fit on a subsample, which then moves every row, or use fit_linear_transport"
-    name = "x_source, with x_target,"
-    limits.at_most(name, source[0] * target[0], "pairs of rows to compare", _MOST_PAIRS, fix)
-
-
-def _common_unit(*samples: Sample) -> jax.Array:
-    largest = jnp.stack([jnp.abs(sample.rows).max() for sample in samples]).max()
-    return jax.lax.stop_gradient(jnp.where(largest == 0, 1, largest))
-
-
-@core
-def _entropic(
-    source: Sample,
-    target: Sample,
-    origins: tuple[jax.Array, jax.Array],
-    epsilon: jax.Array | None,
-    tol: jax.Array,
-    *,
-    max_steps: int,
-) -> FeatureAlignment:
-    # Of the cost, only the inner product of the centred rows decides the plan.
-    (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
-    unit = _common_unit(source, target)
-    x, z = source.rows / unit, target.rows / unit
-    cost = source.shares @ jnp.vecdot(x, x) + target.shares @ jnp.vecdot(z, z)
-    gap = (origins[1] - origins[0] + (target_mean - source_mean)) / unit
-    blur = _EPSILON * cost if epsilon is None else epsilon * (cost + gap @ gap)
-    sharpness = divide_or_zero(2.0, blur)
-    problem = sinkhorn.Problem(sharpness * x, z, source.shares, target.shares)
-    potential, info = sinkhorn.solve(problem, tol, max_steps)
-    moved = TransportMap(
-        mean=source_mean,
-        unit=unit,
-        sharpness=sharpness,
-        rows=z,
-        potential=jnp.where(target.keep, potential, sinkhorn.NEVER),
-        level=origins[1] + target_mean,
-    )
-    fit = FeatureAlignment._from_maps(moved, FeatureMap.identity(x.shape[1]))
-    return fit._replace(info=info._and(fit.info.converged))
-
-
-@core
-def _linear(
-    source: Sample, target: Sample, origin: jax.Array, ridge: jax.Array | None
-) -> FeatureAlignment:
-    (source_mean, source), (target_mean, target) = maps.centered(source), maps.centered(target)
-    d, unit = len(origin), _common_unit(source, target)
+    d, unit = len(source_mean), unit_of(jnp.concatenate([source.rows, target.rows]))
 
     def covariance(x: Sample) -> jax.Array:
         plain = blocks.gram(x.rows / unit, x.shares)
@@ -175,9 +150,12 @@ def _linear(
 
     first, second = covariance(source), covariance(target)
     matrix = transport_matrix(first, second)
-    moved = FeatureMap.create(source_mean, matrix)._replace(level=origin + target_mean)
-    fit = FeatureAlignment._from_maps(moved, FeatureMap.identity(d))
+    fit = FeatureAlignment._from_maps(
+        FeatureMap.create(source.origin, source_mean, matrix, target.origin + target_mean)
+    )
     # No map gives spread to a column that the source holds constant.
-    scale = jnp.sqrt(jax.lax.stop_gradient(jnp.where(jnp.diag(first) > 0, jnp.diag(second), 0)))
+    scale = jnp.sqrt(
+        jax.lax.stop_gradient(jnp.where(diagonal_of(first) > 0, diagonal_of(second), 0))
+    )
     mismatch = divide_or_zero(matrix.T @ first @ matrix - second, jnp.outer(scale, scale))
     return fit._replace(info=fit.info._and(jnp.abs(mismatch).max() <= _MISMATCH))

@@ -18,7 +18,6 @@ _CPU_ENTRIES = 2**20
 _ACCELERATOR_ENTRIES = 340_000_000  # 1.3 GiB in float32.
 _ACCELERATOR_ROWS = 2**16  # Enough to fill one, with room for a sweep's batch of such blocks.
 _GRAM_ROWS = 512  # Times a few dozen weightings, they stay in a CPU's cache.
-_SYMMETRY_WIDTH = 32  # From here on, skipping a quarter of a Gram matrix repays a second product.
 _FEW_SLOTS = 256
 
 
@@ -63,15 +62,14 @@ def _split(array: jax.Array, most: int, mode: str) -> jax.Array:
     num_blocks = next(exact, num_blocks)
     rows = -(-len(array) // num_blocks)
     padding = [(0, num_blocks * rows - len(array))] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding, mode).reshape(num_blocks, rows, *array.shape[1:])
+    array = jnp.pad(array, padding, mode) if num_blocks * rows > len(array) else array
+    return array.reshape(num_blocks, rows, *array.shape[1:])
 
 
 def sum_over(fn: Callable[..., T], *items: jax.Array) -> T:
     """Sums ``fn`` over the leading axis of its arguments, holding one term at a time."""
-    first = [item[0] for item in items]
-    if len(items[0]) == 1:
-        return fn(*first)
     fn = jax.checkpoint(fn, prevent_cse=False)  # Gradients too.
+    first = (jax.ShapeDtypeStruct(item.shape[1:], item.dtype) for item in items)
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(fn, *first))
     return jax.lax.scan(lambda s, b: (jax.tree.map(jnp.add, s, fn(*b)), None), zeros, items)[0]
 
@@ -80,20 +78,11 @@ def sum_rows(fn: Callable[..., T], size: Size, *arrays: jax.Array, mode: str = "
     """Sums ``fn`` over blocks of rows. The first array is padded by ``mode``, the rest by zeros."""
 
     def total(rows: int) -> T:
+        if len(arrays[0]) <= rows:
+            return fn(*arrays)
         return sum_over(fn, split(arrays[0], rows, mode), *(split(v, rows) for v in arrays[1:]))
 
     return sized(total, size, len(arrays[0]))
-
-
-def max_rows(fn: Callable[..., jax.Array], size: Size, *arrays: jax.Array) -> jax.Array:
-    """The largest ``fn`` over blocks of rows, which are padded with zeros."""
-
-    def largest(rows: int) -> jax.Array:
-        if len(arrays[0]) <= rows:
-            return fn(*arrays)
-        return jax.lax.map(lambda block: fn(*block), [split(v, rows) for v in arrays]).max(axis=0)
-
-    return sized(largest, size, len(arrays[0]))
 
 
 def map_rows(fn: Callable[..., T], size: Size, *arrays: jax.Array) -> T:
@@ -118,37 +107,39 @@ def map_items(fn: Callable[[Any], T], items: Any, width: int) -> T:
     """``lax.map`` on a CPU, where sorts and factorisations gain nothing from a batch.
 
     An accelerator takes as many items at once as fit a block, if each holds ``width`` numbers.
+    Where they all fit a CPU's block too, they are one batch everywhere.
     """
     count, fn = len(jax.tree.leaves(items)[0]), jax.jit(fn)  # So that it is traced once.
-    return sized(
-        lambda batch: jax.lax.map(fn, items, batch_size=min(batch, count) if batch > 1 else None),
-        size(width, on_cpu=1),
-        count,
-    )
+    if count * width <= _CPU_ENTRIES:
+        return jax.vmap(fn)(items)
+
+    def mapped(batch: int) -> T:
+        return jax.lax.map(fn, items, batch_size=min(batch, count) if batch > 1 else None)
+
+    return sized(mapped, size(width, on_cpu=1), count)
 
 
-def gram(x: jax.Array, weights: jax.Array) -> jax.Array:
-    """``x.T @ diag(weights) @ x``, with no (batch, rows, features) array under ``vmap``."""
-    width, half = x.shape[1], x.shape[1] // 2
-    run = max(_GRAM_ROWS, 2 * width)
+def gram(
+    x: jax.Array,
+    weights: jax.Array,
+    columns: Callable[..., jax.Array] | None = None,
+    *others: jax.Array,
+) -> jax.Array:
+    """``z.T @ diag(weights) @ z``, with no (batch, rows, features) array under ``vmap``.
 
-    def in_runs(x: jax.Array, weights: jax.Array) -> jax.Array:
-        """Short sums, and then their sum: one long sum in float32 would lose two digits."""
-        z, w = split(x, run), split(weights, run)
-        return jnp.sum(z.mT * w[:, None] @ z, axis=0)
+    ``z`` is ``x``, or else ``columns(x, *others)``, which is computed a block of rows at a time.
+    """
+    run = max(_GRAM_ROWS, 2 * x.shape[1])
 
-    def product(rows: int) -> jax.Array:
-        if rows > run:
-            return sum_over(in_runs, split(x, rows), split(weights, rows))
-        parts = split(x, run).mT, split(weights, run)
-        if width < _SYMMETRY_WIDTH:
-            return sum_over(lambda z, w: (z * w) @ z.T, *parts)
-        top, bottom = sum_over(
-            lambda z, w: ((z[:half] * w) @ z[:half].T, (z[half:] * w) @ z.T), *parts
-        )
-        return jnp.block([[top, bottom[:, :half].T], [bottom]])
+    def block(x: jax.Array, weights: jax.Array, *others: jax.Array) -> jax.Array:
+        z = columns(x, *others) if columns else x
+        if len(z) <= run:
+            return z.T * weights @ z
+        # Short sums, and then their sum: one long sum in float32 would lose two digits.
+        z, weights = split(z, run), split(weights, run)
+        return jnp.sum(z.mT * weights[:, None] @ z, axis=0)
 
-    return sized(product, size(width, run), len(x))
+    return sum_rows(block, size(x.shape[1], run), x, weights, *others)
 
 
 def sum_by(values: jax.Array, ids: jax.Array, count: int) -> jax.Array:

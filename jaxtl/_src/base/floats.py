@@ -6,8 +6,7 @@ import jax.numpy as jnp
 
 def divide_or_zero(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
     """Divides, giving zero, with a finite gradient, where the denominator is zero."""
-    zero = denominator == 0
-    return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+    return numerator / jnp.where(denominator == 0, jnp.inf, denominator)
 
 
 def sqrt_or_zero(x: jax.Array) -> jax.Array:
@@ -24,3 +23,16 @@ def epsilon() -> float:
 def default_tolerance() -> float:
     """Where iterative fits stop: about 7e-5 in float32 and 4e-10 in float64."""
     return epsilon() ** 0.6
+
+
+def one_if_zero(scale: jax.Array) -> jax.Array:
+    """Makes a scale safe to divide by."""
+    return jnp.where(scale == 0, 1, scale)
+
+
+def unit_of(values: jax.Array, axis: int | None = None) -> jax.Array:
+    """The largest magnitude, or 1 if that is zero, with no gradient.
+
+    In that unit, squares neither overflow nor underflow.
+    """
+    return one_if_zero(jnp.abs(jax.lax.stop_gradient(values)).max(axis))

@@ -1,15 +1,17 @@
 """Results: frozen pytrees that report convergence and work when batched."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, cast, dataclass_transform
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.tracing import is_traced
 
+T = TypeVar("T")
 OWN_TAGS = "jaxtl/"
 # For each tag, the class that each module last gave it: a notebook may define one many times.
 TYPES: dict[str, dict[str, type]] = {}
@@ -36,6 +38,11 @@ def flag_field() -> Any:
     return dataclasses.field(metadata={"flag": True})
 
 
+def column_field(axis: int = 0) -> Any:
+    """A field with an entry for each column along an axis. An empty sparse column's is zero."""
+    return dataclasses.field(metadata={"columns": [axis]})
+
+
 def label_field() -> Any:
     """A field of class ids, in which -1 stands for none."""
     return dataclasses.field(metadata={"labels": True})
@@ -44,7 +51,7 @@ def label_field() -> Any:
 @dataclass_transform(
     frozen_default=True,
     kw_only_default=True,
-    field_specifiers=(static_field, given_field, row_field, flag_field, label_field),
+    field_specifiers=(static_field, given_field, row_field, flag_field, column_field, label_field),
 )
 class Result:
     """The base of every result. Subclass it, with annotated fields, for a method of your own.
@@ -108,9 +115,14 @@ class Result:
         """Why :func:`save` must refuse it, and what to do."""
         return None
 
-    def _fields_marked(self, mark: str) -> set[str]:
-        fields = dataclasses.fields(cast(Any, self))
-        return {field.name for field in fields if field.metadata.get(mark)}
+    def _fields_marked(self, mark: str) -> dict[str, Any]:
+        """The names of the fields that have a mark, each with its value of the mark."""
+        return _marked(type(self), mark)
+
+
+@functools.cache
+def _marked(kind: Any, mark: str) -> dict[str, Any]:
+    return {v.name: v.metadata[mark] for v in dataclasses.fields(kind) if v.metadata.get(mark)}
 
 
 def is_result(node: Any) -> bool:
@@ -158,7 +170,9 @@ class Info(Result, tag="jaxtl/info"):
     @classmethod
     def _of_formula(cls, ok: jax.Array) -> Self:
         """For a closed form, which either works or does not."""
-        return cls(converged=ok, num_steps=jnp.int32(1), residual=nan_unless(ok, jnp.zeros(())))
+        return cls(
+            converged=ok, num_steps=jnp.int32(1), residual=jnp.where(ok, jnp.zeros(()), jnp.nan)
+        )
 
     @classmethod
     def _exact(cls) -> Self:
@@ -183,3 +197,24 @@ def over_batch(fn: Callable[..., Any], num_axes: int) -> Callable[..., Any]:
     for _ in range(num_axes):
         fn = jax.vmap(fn)
     return fn
+
+
+def invalid_unless(ok: jax.Array, tree: T) -> T:
+    """Unless ``ok``, makes a pytree's numbers NaN, its class ids -1 and its flags False.
+
+    It multiplies the numbers, because selecting NaN would leave a gradient of zero.
+    """
+    factor = jnp.where(ok, 1.0, jnp.nan).astype(float)
+
+    def invalidate(node: Any) -> Any:
+        if not isinstance(node, Result):
+            floating = jnp.issubdtype(node.dtype, jnp.floating)
+            return node * factor.astype(node.dtype) if floating else node
+        spared = node._fields_marked("static") | node._fields_marked("given")
+        fields = {name: v for name, v in vars(node).items() if name not in spared}
+        fields = jax.tree.map(invalidate, fields, is_leaf=is_result)
+        fields |= {name: jnp.where(ok, fields[name], -1) for name in node._fields_marked("labels")}
+        flags = {name: fields[name] for name in node._fields_marked("flag")}
+        return node._replace(**fields | jax.tree.map(lambda flag: flag & ok, flags))
+
+    return jax.tree.map(invalidate, tree, is_leaf=is_result)

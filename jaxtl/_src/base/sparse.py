@@ -41,6 +41,9 @@ class SparseRows(Result, tag="jaxtl/sparse-rows"):
     def __len__(self) -> int:
         return self.shape[0]
 
+    def _padded_to(self, padding: Any) -> Self:
+        return self._replace(shape=(padding.size, self.shape[1]))
+
     @property
     def T(self) -> "SparseRows":
         """The transpose."""
@@ -110,9 +113,11 @@ def zeroed(x: Any, keep: Any) -> Any:
     return xp.where(keep[:, None], x, 0)
 
 
-def stacked(parts: Sequence[SparseRows]) -> SparseRows:
-    """One above another."""
+def stacked(parts: Sequence[Any]) -> Any:
+    """Puts dense or sparse rows one above another."""
     xp, starts = array_module(parts), np.cumsum([0, *map(len, parts)]).tolist()
+    if not isinstance(parts[0], SparseRows):
+        return xp.concatenate(parts)
     return SparseRows._of(
         xp.concatenate([v.data for v in parts]),
         xp.concatenate([xp.asarray(v._rows) + i for v, i in zip(parts, starts, strict=False)]),

@@ -7,26 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.reductions import some
-from jaxtl._src.running.cores import is_direct
-from jaxtl._src.running.devices import is_resident
-
 T = TypeVar("T")
 
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, whose value cannot be read."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
-
-
-def off_host(*trees: Any) -> bool:
-    """Whether any leaf is traced or on an accelerator, so that a core must do what NumPy would."""
-    return is_traced(trees) or any(map(stays_on_device, jax.tree.leaves(trees)))
-
-
-def stays_on_device(value: Any) -> bool:
-    """Whether a direct call leaves it where it is. Inside ``jit`` it is a constant to be read."""
-    return is_resident(value) and is_direct()
 
 
 def array_module(*trees: Any) -> Any:
@@ -36,9 +22,8 @@ def array_module(*trees: Any) -> Any:
 
 def all_finite(*trees: Any) -> jax.Array:
     """Whether every entry of every leaf is finite."""
-    return ~functools.reduce(
-        jnp.logical_or, (some(~jnp.isfinite(v)) for v in jax.tree.leaves(trees))
-    )
+    flags = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(trees))
+    return functools.reduce(jnp.logical_and, flags)
 
 
 def nan_unless(ok: jax.Array, tree: T) -> T:
@@ -47,11 +32,10 @@ def nan_unless(ok: jax.Array, tree: T) -> T:
     It multiplies, because selecting NaN would leave a gradient of zero. It adds too, because XLA
     turns a product with converted booleans into a selection, which drops the NaN where False.
     """
+    factor = jnp.where(ok, 1.0, jnp.nan)
 
     def poison(leaf: jax.Array) -> jax.Array:
-        if not jnp.issubdtype(leaf.dtype, jnp.floating):
-            return leaf
-        return leaf * jnp.where(ok, 1.0, jnp.nan) + jnp.where(ok, 0.0, jnp.nan)
+        return leaf * factor + (factor - 1) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
     return jax.tree.map(poison, tree)
 

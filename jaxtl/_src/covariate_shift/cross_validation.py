@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.design import Design
 from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.inputs.targets import Targets
@@ -20,76 +19,12 @@ from jaxtl._src.models.logistic_problem import LogisticProblem
 from jaxtl._src.models.ridge_problem import RidgeProblem
 from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import newton
-from jaxtl._src.solvers.least_squares import center
-from jaxtl._src.solvers.linear import ridge_path, whitening
 from jaxtl._src.validation.folds import Folds
+from jaxtl._src.validation.ridge import validate_ridges
 
 
 @core
-def squared_losses(
-    x: jax.Array,
-    targets: Targets,
-    candidates: jax.Array,
-    ratio: jax.Array,
-    ridges: jax.Array,
-    folds: Folds,
-    counts: jax.Array,
-) -> jax.Array:
-    """Validation losses of least squares, for standardised ``x``.
-
-    Their shape is ``(candidates, ridges, 2)``: weighted by the ratio, and then plain.
-    The rows enter only through one Gram matrix for each weighting and chunk of a fold. One ``eigh``
-    for each then serves every ridge, and a validation loss is a quadratic form.
-    """
-    if isinstance(x, Design):
-        return iterated_losses(x, targets, candidates, ratio, ridges, folds, counts)
-    d, y = x.shape[1], targets.values.reshape(len(x), -1)
-    # A quadratic form in y itself would cancel to rounding error when the fit is close, so the
-    # fits are taken relative to a rough one.
-    order, owners = folds.chunks()
-    real = jnp.where(order < 0, 0, counts[order])
-    chunks = rows.with_ones(jnp.concatenate([x, y], axis=1))[order]
-    pilot, residuals = _pilot_fit(chunks, real, d)
-    chunks = chunks.at[..., d:-1].set(residuals)
-
-    weightings = jnp.vstack([candidates, _validating(ratio)])[:, order] * (real / real.sum())
-    each = jax.vmap(blocks.gram, (None, 0))
-    grams = jax.lax.map(lambda chunk: each(*chunk), (chunks, weightings.swapaxes(0, 1)))
-    own, sizes = jax.nn.one_hot(owners, folds.num_folds).T, real.sum(axis=1) / real.sum()
-    training = jnp.einsum("fg,gcij->cfij", (1 - own) / ((1 - own) @ sizes)[:, None], grams[:, :-2])
-    validation = jnp.tensordot(own / (own @ sizes)[:, None] / folds.num_folds, grams[:, -2:], 1)
-
-    def score(training: jax.Array, validation: jax.Array) -> jax.Array:
-        mean, scatter = center(training)
-        cancelled = training[-1, -1] * mean[:d] @ mean[:d]
-        coefs = ridge_path(scatter[:d, :d], scatter[:d, d:], ridges, pilot, cancelled)
-        errors = jax.vmap(_error_map)(coefs, mean[d:] - mean[:d] @ coefs)
-        return jnp.maximum(jnp.einsum("rik,vij,rjk->rv", errors, validation, errors), 0)
-
-    return jax.vmap(jax.vmap(score), (0, None))(training, validation).sum(axis=1)
-
-
-def _validating(ratio: jax.Array) -> jax.Array:
-    return jnp.stack([ratio, jnp.ones_like(ratio)])
-
-
-def _pilot_fit(chunks: jax.Array, real: jax.Array, d: int) -> tuple[jax.Array, jax.Array]:
-    """The slopes and residuals of a rough fit. Any slopes give the same losses, up to rounding."""
-    data = jax.lax.stop_gradient(chunks).reshape(real.size, -1)
-    mean, scatter = center(blocks.gram(data, real.ravel() / real.sum()))
-    root = whitening(scatter[:d, :d] + 1e-3 * jnp.eye(d))
-    coef = root.T @ (root @ scatter[:d, d:])
-    level = mean[d:] - mean[:d] @ coef
-    return coef, chunks @ -_error_map(coef, level)
-
-
-def _error_map(coef: jax.Array, level: jax.Array) -> jax.Array:
-    """The matrix that takes a row ``(x, y, 1)`` to the error ``x @ coef + level - y``."""
-    return jnp.concatenate([coef, -jnp.eye(len(level)), level[None]])
-
-
-@core
-def iterated_losses(
+def validation_losses(
     x: Any,
     y: Targets,
     candidates: jax.Array,
@@ -98,7 +33,25 @@ def iterated_losses(
     folds: Folds,
     counts: jax.Array,
 ) -> jax.Array:
-    """The same by Newton's method: log losses, or a design's squared ones. NaN if unconverged."""
+    """For standardised ``x``, shape ``(candidates, ridges, 2)``: weighted by the ratio, and plain."""
+    validating = jnp.stack([ratio, jnp.ones_like(ratio)])
+    if y.num_classes or isinstance(x, Design):
+        return _iterated_losses(x, y, candidates, validating, ridges, folds, counts)
+    return validate_ridges(x, y.columns, candidates, validating, ridges, folds, counts).losses.sum(
+        axis=1
+    )
+
+
+def _iterated_losses(
+    x: Any,
+    y: Targets,
+    candidates: jax.Array,
+    validating: jax.Array,
+    ridges: jax.Array,
+    folds: Folds,
+    counts: jax.Array,
+) -> jax.Array:
+    """Fits by Newton's method, for classes or for a design. An unconverged cell's loss is NaN."""
     training, validation = folds.shares(counts)
     order = jnp.argsort(-ridges)
 
@@ -107,7 +60,7 @@ def iterated_losses(
 
     def pose(weights: jax.Array, ridge: jax.Array) -> Any:
         if y.num_classes:
-            return LogisticProblem.create(x, y.values, y.num_classes, weights, ridge)
+            return LogisticProblem.create(x, y, weights, ridge)
         return RidgeProblem.create(x, y.values, weights, ridge)
 
     def along_path(moves: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -124,11 +77,11 @@ def iterated_losses(
                 problem = pose(shares * weights, ridge)
                 project = jax.lax.stop_gradient(problem).project
                 shared = lambda v: project(inverse(project(v))), diagonal
-                direction = functools.partial(newton.conjugate, shared=shared)
+                rule = functools.partial(newton.conjugate, shared=shared)
                 start = last + project(move)
-                found, info = newton.minimize(problem, start, tol, MAX_STEPS, direction=direction)
+                found, info = newton.minimize(problem, start, tol, MAX_STEPS, rule)
                 loss = jnp.where(
-                    info.converged, _validating(ratio) @ (problem.losses(found) * held_out), jnp.nan
+                    info.converged, validating @ (problem.losses(found) * held_out), jnp.nan
                 )
                 return jax.lax.stop_gradient(jnp.where(info.converged, found, last)), loss
 

@@ -3,35 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import far_cells, reductions, rows, scaling
+from jaxtl._src.base import far_cells
+from jaxtl._src.base.floats import one_if_zero
 from jaxtl._src.base.results import Info, Result, flag_field, row_field
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import Sample, distinct, entry, standardized
 from jaxtl._src.base.sparse import SparseRows
-from jaxtl._src.base.tracing import array_module
-from jaxtl._src.covariate_shift import learners
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.covariate_shift.cross_validation import validation_losses
+from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import Domains, read_domains
-from jaxtl._src.inputs.groups import distinct
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.targets import Targets, Weighted, mask_huge_unweighted, read_targets
+from jaxtl._src.inputs.targets import Targets
+from jaxtl._src.models.iwls import iwls
+from jaxtl._src.models.linear import Linear
+from jaxtl._src.models.logistic import logistic
 from jaxtl._src.models.logistic_objective import MAX_STEPS
+from jaxtl._src.objectives.losses import softplus
 from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose
+from jaxtl._src.ratios.far_rows import warn_of_unmatched
 from jaxtl._src.ratios.logistic import LogisticRatio, logistic_ratio
 from jaxtl._src.ratios.support import Support, measure_support
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.ratios.tuned import TunedRatio
 from jaxtl._src.running.cores import composite, core
+from jaxtl._src.solvers.least_squares import Line
+from jaxtl._src.solvers.linear import row_space
 from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.validation.folds import Folds, check_num_folds
+
+_TAUS, _RIDGES = np.linspace(0, 1, 11), np.logspace(-6, 2, 17)
+# For classes, each cell is an iterative fit, so the grid is coarser.
+_CLASS_TAUS, _CLASS_RIDGES = np.linspace(0, 1, 5), np.logspace(-5, 0, 11)
 
 
 class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
@@ -84,16 +95,44 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
             )
         return self._estimate.ratio(x)
 
-    def _placed(self, x: tables.Table) -> Self:
-        gaps = {k: x.widened(v) for k, v in vars(self.diagnostics).items() if "imbalance" in k}
-        diagnostics = self.diagnostics._replace(**gaps, _columns=x.columns)
-        return self._replace(model=self.model._placed(x), diagnostics=diagnostics)
-
     def _mean(self, axis: int) -> Self:
         return Result._mean(self._replace(_estimate=None), axis)  # Its parameters have no mean.
 
 
-@same_row_order
+def _check(call: Call) -> None:
+    for name in "tau", "alpha", "ridge":
+        if call[name] is not None and call[f"{name}s"] is not None:
+            raise ValueError(f"{name} fixes what {name}s would choose from; pass only one.")
+    given = [
+        np.size(call[name]) for name in ("tau", "taus", "alpha", "alphas") if call[name] is not None
+    ]
+    if len(given) > 1:
+        raise ValueError("taus and alphas are two ways to temper the ratio; pass only one.")
+    check_num_folds(call)
+    if not call.table.is_sparse:
+        count = call["num_folds"] * (call["num_classes"] or (given or [len(_TAUS)])[0] + 2)
+        limits.features("x_source", min(call.width, call.padding().size), count)
+        if call["ratio"] is None:
+            tuned.check_width(call)
+
+
+def _report(call: Call, fit: CovariateShiftFit, trust: Trust) -> None:
+    warn_of_unmatched(fit._estimate and fit._estimate._far, call)
+    trust.warn(f"{call.name} could not validate its settings for the whole target")
+
+
+def _read_tol(name: str, value: ArrayLike | None) -> jax.Array | None:
+    return None if value is None else checks.tolerance(name, value)
+
+
+@public(
+    Rows(sparse=True, scaled=True, copies=True),
+    check=_check,
+    report=_report,
+    fix="pass larger ridges, raise max_steps, or enable float64",
+    jit=composite,
+    tol=_read_tol,
+)
 def fit_covariate_shift(
     x_source: ArrayLike,
     y_source: ArrayLike,
@@ -161,110 +200,33 @@ def fit_covariate_shift(
         >>> bool(error(fit) < error(plain) / 2)
         True
     """
-    weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups), sparse=True)
-    table, padding, n = domains.table, domains.padding, domains.num_source
-    y = read_targets("y_source", y_source, n, table.mask, num_classes)
-    learner = learners.for_targets(y)
-    taus, alphas = _candidates("tau", tau, taus, 1), _candidates("alpha", alpha, alphas, 1)
-    ridges = _candidates("ridge", ridge, ridges, np.inf)
-    if taus is not None and alphas is not None:
-        raise ValueError("taus and alphas are two ways to temper the ratio; pass only one.")
-    axis, strengths = ("tau", taus) if alphas is None else ("alpha", alphas)
-    strengths = checks.setting_grid(f"{axis}s", learner.taus if strengths is None else strengths, 1)
-    ridges = checks.setting_grid("ridges", learner.ridges if ridges is None else ridges)
-    num_folds = check_num_folds(num_folds, n, domains.source.mask, domains.source.groups)
-    key, max_steps = checks.key(key), checks.count("max_steps", max_steps)
-    num_matrices = num_folds * learner.num_matrices(y, len(strengths))
-    if not table.is_sparse:
-        limits.features("x_source", min(len(table.origin), padding.size), num_matrices)
-        if ratio is None:
-            tuned.check_width(domains)
-    given = None if ratio is None else padding(checks.weights("ratio", ratio, n, table.mask))
-    both = domains.source, domains.target
-    *merged, copies = distinct(*(v.sketched() for v in both))
-    samples = (v._replace(rows=own.rows) for v, own in zip(merged, both, strict=True))
-    source, y = _trainable(domains, padding(y), given)
-    fit, trust = boundary.run(
-        _fit,
-        source._replace(groups=copies),
-        y,
-        both,
-        (*samples, key, checks.tolerance(tol, 0.5)) if given is None else given,
-        (strengths, ridges),
-        key,
-        checks.tolerance(tol),
-        axis=axis,
-        learner=learner,
-        num_folds=num_folds,
-        max_steps=max_steps,
-    )
-    estimate = fit._estimate and fit._estimate._fitted_on(domains)
-    fit = padding.trim(fit)._replace(_estimate=estimate)
-    trust.warn("fit_covariate_shift could not validate its settings for the whole target")
-    fix = "pass larger ridges, raise max_steps, or enable float64"
-    return boundary.finish("fit_covariate_shift", fit, table, fix)
-
-
-def _candidates(name: str, one: ArrayLike | None, many: ArrayLike | None, high: float) -> Any:
-    if one is not None and many is not None:
-        raise ValueError(f"{name} fixes what {name}s would choose from; pass only one.")
-    return many if one is None else checks.setting(name, one, high)
-
-
-def _trainable(domains: Domains, y: Targets, ratio: jax.Array | None) -> tuple[Sample, Targets]:
-    """The source less any huge rows of weight zero."""
-    source = domains.source
-    if (weights := source.weights if ratio is None else ratio) is None:
-        return source, y
-    _, y, _, keep = mask_huge_unweighted(Weighted(source.rows, y, weights, source.mask))
-    if keep is not None and source.weights is not None:
-        source = source._replace(weights=array_module(source, keep).where(keep, source.weights, 0))
-    return source._replace(mask=keep), y
-
-
-@composite
-def _fit(
-    source: Sample,
-    y: Targets,
-    domains: tuple[Sample, Sample],
-    ratio: Any,
-    grid: tuple[jax.Array, jax.Array],
-    key: jax.Array,
-    tol: jax.Array,
-    *,
-    axis: str,
-    learner: learners.Learner,
-    num_folds: int,
-    max_steps: int,
-) -> tuple[CovariateShiftFit, Trust]:
-    """``ratio`` is the ratio at the source rows, or the arguments with which to estimate it."""
-    estimate: Any = None
-    explained, sparse = checks.narrow(np.zeros(())), isinstance(source.rows, SparseRows)
-    if isinstance(ratio, tuple):
-        estimate, explained = (_linear_ratio if sparse else tuned.tuned_ratio)(
-            *ratio, max_steps=max_steps
-        )
+    axis = "tau" if alpha is None and alphas is None else "alpha"
+    grid = {
+        axis: _first_given(tau, taus, alpha, alphas, _CLASS_TAUS if num_classes else _TAUS),
+        "ridge": _first_given(ridge, ridges, _CLASS_RIDGES if num_classes else _RIDGES),
+    }
+    estimate, explained = None, checks.narrow(np.zeros(()))
+    if ratio is None:
+        estimator = _linear_ratio if isinstance(x_source.rows, SparseRows) else tuned.tuned_ratio
+        estimate, explained = estimator(x_source, x_target, key, tol, max_steps)
         ratio = estimate.weights
-    reach = far_cells.reach_of(domains)
-    source = source if sparse else _without_unmatched(source, ratio, reach)
-    (moments,) = scaling.moments(source, reach=reach)
-    x, (scaled, unit), candidates, folds, counts = _prepare(
-        source, y, moments, ratio, grid[0], key, axis=axis, num_folds=num_folds
+
+    data = _prepare(
+        x_source.grouped(), y_source, ratio, grid[axis], key, axis=axis, num_folds=num_folds
     )
-    losses = learner.score(x.rows, scaled, candidates, ratio, grid[1], folds, counts)
-    support = measure_support(*(v.sketched() for v in domains))
-    trust, cv, settings, weights = _select(
-        source, (ratio, explained), support, grid, losses, unit, axis=axis
+    losses = validation_losses(
+        data.z, data.y, data.candidates, ratio, grid["ridge"], data.folds, data.source.counts
     )
-    model = learner.refit(x, y, weights, source.counts, settings["ridge"], tol, max_steps=max_steps)
+    support = measure_support(x_source, x_target)
+    trust, cv, settings, weights = _select(data, ratio, explained, support, grid, losses, axis=axis)
+    model = _refit(data, weights, settings["ridge"], tol, max_steps=max_steps)
     fit = CovariateShiftFit(
         model=model,
         settings=settings,
         source_ratio=ratio,
         weights=weights,
         cv=cv,
-        diagnostics=diagnose(*domains, weights, support),
+        diagnostics=diagnose(x_source, x_target, weights, support),
         reliable=trust.reliable,
         info=model.info._and(estimate.info.converged) if estimate else model.info,
         _estimate=estimate,
@@ -272,78 +234,128 @@ def _fit(
     return fit, trust
 
 
+def _first_given(*values: Any) -> jax.Array:
+    return checks.narrow(next(v for v in values if v is not None)).reshape(-1)
+
+
 def _linear_ratio(
-    source: Sample, target: Sample, _: jax.Array, tol: jax.Array, *, max_steps: int
-) -> tuple[LogisticRatio, jax.Array]:
+    source: Sample, target: Sample, _: jax.Array, tol: Any, max_steps: int
+) -> tuple[Any, jax.Array]:
     """As ``tuned_ratio``. Its ridge keeps a row from moving its own logit, so none is held out."""
-    fit = logistic_ratio(source, target, None, tol, max_steps=max_steps)
-    return fit, _explained(fit, source, target)
-
-
-@core
-def _explained(fit: LogisticRatio, source: Sample, target: Sample) -> jax.Array:
+    source, target = distinct(source, target)
+    fit = logistic_ratio(source, target, None, checks.tolerance("tol", tol, 0.5), max_steps)
     n, m = source.total, target.total
     first, second = (v.rows @ fit.coef + fit._level + jnp.log(m / n) for v in (source, target))
-    loss = n * source.shares @ jax.nn.softplus(first) + m * target.shares @ jax.nn.softplus(-second)
-    return 1 - loss / (n * jnp.log(1 + m / n) + m * jnp.log(1 + n / m))
+    loss = source.counts @ softplus(first) + target.counts @ softplus(-second)
+    return fit, 1 - loss / tuned.entropy(n, m)
 
 
-@core
-def _without_unmatched(source: Sample, ratio: jax.Array, reach: jax.Array) -> Sample:
-    """Masks the far rows whose ratio is zero, which would otherwise be fitted at ``tau = 0``."""
-    return source.only((ratio != 0) | ~reductions.some(far_cells.is_far(source.rows, reach), 1))
+class _Data(NamedTuple):
+    """The source, ready to be fitted.
 
+    Attributes:
+        source: Its rows, less those that no candidate is to fit.
+        z: The standardised rows, times any ``span``.
+        scale: What divided each column.
+        span: With more features than rows, a basis for the rows. It changes no fit.
+        y: The labels, less ``level``, over ``unit``.
+        level: Their mean.
+        unit: Their size.
+        candidates: The training weights at each strength of the correction.
+        folds: For validation.
+    """
 
-def _tempered(source: Sample, ratio: jax.Array, strength: jax.Array, axis: str) -> jax.Array:
-    weights = (flatten if axis == "tau" else relativize)(ratio, strength)
-    return jnp.where(source.keep, weights, 0) / (source.shares @ weights)
+    source: Sample
+    z: Any
+    scale: jax.Array
+    span: jax.Array | None
+    y: Targets
+    level: jax.Array
+    unit: jax.Array
+    candidates: jax.Array
+    folds: Folds
 
 
 @core
 def _prepare(
     source: Sample,
     y: Targets,
-    moments: tuple[jax.Array, jax.Array],
     ratio: jax.Array,
     strengths: jax.Array,
     key: jax.Array,
     *,
     axis: str,
     num_folds: int,
-) -> tuple[learners.Standardized, tuple[Targets, jax.Array], jax.Array, Folds, jax.Array]:
-    return (
-        learners.Standardized.create(source, *moments),
-        y.rescaled(),
-        jax.vmap(lambda strength: _tempered(source, ratio, strength, axis))(strengths),
-        Folds.create(key, len(ratio), source.mask, num_folds, source.groups),
-        rows.row_counts(ratio, source.counts),
-    )
+) -> _Data:
+    scales, span, level, unit = source.scales, None, y.origin, jnp.ones(())
+    scale = one_if_zero(scales.deviation)
+    if isinstance(source.rows, SparseRows):
+        z = standardized(source.rows, scales.mean, scale)
+    else:  # Far rows whose ratio is zero would otherwise be fitted at tau = 0.
+        source = source.only(
+            (ratio != 0) | ~far_cells.is_far(source.rows, scales.outlier_bound).any(axis=1)
+        )
+        z = source.masked(source.rows - scales.mean) / scale
+        if z.shape[1] > len(z):
+            span = row_space(z)
+            z = z @ span
+    shares = source.shares
+    if not y.num_classes:
+        mean = shares @ y.values
+        y, unit = y._replace(values=source.masked(y.values - mean)).rescaled()
+        level += mean
+    weights = jax.vmap(flatten if axis == "tau" else relativize, (None, 0), 1)(ratio, strengths)
+    candidates = (source.masked(weights) / (shares @ weights)).T
+    folds = Folds.create(key, len(ratio), source.mask, num_folds, source.groups)
+    return _Data(source, z, scale, span, y, level, unit, candidates, folds)
 
 
 @core
 def _select(
-    source: Sample,
-    estimate: tuple[jax.Array, jax.Array],
+    data: _Data,
+    ratio: jax.Array,
+    explained: jax.Array,
     support: Support,
-    grid: tuple[jax.Array, jax.Array],
+    grid: dict[str, jax.Array],
     losses: jax.Array,
-    unit: jax.Array,
     *,
     axis: str,
 ) -> tuple[Trust, SweepResult, dict[str, jax.Array], jax.Array]:
-    trust, (strengths, ridges) = Trust.create(source, *estimate, support), grid
-    losses, plain = losses[..., 0], jax.lax.stop_gradient(losses[..., 1])
-    cv = SweepResult._from_grid(losses, {axis: strengths, "ridge": ridges})
+    trust, strengths, ridges = (
+        Trust.create(data.source, ratio, explained, support),
+        grid[axis],
+        grid["ridge"],
+    )
+    cv = SweepResult._from_grid(
+        losses[..., 0] * data.unit * data.unit, {axis: strengths, "ridge": ridges}
+    )
+    weighted, plain = jnp.moveaxis(jnp.fmin(jax.lax.stop_gradient(losses), jnp.inf), 2, 0)
     # A mean of k squared errors has a relative standard error of about sqrt(2 / k).
     margin = jnp.where(trust.validates, 0, jnp.sqrt(2 / trust.effective_size))
-    tied = losses <= (1 + margin) * jnp.nanmin(losses)
-    least = jnp.min(jax.lax.stop_gradient(strengths), where=tied.any(axis=1), initial=1)
-    tied &= strengths[:, None] == least
-    # Of those, the largest ridge that costs all the rows no more than a standard error.
-    cost = jnp.maximum(
-        plain, (1 + jnp.sqrt(2 / trust.num_rows)) * jnp.nanmin(plain, 1, keepdims=True)
+    tied = weighted <= (1 + margin) * weighted.min()
+    i = jnp.where(tied.any(axis=1), strengths, jnp.inf).argmin()
+    # At that least strength, the largest ridge that costs all the rows no more than a standard error.
+    tied, plain = entry(tied, i), entry(plain, i)
+    cost = jnp.where(
+        tied, jnp.maximum(plain, (1 + jnp.sqrt(2 / trust.num_rows)) * plain.min()), jnp.inf
     )
-    safest = tied & (cost == cost.min(where=tied, initial=jnp.inf))
-    settings, _ = cv.best(lambda _: jnp.where(safest, ridges, jnp.nan), maximize=True)
-    cv = cv._replace(value=losses * unit * unit)
-    return trust, cv, settings, _tempered(source, estimate[0], settings[axis], axis)
+    j = jnp.where(tied & (cost == cost.min()), ridges, -1).argmax()
+    settings = {axis: entry(strengths, i), "ridge": entry(ridges, j)}
+    return trust, cv, nan_unless(weighted.min() < jnp.inf, settings), entry(data.candidates, i)
+
+
+@core
+def _refit(
+    data: _Data, weights: jax.Array, ridge: jax.Array, tol: Any, *, max_steps: int
+) -> Linear:
+    problem = data.z, data.y, weights * data.source.shares, ridge
+    model = (
+        logistic(*problem, checks.tolerance("tol", tol), max_steps)
+        if data.y.num_classes
+        else iwls(*problem)
+    )
+    coef = model.coef if data.span is None else data.span @ model.coef
+    line = Line(
+        data.unit * coef, data.unit * model._level + data.level, data.source.scales.mean, data.scale
+    )
+    return model._of(line, model.info)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.tracing import array_module, is_traced
-from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import read_targets
@@ -61,7 +61,11 @@ def circular_risk(
     """
     if not callable(fit_predict):
         raise TypeError(f"fit_predict is {shown(fit_predict)}; pass a function of four arrays.")
-    source, target = (fetch(table.given) for table in tables.read_apart(x_source, x_target))
+    first = tables.read(
+        "x_source", tables.matrix("x_source", x_source), None, frames.column_names(x_source)
+    )
+    source, target = fetch((first.given, tables.read_like("x_target", x_target, first).given))
+    num_classes = None if num_classes is None else checks.count("num_classes", num_classes, 2)
     n, checked = len(source), read_targets("y_source", y_source, len(source), None, num_classes)
     y: Any = (
         fetch(checked.values).astype("int32")

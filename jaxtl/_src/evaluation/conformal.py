@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.floats import epsilon
-from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.running.cores import core
 
 
-@same_row_order
+def _read_new_weights(name: str, value: ArrayLike, call: Call) -> Any:
+    """Reads one weight, or a weight for each of some new rows."""
+    array = checks.numeric(name, value, stay=True)
+    if not array.ndim:
+        return checks.setting(name, array)
+    weights = checks.weights(name, array, allow_all_zero=True)
+    call.lengths[name] = len(weights)
+    return call.padding(name)(weights)
+
+
+@public(returns=("new_weights",), new_weights=_read_new_weights)
 def conformal_threshold(
     scores: ArrayLike,
     *,
@@ -45,26 +56,6 @@ def conformal_threshold(
         >>> jaxtl.conformal_threshold([1.0, 2.0, 3.0], coverage=0.7, new_weights=[1, 2]).tolist()
         [3.0, inf]
     """
-    array = checks.vector("scores", checks.numeric("scores", scores, stay=True))
-    keep = checks.mask(mask, len(array))
-    data = checks.finite("scores", array, keep), checks.optional_weights(weights, len(array), keep)
-    data, coverage = Padding.of(len(array))(data), checks.fraction("coverage", coverage)
-    if (
-        new_weights is not None
-        and (new := checks.numeric("new_weights", new_weights, stay=True)).ndim
-    ):
-        new = checks.weights("new_weights", new, allow_all_zero=True)
-        padding = Padding.of(len(new))
-        return padding.trim(boundary.run(threshold, padding(new), *data, coverage))
-    single = checks.optional_setting("new_weights", new_weights)
-    return boundary.run(threshold, single, *data, coverage)
-
-
-@core
-def threshold(
-    new_weights: jax.Array | None, scores: jax.Array, weights: jax.Array, coverage: jax.Array
-) -> jax.Array:
-    """The threshold of checked input."""
     unit = weights.max()  # Equal weights then sum exactly.
     scores, weights = jax.lax.sort_key_val(scores, weights / unit)
     totals = jnp.cumsum(weights)

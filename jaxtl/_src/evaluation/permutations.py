@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import blocks, rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
@@ -49,10 +49,7 @@ def _units(
 ) -> tuple[Any, ...]:
     """Each group's summed features, shuffled, the unused last; any observed gap; the labels."""
     both = jax.lax.stop_gradient(both)
-    own, counts = (
-        jnp.arange(len(both.rows), dtype=jnp.int32),
-        rows.row_counts(both.rows, both.counts),
-    )
+    own, counts = (jnp.arange(len(both.rows), dtype=jnp.int32), both.counts)
     # One row stands for each group. Draws follow its rank, so that padding changes nothing.
     ids = both.group_ids
     first = jax.ops.segment_min(jnp.where(counts > 0, own, len(own)), ids, len(own))
@@ -72,7 +69,7 @@ def _units(
 
 def _features(both: Sample, shares: jax.Array, centers: jax.Array, real: jax.Array) -> jax.Array:
     """Each column's rank and squared distance from the middle rank; then joint features."""
-    x = jnp.where(both.keep[:, None], both.rows, jnp.inf)
+    x = both.masked(both.rows, jnp.inf)
     ranks = blocks.map_items(lambda column: mid_ranks(column, shares), x.T, 8 * len(x)).T
 
     def standardized(v: jax.Array) -> jax.Array:

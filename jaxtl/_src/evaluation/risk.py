@@ -9,25 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
-from jaxtl._src.base import blocks, far_cells, rows, scaling
-from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
+from jaxtl._src.base import blocks, rows, scaling
+from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero, unit_of
 from jaxtl._src.base.results import Info, Result, flag_field, given_field, static_field
-from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import is_traced
-from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.base.rows import Sample, distinct, standardized
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.groups import distinct
-from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.ratios import tuned
-from jaxtl._src.ratios.candidates import Basis
-from jaxtl._src.ratios.far_rows import stratify
+from jaxtl._src.ratios.candidates import Basis, create_basis
 from jaxtl._src.ratios.support import MOST_UNSUPPORTED, Support, measure_support
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers.fixed_point import Pair
-from jaxtl._src.solvers.linear import ridge_path, row_space
+from jaxtl._src.solvers.linear import row_space
 from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds
+from jaxtl._src.validation.ridge import validate_ridges
 
 _FOLDS = 5
 _RIDGES = np.logspace(-4, 2, 7)
@@ -68,7 +66,22 @@ class RiskEstimate(Result, tag="jaxtl/risk"):
     _num_labels: int = static_field(default=0)  # Of the target's, if it came from them.
 
 
-@same_row_order
+def _check(call: Call) -> None:
+    check_num_folds(call)
+    tuned.check_width(call)
+
+
+def _report(call: Call, _: RiskEstimate, trust: Trust) -> None:
+    trust.warn(f"{call.name}'s interval may miss the truth")
+
+
+@public(
+    Rows(scaled=True, copies=True),
+    check=_check,
+    report=_report,
+    fix="enable float64, or pass ratio",
+    jit=composite,
+)
 def estimate_risk(
     x_source: ArrayLike,
     losses: ArrayLike,
@@ -114,49 +127,19 @@ def estimate_risk(
         >>> round(risk.source_value.item()), round(risk.value.item())
         (1, 2)
     """
-    weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups))
-    n, keep, padding = domains.num_source, domains.kept, domains.padding
-    values = checks.finite(
-        "losses", checks.vector("losses", checks.numeric("losses", losses, stay=True), n), keep
-    )
-    if not is_traced(keep):
-        check_num_folds(2, n, domains.source.mask, domains.source.groups)
-    tuned.check_width(domains)
-    source, target, copies = distinct(domains.source, domains.target)
-    estimate, trust = boundary.run(
-        _estimate,
-        domains.source._replace(groups=copies),
-        (source, target),
-        padding(values),
-        None if ratio is None else padding(checks.weights("ratio", ratio, n, keep)),
-        checks.fraction("level", level),
-        checks.key(key),
-    )
-    trust.warn("estimate_risk's interval may miss the truth")
-    return boundary.finish("estimate_risk", estimate, None, "enable float64, or pass ratio")
-
-
-@composite
-def _estimate(
-    source: Sample,
-    merged: tuple[Sample, Sample],
-    losses: jax.Array,
-    ratio: jax.Array | None,
-    level: jax.Array,
-    key: jax.Array,
-) -> tuple[RiskEstimate, Trust]:
+    source, (merged, target) = x_source.grouped(), distinct(x_source, x_target)
     explained, info = checks.narrow(np.zeros(())), None
     if ratio is None:
-        fit, explained = tuned.tuned_ratio(*merged, key, checks.tolerance(None, 0.5))
-        ratio, info = fit.weights, fit.info
-    reach = far_cells.reach_of(merged)
-    basis, _, _ = tuned.basis_for(stratify(*merged, reach), key)
-    support = measure_support(*merged)
-    ratio = _rebalanced(basis, source, merged[1], ratio, support)
-    evidence = ratio, explained, support
-    guesses = _regress(basis, reach, source, merged[1].rows, losses, ratio, key)
-    estimate, trust = doubly_robust(source, merged[1], losses, guesses, evidence, level)
+        fit, explained = tuned.tuned_ratio(x_source, x_target, key)
+        ratio, info, basis = fit.weights, fit.info, fit._basis
+    else:
+        basis, _ = create_basis(*tuned.tuning_rows(x_source, x_target)[1], key)
+    support = measure_support(merged, target)
+    ratio = _rebalanced(basis, source, target, ratio, support)
+    guesses = _regress(basis, source, target.rows, losses, ratio, key)
+    estimate, trust = doubly_robust(
+        source, target, losses, guesses, (ratio, explained, support), level
+    )
     return estimate._replace(info=info or estimate.info), trust
 
 
@@ -170,8 +153,7 @@ def _rebalanced(
     is a bias that no interval shows. This turns it into variance, which the interval does show.
     """
     x, z = (
-        scaling.standardized(v.rows, basis.mean, basis.scale).clip(-_TAIL, _TAIL)
-        for v in (source, target)
+        standardized(v.rows, basis.mean, basis.scale).clip(-_TAIL, _TAIL) for v in (source, target)
     )
     weights, goal = rows.row_shares(ratio, source.shares * ratio), target.shares @ z
     gap, centered = goal - weights @ x, x - weights @ x
@@ -189,46 +171,43 @@ def _rebalanced(
 
 @core
 def _regress(
-    basis: Basis,
-    reach: jax.Array,
-    source: Sample,
-    target: jax.Array,
-    y: jax.Array,
-    ratio: jax.Array,
-    key: jax.Array,
+    basis: Basis, source: Sample, target: jax.Array, y: jax.Array, ratio: jax.Array, key: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """A ridge regression of the losses: held out at the source rows, and at the target rows."""
     # Half the ratio: the fit matters most where the target is, but must not rest on a few rows.
-    weights = source.shares * sqrt_or_zero(ratio)
-    weights, unit = weights / weights.sum(), jax.lax.stop_gradient(jnp.abs(y).max())
-    level, y = weights @ y, divide_or_zero(y - weights @ y, unit)
+    weights = sqrt_or_zero(ratio)
+    weights, unit, bound = (
+        weights[None] / (source.shares @ weights),
+        unit_of(y),
+        source.scales.outlier_bound,
+    )
     folds = Folds.create(key, len(y), source.mask, _FOLDS, source.groups)
 
     def features(x: jax.Array) -> jax.Array:  # A far cell's pull is bounded.
-        return rows.with_ones(basis.rich_features(x.clip(-reach, reach)))
+        return basis.rich_features(x.clip(-bound, bound))
 
     design, span = features(source.rows), None
     if design.shape[1] > len(design):  # The fit lies in the rows' span.
-        span = row_space(design)
+        span = row_space(source.masked(design))
         design = design @ span
-    data, size = jnp.column_stack([design, y]), design.shape[1]
-    held_out = jax.lax.map(
-        lambda train: blocks.gram(data, jnp.where(train, 0, weights)), folds.masks()
+    (coefs,), (errors,) = validate_ridges(
+        design,
+        y[:, None] / unit,
+        weights,
+        weights,
+        jnp.asarray(_RIDGES, float),
+        folds,
+        source.counts,
     )
-
-    def fit(gram: jax.Array) -> jax.Array:
-        ridges, zero = jnp.asarray(_RIDGES, float), jnp.zeros((size, 1))
-        return ridge_path(gram[:-1, :-1], gram[:-1, -1:], ridges, zero, jnp.zeros(()))[..., 0]
-
-    coefs = blocks.map_items(fit, held_out.sum(axis=0) - held_out, 4 * size**2)
-    errors = jnp.pad(coefs, ((0, 0), (0, 0), (0, 1)), constant_values=-1)
-    chosen = best_elsewhere(jnp.einsum("fri,fij,frj->fr", errors, held_out, errors))
-    best = coefs[np.arange(_FOLDS), chosen]
-    at_source = jnp.take_along_axis(design @ best.T, folds.ids[:, None].clip(0), axis=1)[:, 0]
-    coef = best.mean(axis=0) if span is None else span @ best.mean(axis=0)
-    at_target = blocks.map_rows(lambda x: features(x) @ coef, basis.block, target)
-    low, high = (f(y, where=source.keep, initial=0) for f in (jnp.min, jnp.max))
-    return level + unit * at_source.clip(low, high), level + unit * at_target.clip(low, high)
+    best = coefs[np.arange(_FOLDS), best_elsewhere(jnp.nan_to_num(errors[..., 0])), :, 0]
+    at_source = jnp.take_along_axis(
+        rows.with_ones(design) @ best.T, folds.ids[:, None].clip(0), axis=1
+    )[:, 0]
+    coef, level = jnp.split(best.mean(axis=0), [-1])
+    coef = coef if span is None else span @ coef
+    at_target = blocks.map_rows(lambda x: features(x) @ coef + level, basis.block, target)
+    low, high = source.masked(y, jnp.inf).min(), source.masked(y, -jnp.inf).max()
+    return (unit * at_source).clip(low, high), (unit * at_target).clip(low, high)
 
 
 @core
@@ -294,8 +273,8 @@ def _widened(interval: Pair, bounds: Pair, source: Sample, losses: jax.Array, tr
 
     A small share is a tail, whose losses are put three deviations out. A large one may have any.
     """
-    unknown = jnp.where(trust.apart, 1, trust.support.unsupported)
-    mean, deviation = (v[0] for v in scaling.mean_and_deviation(losses[:, None], source.counts))
+    unknown = jnp.where(trust.separated, 1, trust.support.unsupported)
+    mean, deviation = (v[0] for v in scaling.mean_and_deviation(losses[:, None], source.used))
 
     def end(known: jax.Array, bound: jax.Array, sign: int) -> jax.Array:
         extreme = jnp.where(jnp.isinf(bound), sign * mean + 3 * deviation, sign * bound)
@@ -312,8 +291,7 @@ def _margins(parts: jax.Array, level: jax.Array, floor: jax.Array) -> tuple[jax.
     The quantile is Student's, with Satterthwaite's degrees of freedom, and moved for the skew by
     the first Cornish-Fisher term. It is never moved inward: the sample's skew is too noisy.
     """
-    unit = jax.lax.stop_gradient(jnp.abs(parts).max())
-    parts = divide_or_zero(parts, unit)
+    parts /= (unit := unit_of(parts))
     variance, z = parts @ parts, ndtri((1 + level) / 2)
     skew = divide_or_zero(parts @ parts**2, variance**1.5)
     t = z + z * (z**2 + 1) / 4 * divide_or_zero(jnp.sum(parts**4), variance**2)

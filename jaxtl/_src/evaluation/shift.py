@@ -8,16 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import far_cells, rows, scaling
+from jaxtl._src.base import rows
 from jaxtl._src.base.results import Result, static_field
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import Sample, distinct
 from jaxtl._src.evaluation import permutations
-from jaxtl._src.inputs import boundary, checks, frames
+from jaxtl._src.inputs import frames
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.groups import distinct, num_groups
-from jaxtl._src.inputs.row_order import same_row_order
+from jaxtl._src.inputs.groups import num_groups
 from jaxtl._src.ratios import tuned
+from jaxtl._src.ratios.diagnostics import gap_moments
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.validation.folds import Folds
 
@@ -48,7 +49,15 @@ class ShiftTest(Result, tag="jaxtl/shift-test"):
         return self._columns or tuple(range(self.column_gaps.shape[-1]))
 
 
-@same_row_order
+def _check(call: Call) -> None:
+    for name, sample in zip(call.tables, call.samples, strict=True):
+        ids = np.arange(len(sample.rows)) if sample.groups is None else sample.groups
+        if (count := num_groups(ids, sample.mask)) is not None and count < FEWEST_ROWS:
+            raise ValueError(f"{name} has {count} rows or groups; pass at least {FEWEST_ROWS}.")
+    tuned.check_width(call)
+
+
+@public(Rows(scaled=True, copies=True), check=_check, jit=composite)
 def shift_test(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -87,57 +96,30 @@ def shift_test(
         >>> (test.column_p_values < 0.05).tolist()
         [False, True, False]
     """
-    weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups))
-    for name, sample in (("x_source", domains.source), ("x_target", domains.target)):
-        ids = np.arange(len(sample.rows)) if sample.groups is None else sample.groups
-        if (count := num_groups(ids, sample.mask)) is not None and count < FEWEST_ROWS:
-            raise ValueError(f"{name} has {count} rows or groups; pass at least {FEWEST_ROWS}.")
-    tuned.check_width(domains)
-    samples = distinct(domains.source, domains.target)[:2]
-    plain = source_weights is None and target_weights is None
-    exchangeable = plain and (groups is None) == (target_groups is None)
-    result = boundary.run(
-        compare_samples,
-        samples,
-        checks.key(key),
-        exchangeable=exchangeable,
+    plain = x_source.weights is None and x_target.weights is None
+    exchangeable = plain and (x_source.groups is None) == (x_target.groups is None)
+    source, target = distinct(x_source, x_target)
+    p_value, columns = permutations.p_values(
+        rows.pool(source, target), len(source.rows), key, exchangeable
     )
-    return result._replace(_columns=domains.table.columns)
+    few = jax.lax.stop_gradient([sample.at_most(_SCORED_ROWS) for sample in (source, target)])
 
+    def held_out_auc(fold: jax.Array) -> jax.Array:
+        train, test = _halves(*few, fold, key)
+        return _auc(tuned.tuned_ratio(*train, key)[0], *test)
 
-@composite
-def compare_samples(
-    samples: tuple[Sample, Sample], key: jax.Array, *, exchangeable: bool
-) -> ShiftTest:
-    """Tests checked samples."""
-    both = _pooled(*samples)
-    p_value, columns = permutations.p_values(both, len(samples[0].rows), key, exchangeable)
-    source, target = (sample.at_most(_SCORED_ROWS) for sample in jax.lax.stop_gradient(samples))
-
-    def held_out_auc(train: tuple[Sample, Sample], test: tuple[Sample, Sample]) -> jax.Array:
-        fit, _ = tuned.tuned_ratio(*train, key, checks.tolerance(None, 0.5))
-        return _auc(fit, *test)
-
-    aucs = jax.lax.map(lambda pair: held_out_auc(*pair), _halves(source, target, key))
-    reach = far_cells.lone_reach(samples, far_cells.reach_of(samples))
-    auc, gaps = _summarize(aucs, scaling.moments(*samples, reach=reach))
-    return ShiftTest(p_value=p_value, auc=auc, column_gaps=gaps, column_p_values=columns)
-
-
-_pooled = core(rows.pool)
+    gaps, scale, _ = gap_moments(x_source, x_target)
+    auc = jax.lax.map(held_out_auc, np.arange(2, dtype=np.int32)).mean()
+    return ShiftTest(p_value=p_value, auc=auc, column_gaps=gaps / scale, column_p_values=columns)
 
 
 @core
-def _halves(source: Sample, target: Sample, key: jax.Array) -> tuple[Any, Any]:
-    """For each of two folds, the samples to train on, and those to score."""
-
-    def split(sample: Sample) -> Sample:
-        folds = Folds.create(key, len(sample.rows), sample.counts, 2, sample.groups)
-        return jax.vmap(sample.only)(folds.masks())
-
-    train = split(source), split(target)
-    return train, jax.tree.map(lambda leaf: leaf[::-1], train)
+def _halves(source: Sample, target: Sample, fold: jax.Array, key: jax.Array) -> tuple[Any, Any]:
+    """For one of two folds, the samples to train on, and those to score."""
+    own, other = (
+        Folds.create(key, len(v.rows), v.used, 2, v.groups).ids == fold for v in (source, target)
+    )
+    return (source.only(~own), target.only(~other)), (source.only(own), target.only(other))
 
 
 @core
@@ -145,9 +127,3 @@ def _auc(fit: tuned.TunedRatio, source: Sample, target: Sample) -> jax.Array:
     ratio = fit._ratio(jnp.vstack([source.rows, target.rows]))
     ranks = permutations.mid_ranks(ratio, jnp.pad(source.shares, (0, len(target.rows))))
     return (target.shares @ ranks[len(source.rows) :] + 1) / 2
-
-
-@core
-def _summarize(aucs: jax.Array, moments: Any) -> tuple[jax.Array, jax.Array]:
-    source_mean, target_mean, scale = scaling.means_and_pooled_scale(moments)
-    return aucs.mean(), (target_mean - source_mean) / scale

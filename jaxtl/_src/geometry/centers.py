@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtl._src.base import shards
+
 CROWD = 5  # The fewest rows that may lie behind a centre, or behind a level that a file names.
 
 
@@ -19,7 +21,7 @@ def neighbor_means(
     a, b = jax.lax.stop_gradient((centers / scale, x / scale))
     closeness = jnp.where(real, 2 * a @ b.T - jnp.vecdot(b, b), -jnp.inf)
     nearest = jax.lax.top_k(closeness.astype(jnp.float32), min(3 * CROWD, len(x)))[1]
-    wide = real[nearest].astype(float)
+    wide = shards.take(real, nearest).astype(float)
     near = wide * (np.arange(wide.shape[1]) < CROWD).astype(wide.dtype)
     shares = 2 * near / near.sum(axis=1, keepdims=True) - wide / wide.sum(axis=1, keepdims=True)
-    return jnp.einsum("ck,ckd->cd", shares, x[nearest])
+    return jnp.einsum("ck,ckd->cd", shares, shards.take(x, nearest))

@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import Result, static_field
-from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.running import fingerprints
+from jaxtl._src.running.cores import precise
 
 Kernel = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -36,40 +36,22 @@ class CustomKernel(Result):
         return "is a kernel function, which cannot be saved; save the weights or features instead"
 
 
-def read_kernel(
-    kernel: Any, bandwidth: Any, x: jax.Array, *, positive: bool = False
-) -> CustomKernel:
+def read_kernel(kernel: Any, x: jax.Array, *, positive: bool = False) -> CustomKernel:
     """Checks a kernel on a few of the rows."""
-    check_kernel(kernel, bandwidth)
-    a, b = (jnp.asarray(x[:count]) for count in (_PROBED_ROWS, _PROBED_ROWS - 1))
-    matrix = checked(kernel, a, b)
-    if positive and not is_traced(matrix):
-        checks.require(
-            "kernel", np.asarray(matrix), lambda v: v >= 0, "this method needs no negative value"
-        )
-    closed, _ = fingerprints.trace(kernel, a, b)
-    computation = fingerprints.of_closed(closed), fingerprints.of_derivative(closed)
-    return CustomKernel(_fn=kernel, _computation=computation)
-
-
-def check_kernel(kernel: Any, bandwidth: Any) -> None:
-    """Requires a function, and no bandwidth beside it."""
-    if bandwidth is not None:
-        raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
     if not callable(kernel):
         raise TypeError(
             f"kernel is {shown(kernel)}; pass a function kernel(a, b), or None for the RBF."
         )
-
-
-def checked(kernel: Kernel, a: jax.Array, b: jax.Array) -> jax.Array:
-    """Calls a kernel, and checks its shape and that it is finite."""
-    matrix = checks.numeric("kernel", kernel(a, b))
+    a, b = (jnp.asarray(x[:count]) for count in (_PROBED_ROWS, _PROBED_ROWS - 1))
+    matrix = checks.narrow(checks.numeric("kernel", precise(kernel)(a, b)))
     if matrix.shape != (len(a), len(b)):
         raise ValueError(
             f"kernel returned shape {matrix.shape} for {len(a)} and {len(b)} rows; "
             "return one value for each pair of rows."
         )
-    return jnp.asarray(
-        checks.require("kernel", checks.narrow(matrix), checks.is_finite, "return finite values")
-    )
+    checks.require("kernel", matrix, checks.is_finite, "return finite values")
+    if positive:
+        checks.require("kernel", matrix, lambda v: v >= 0, "this method needs no negative value")
+    closed, _ = fingerprints.trace(precise(kernel), a, b)
+    computation = fingerprints.of_closed(closed), fingerprints.of_derivative(closed)
+    return CustomKernel(_fn=kernel, _computation=computation)

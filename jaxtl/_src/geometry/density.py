@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import blocks, far_cells, reductions, rows, scaling
+from jaxtl._src.base import blocks, rows
+from jaxtl._src.base.floats import one_if_zero
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.scaling import with_scales
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import CustomKernel
 from jaxtl._src.inputs import limits, tables
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import padded_sample, row_by_row
-from jaxtl._src.running.cores import core
+from jaxtl._src.inputs.tables import Table
 
 
+def _read_queries(name: str, value: ArrayLike, call: Call) -> Table:
+    return tables.read_like(name, value, call["samples"])
+
+
+def _limit_pairs(call: Call) -> None:
+    limits.pairs(call.name, call.length("x"), call.num_rows, "estimate it from a subsample")
+
+
+@public(check=_limit_pairs, returns=("x",), x=_read_queries)
 def kde_log_density(
     x: ArrayLike, samples: ArrayLike, *, bandwidth: ArrayLike | None = None
 ) -> jax.Array:
@@ -37,45 +48,34 @@ def kde_log_density(
         >>> round(jaxtl.kde_log_density([0.0], [0.0], bandwidth=1.0).item(), 4)
         -0.9189
     """
-    table = tables.read("samples", samples)
-    queries = tables.read_like("x", x, "samples", table.origin, table.columns)
-    limits.pairs("kde_log_density", len(queries), len(table.rows), "estimate it from a subsample")
-    sample = padded_sample(table.rows)
-    return row_by_row(log_density, (queries,), sample, choose_width(bandwidth, table, sample))
+    return log_density(x.rows, samples, scott_or_given(bandwidth, samples))
 
 
-def choose_width(bandwidth: ArrayLike | None, table: tables.Table, *samples: Sample) -> jax.Array:
-    """Checks a bandwidth, or takes Scott's rule over the samples together."""
-    if bandwidth is None:
-        return _scott_bandwidth(samples, far_cells.reach_of(samples))
-    return kernels.check_bandwidth(bandwidth, table)
+def scott_or_given(bandwidth: jax.Array | None, *samples: Sample) -> jax.Array:
+    """By default, Scott's rule over the samples together."""
+    if bandwidth is not None:
+        return bandwidth
+    deviation, total = (
+        with_scales(*samples)[0].scales.pooled_deviation,
+        sum(v.total for v in samples),
+    )
+    return one_if_zero(deviation * total ** (-1 / (jnp.sum(deviation > 0, dtype=float) + 4)))
 
 
-@core
 def log_density(x: jax.Array, sample: Sample, width: jax.Array) -> jax.Array:
     """The log density at checked rows."""
-    m, d = sample.rows.shape
-
-    counts = rows.row_counts(sample.rows, sample.counts)
-    logs = jnp.where(counts == 0, -jnp.inf, jnp.log(jnp.where(counts == 0, 1, counts)))
+    (m, d), shares = sample.rows.shape, sample.shares
+    logs = rows.masked(jnp.log(one_if_zero(shares)), sample.used, -jnp.inf)
 
     @jax.checkpoint
     def log_sums(block: jax.Array) -> jax.Array:
         terms = kernels.log_rbf(block, sample.rows, width) + logs
-        top = reductions.largest(terms, 1)
+        top = jax.lax.stop_gradient(terms.max(axis=1))
         # Far from every sample the terms are huge, and each use may round them differently.
         gaps = terms - top[:, None]
         total = jnp.exp(gaps - jax.lax.stop_gradient(jnp.maximum(gaps, 0))).sum(axis=1)
-        return top + jnp.log(jnp.where(total == 0, 1, total))
+        return top + jnp.log(one_if_zero(total))
 
     custom = isinstance(width, CustomKernel)  # Its volume is unknown, and cancels in a ratio.
     log_volume = 0 if custom else d * (jnp.log(width).mean() + math.log(2 * math.pi) / 2)
-    return blocks.map_rows(log_sums, blocks.size(m), x) - jnp.log(sample.total) - log_volume
-
-
-@core
-def _scott_bandwidth(samples: tuple[Sample, ...], reach: jax.Array) -> jax.Array:
-    sample = functools.reduce(rows.pool, samples)
-    _, deviation = scaling.mean_and_deviation(sample.rows, sample.counts, reach)
-    factor = sample.total ** (-1 / (jnp.sum(deviation > 0, dtype=float) + 4))
-    return jnp.where(deviation == 0, 1, factor * deviation)
+    return blocks.map_rows(log_sums, blocks.size(m), x) - log_volume

@@ -16,6 +16,7 @@ from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.results import Result, over_batch, static_field
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sparse import as_scipy, is_scipy
@@ -66,7 +67,7 @@ class Graph(Result):
             a = _edge_weights("a", a)
             if is_traced(a) or np.count_nonzero(a) > _DENSEST_SPARSE * a.size:
                 padding = Padding.of(len(a), fine=True)
-                return beside(dense_graph(padding(padding(a), axis=1))._trimmed(padding), given)
+                return beside(padding.trim(dense_graph(padding(padding(a), axis=1))), given)
             senders, receivers = np.nonzero(a)
             values = a[senders, receivers]
         ends = senders.astype(np.int32), receivers.astype(np.int32)
@@ -176,7 +177,7 @@ class Graph(Result):
     def _padded(self, fine: bool = False) -> tuple[Self, Padding]:
         """The graph with lone nodes added up to its size class, and that padding."""
         padding = Padding.of(self.num_nodes, fine=fine or isinstance(self, DenseGraph))
-        return self._padded_to(padding) if padding.active else self, padding
+        return padding(self), padding
 
     def _padded_to(self, padding: Padding) -> Self:
         sizes = {"num_nodes": padding.size, "_loops": padding(self._loops)}
@@ -184,8 +185,6 @@ class Graph(Result):
 
     def _trimmed(self, padding: Padding) -> Self:
         """Undoes the padding of the nodes."""
-        if not padding.active:
-            return self
         sizes = {"num_nodes": padding.num_rows, "_loops": padding.trim(self._loops)}
         return self._replace(**sizes, **self._trimmed_edges(padding))
 
@@ -320,7 +319,7 @@ class DenseGraph(Graph, tag="jaxtl/dense-graph"):
         return {"_weights": nodes.trim(nodes.trim(self._weights), axis=1)}
 
 
-def check_graph(graph: Any, name: str | None = None, num_rows: int = 0) -> Graph:
+def check_graph(graph: Any, name: Any = None, num_rows: int = 0) -> Graph:
     """Requires one graph, with a node for each row of the argument ``name``."""
     if not isinstance(graph, Graph):
         raise TypeError(
@@ -337,13 +336,24 @@ def check_graph(graph: Any, name: str | None = None, num_rows: int = 0) -> Graph
     return graph
 
 
-def check_similarity(similarity: Any) -> Graph:
-    """Checks a graph over tasks, or its matrix."""
-    if isinstance(similarity, Graph):
-        return check_graph(similarity)
-    a = checks.numeric("similarity", similarity)
-    _require_square("similarity", a)
-    return dense_graph(_edge_weights("similarity", a))
+@reads("graph")
+def read_graph(_: str, value: Any, call: Call) -> Graph:
+    """Reads a graph with a node for each row."""
+    graph = check_graph(value, call.num_rows and next(iter(call.given)), call.num_rows)
+    call.counted(graph.num_nodes)
+    if isinstance(graph, DenseGraph):
+        call.rows = call.rows._replace(quadratic=True)
+    return graph
+
+
+@reads("similarity")
+def read_similarity(name: str, value: Any) -> Graph:
+    """Reads a graph over tasks, or its matrix."""
+    if isinstance(value, Graph):
+        return check_graph(value)
+    a = checks.numeric(name, value)
+    _require_square(name, a)
+    return dense_graph(_edge_weights(name, a))
 
 
 @core
@@ -365,7 +375,7 @@ def sparse_graph(
     count = most_chunks(2 * len(weights), num_nodes, _CHUNK_EDGES)
     chunks = nodes._replace(num_rows=count, size=len(graph._owners))
     wide = chunks.trim({"_weights": graph._weights, "_neighbors": graph._neighbors}, axis=1)
-    return graph._replace(**wide, _owners=chunks.trim(graph._owners))._trimmed(nodes)
+    return nodes.trim(graph._replace(**wide, _owners=chunks.trim(graph._owners)))
 
 
 @core

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import functools
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxtl._src.base import blocks, rows, scaling
+from jaxtl._src.base import blocks, rows
+from jaxtl._src.base.floats import one_if_zero
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import all_finite, nan_unless
+from jaxtl._src.base.scaling import with_scales
 from jaxtl._src.geometry.custom_kernel import CustomKernel, read_kernel
 from jaxtl._src.geometry.custom_kernel import Kernel as Kernel
-from jaxtl._src.inputs import checks, limits, tables
+from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows, reads
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.padding import Padding, padded_sample
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.running.cores import composite, core, precise
+from jaxtl._src.inputs.readers import any_weights
+from jaxtl._src.running.cores import core, precise
 from jaxtl._src.solvers.median import middle_values
 
 _MEDIAN_ROWS = 1024
@@ -26,6 +28,43 @@ _FUSED_FEATURES = 16
 _LOG_OF_ZERO = -1e4
 
 
+reads("kernel")(lambda *_: None)  # The method gets it as the bandwidth.
+
+
+@reads("bandwidth")
+def read_bandwidth(name: str, value: ArrayLike | None, call: Call, positive: bool = False) -> Any:
+    """Reads one width, or one for each feature; or a kernel, which may have to be ``positive``."""
+    if (kernel := call.given.get("kernel")) is None:
+        return None if value is None else check_bandwidth(value, len(call.table.origin))
+    if value is not None:
+        raise ValueError("bandwidth belongs to the RBF kernel, which kernel replaces; pass one.")
+    return read_kernel(kernel, call.sample(next(iter(call.tables))).rows, positive=positive)
+
+
+read_positive_kernel = partial(read_bandwidth, positive=True)
+
+
+def check_bandwidth(bandwidth: ArrayLike, width: int) -> jax.Array:
+    """Checks one width, or one for each of so many features."""
+    array = checks.numeric("bandwidth", bandwidth)
+    if array.shape not in ((), (width,)):
+        raise ValueError(
+            f"bandwidth has shape {array.shape}; pass one number, or one for each of the "
+            f"{width} features."
+        )
+    return checks.in_range("bandwidth", array, positive=True)
+
+
+def _limit_entries(call: Call) -> None:
+    limits.entries("The kernel", (call.num_rows, call.length("z")), "use fit_kernel_features")
+
+
+def _limit_pairs(call: Call) -> None:
+    fix = "pass a subsample, or compare fit_kernel_features"
+    limits.pairs(call.name, call.all_rows, call.all_rows, fix)
+
+
+@public(Rows(quadratic=True), check=_limit_entries, returns=("x", "z"))
 def rbf_kernel(x: ArrayLike, z: ArrayLike, *, bandwidth: ArrayLike | None) -> jax.Array:
     """The Gaussian kernel ``exp(-|x - z|² / (2 bandwidth²))`` between two sets of rows.
 
@@ -43,15 +82,10 @@ def rbf_kernel(x: ArrayLike, z: ArrayLike, *, bandwidth: ArrayLike | None) -> ja
         >>> round(jaxtl.rbf_kernel([0.0], [2.0], bandwidth=2.0).item(), 4)
         0.6065
     """
-    table = tables.read("x", x)
-    other = tables.read_like("z", z, "x", table.origin, table.columns)
-    limits.entries("The kernel", (len(table.rows), len(other)), "use fit_kernel_features")
-    left, right = (Padding.of(len(v), fine=True) for v in (table.rows, other))
-    first, second = left.sample(table.rows), right.sample(other)
-    kernel = rbf(first.rows, second.rows, choose_bandwidth(bandwidth, table, first, second))
-    return right.trim(left.trim(kernel), axis=1)
+    return rbf(x.rows, z.rows, bandwidth_or_default(bandwidth, x, z))
 
 
+@public()
 def median_bandwidth(x: ArrayLike) -> jax.Array:
     """The median non-zero distance between rows, or 1 if all rows are equal.
 
@@ -65,10 +99,10 @@ def median_bandwidth(x: ArrayLike) -> jax.Array:
         >>> jaxtl.median_bandwidth([0.0, 1.0, 3.0]).item()
         2.0
     """
-    return median_distance(padded_sample(tables.read("x", x).rows))
+    return median_distance(x)
 
 
-@same_row_order
+@public(check=_limit_pairs, weights=any_weights)
 def squared_mmd(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -92,43 +126,12 @@ def squared_mmd(
         >>> round(jaxtl.squared_mmd([0.0], [2.0], bandwidth=2.0).item(), 4)
         0.7869
     """
-    source, target, table, padding, m = read_domains(x_source, x_target, raw=kernel is not None)
-    size, fix = padding.num_rows + m, "pass a subsample, or compare fit_kernel_features"
-    limits.pairs("squared_mmd", size, size, fix)
-    weights = checks.optional_weights(weights, padding.num_rows, None, allow_all_zero=True)
-    width = choose_bandwidth(bandwidth, table, source, target, kernel=kernel)
-    return _squared_mmd(source, target, width, padding(weights))
-
-
-def choose_bandwidth(
-    bandwidth: ArrayLike | None,
-    x: tables.Table,
-    *samples: Sample,
-    kernel: Any = None,
-    positive: bool = False,
-) -> Any:
-    """Checks a bandwidth for ``x``, or computes the default from the samples together.
-
-    A ``kernel`` takes its place, and may have to be ``positive``. The samples must then be raw.
-    """
-    if kernel is not None:
-        return read_kernel(kernel, bandwidth, samples[0].rows, positive=positive)
-    if bandwidth is None:
-        return default_bandwidth(samples)
-    return check_bandwidth(bandwidth, x)
-
-
-def check_bandwidth(bandwidth: ArrayLike, x: tables.Table, *, allow_inf: bool = False) -> jax.Array:
-    """Checks one width, or one for each feature."""
-    array = checks.numeric("bandwidth", bandwidth)
-    if array.shape not in ((), x.origin.shape):
-        raise ValueError(
-            f"bandwidth has shape {array.shape}; pass one number, or one for each of the "
-            f"{len(x.origin)} features."
-        )
-    if allow_inf and not array.ndim:
-        return checks.require("bandwidth", checks.narrow(array), lambda v: v > 0, "pass it above 0")
-    return checks.in_range("bandwidth", array, positive=True)
+    width, x = (
+        bandwidth_or_default(bandwidth, x_source, x_target),
+        jnp.concatenate([x_source.rows, x_target.rows]),
+    )
+    signed = jnp.concatenate([weights * x_source.shares, -x_target.shares])
+    return jnp.maximum(signed @ kernel_sum(partial(rbf, bandwidth=width), x, x, signed), 0)
 
 
 @jax.custom_jvp
@@ -141,17 +144,15 @@ def squared_distances(x: jax.Array, z: jax.Array) -> jax.Array:
     """
 
     def add(total: jax.Array, columns: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        # Unrolled, a group of features fuses into one pass; a reduction may store (n, m, d).
-        for a, b in zip(*columns, strict=True):
-            total += (a[:, None] - b) ** 2
-        return total, None
+        return total + (columns[0][:, None] - columns[1]) ** 2, None
 
-    left, right = (blocks.split(v.T, _FUSED_FEATURES) for v in (x, z))
-    if len(right) == 1 and len(x) >= _FUSED_FEATURES:
-        # XLA would fuse the transpose into the pass, whose strided reads then double its time.
-        # A product with the identity is exact, and makes it store the columns first.
-        right = jnp.eye(right.shape[1]) @ right
-    return jax.lax.scan(add, jnp.zeros((len(x), len(z))), (left, right))[0]
+    columns, d = (x.T, z.T), x.shape[1]
+    if d < 2 * _FUSED_FEATURES:
+        # With no loop left, XLA would fuse the rows' own arithmetic into the pass, where equal rows
+        # round differently and reads are strided. An exact product makes it store the columns.
+        columns = jax.tree.map(lambda v: np.eye(d, dtype=v.dtype) @ v, columns)
+    # Unrolled, a group of features fuses into one pass; a reduction may store (n, m, d).
+    return jax.lax.scan(add, jnp.zeros((len(x), len(z))), columns, unroll=_FUSED_FEATURES)[0]
 
 
 @squared_distances.defjvp
@@ -180,7 +181,6 @@ def log_rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     return -0.5 / bandwidth**2 * squared_distances(x, z)  # A sweep shares the distances.
 
 
-@core
 def rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     """The RBF kernel, or a custom one, on checked rows."""
     if isinstance(bandwidth, CustomKernel):
@@ -195,58 +195,21 @@ def kernel_sum(kernel: Kernel, x: jax.Array, z: jax.Array, weights: jax.Array) -
     )
 
 
-@core
-def _squared_mmd(
-    source: Sample, target: Sample, bandwidth: jax.Array, weights: jax.Array
-) -> jax.Array:
-    x = jnp.concatenate([source.rows, target.rows])
-    signed = jnp.concatenate([weights * source.shares, -target.shares])
-    return jnp.maximum(signed @ kernel_sum(lambda a, b: rbf(a, b, bandwidth), x, x, signed), 0)
-
-
-@composite
-def default_bandwidth(samples: tuple[Sample, ...]) -> jax.Array:
-    """Each feature's scale times the median standardised distance, over one sample or two."""
-    sample, scale = _standardized_subsample(samples, scaling.moments(*samples))
-    return _scaled_median(sample, scale)
+def bandwidth_or_default(bandwidth: Any, *samples: Sample) -> Any:
+    """By default, each feature's scale times the median standardised distance in the samples."""
+    return _default_bandwidth(*with_scales(*samples)) if bandwidth is None else bandwidth
 
 
 @core
-def _standardized_subsample(samples: tuple[Sample, ...], moments: Any) -> tuple[Sample, jax.Array]:
-    _, scale = scaling.pooled_mean_and_scale(samples[0], samples[-1], [moments[0], moments[-1]])
-    samples = tuple(sample._replace(groups=None) for sample in samples)
-    if len(samples) > 1 and sum(len(sample.rows) for sample in samples) > _MEDIAN_ROWS:
-        few = rows.sample_pool(samples[0], samples[1], _MEDIAN_ROWS)
-    else:
-        few = functools.reduce(rows.pool, samples).at_most(_MEDIAN_ROWS)
-    return few._replace(rows=few.rows / scale), scale
+def _default_bandwidth(first: Sample, *other: Sample) -> jax.Array:
+    few = rows.sample_pool(first, other[0], _MEDIAN_ROWS) if other else first.at_most(_MEDIAN_ROWS)
+    scale = first.scales.scale
+    return scale * median_distance(few._replace(rows=few.rows / scale))
 
 
-@core
-def _scaled_median(sample: Sample, scale: jax.Array) -> jax.Array:
-    return scale * median_distance(sample)
-
-
-@core
-def median_distance(sample: Sample, *, size: int = _MEDIAN_ROWS) -> jax.Array:
-    """The median non-zero distance among at most ``size`` kept rows."""
+def median_distance(sample: Sample, size: int = _MEDIAN_ROWS) -> jax.Array:
+    """The median non-zero distance among at most ``size`` kept rows, or 1 if there is none."""
     few = sample._replace(groups=None).at_most(size)
-    x, weights = jax.lax.stop_gradient((few.rows, few.weights))
-    squared = jnp.where(few.keep[:, None] & few.keep, squared_distances(x, x), 0)
-    middle = _at_pairs(few.rows, squared, middle_values(squared, weights))
-    return nan_unless(all_finite(sample.rows), jnp.sqrt(jnp.where(middle > 0, middle, 1)).mean())
-
-
-@jax.custom_jvp
-def _at_pairs(x: jax.Array, squared: jax.Array, values: jax.Array) -> jax.Array:
-    """Some of the squared distances between rows, with their derivatives in the rows."""
-    return values
-
-
-@_at_pairs.defjvp
-def _at_pairs_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    x, squared, values = primals
-    i, j = jnp.unravel_index(
-        jnp.abs(squared.reshape(-1, 1) - values[None]).argmin(0), squared.shape
-    )
-    return _at_pairs(*primals), 2 * jnp.sum((x[i] - x[j]) * (tangents[0][i] - tangents[0][j]), 1)
+    squared = few.masked(few.masked(squared_distances(few.rows, few.rows)).T)
+    middle = middle_values(squared, jax.lax.stop_gradient(few.weights))
+    return jnp.sqrt(one_if_zero(middle)).mean()

@@ -1,41 +1,56 @@
 """Checks on settings and per-row arguments; tables of features are in ``tables``.
 
 Each check returns its argument in the working float type. A bad concrete value raises. A bad
-traced value becomes NaN, which the compiled code carries to its output.
+traced value is marked, by not being finite, and the boundary carries that mark to the result.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
+from jaxtl._src.base import rows
 from jaxtl._src.base.floats import default_tolerance
 from jaxtl._src.base.messages import shown
-from jaxtl._src.base.reductions import some
 from jaxtl._src.base.results import over_batch
 from jaxtl._src.base.sparse import SparseRows
-from jaxtl._src.base.tracing import is_traced, nan_unless, stays_on_device
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import frames, sharded, sparse
-from jaxtl._src.running.cores import core
-from jaxtl._src.running.devices import fetch
+from jaxtl._src.running.cores import core, is_direct
+from jaxtl._src.running.devices import fetch, is_resident
 
-ArrayLike: TypeAlias = npt.ArrayLike | jax.Array
+if (
+    TYPE_CHECKING
+):  # A caller passes any array or table, and a method gets what its reader made of it.
+    ArrayLike: TypeAlias = Any
+else:
+    ArrayLike = npt.ArrayLike | jax.Array
 
 _MAX_DENSIFIED_ENTRIES = 250_000_000
 _NOT_NUMBERS = str, bytes, np.datetime64, np.timedelta64  # Though NumPy would convert them.
 _REAL = "bool", "integral", "real floating"
 _KEYS = "threefry2x32"
 _TO_NUMBERS = "encode it as numbers, as with jaxtl.fit_table_encoder"
-_ENCODE = "convert labels with jaxtl.encode_labels"
+ENCODE = "convert labels with jaxtl.encode_labels"
+
+
+def stays_on_device(value: Any) -> bool:
+    """Whether a direct call leaves it where it is. Inside ``jit`` it is a constant to be read."""
+    return is_resident(value) and is_direct()
+
+
+def off_host(*trees: Any) -> bool:
+    """Whether any leaf is traced or on an accelerator, so that a core must do what NumPy would."""
+    return is_traced(trees) or any(map(stays_on_device, jax.tree.leaves(trees)))
 
 
 def numeric(name: str, value: Any, fix: str = _TO_NUMBERS, *, stay: bool = False) -> Any:
@@ -111,12 +126,10 @@ def require(
     return array
 
 
-@functools.partial(jax.jit, static_argnums=2)  # A sweep then traces each check once.
 def _marked(array: jax.Array, mask: jax.Array | None, ok: Callable[[Any], Any]) -> jax.Array:
-    array = jnp.asarray(array, float)
-    if mask is not None:
-        array = jnp.where(mask.reshape(-1, *[1] * (array.ndim - 1)), array, 0)
-    return nan_unless(ok(array), array)
+    array = rows.masked(jnp.asarray(array, float), mask)
+    # A product, since selecting NaN would leave a gradient of zero. Infinity is its own mark.
+    return array if ok is is_finite else array * jnp.where(ok(array), 1.0, jnp.nan)
 
 
 @core
@@ -124,18 +137,19 @@ def _checked(
     array: jax.Array, mask: jax.Array | None, *, ok: Callable[[Any], Any]
 ) -> tuple[jax.Array, jax.Array]:
     marked = _marked(array, mask, ok)
-    return marked, ~some(jnp.isnan(marked))
+    return marked, jnp.isfinite(marked).all()
 
 
 @dataclasses.dataclass(frozen=True)
 class _Range:
-    """Finite values from zero, which ``positive`` excludes, to ``high``."""
+    """Tests for finite values from zero, which ``positive`` excludes, to ``high``."""
 
     high: float = math.inf
     positive: bool = False
 
     def __call__(self, v: Any) -> Any:
-        return is_finite(v) & (v > 0 if self.positive else v >= 0) & (v <= self.high)
+        below = v < math.inf if self.high == math.inf else v <= self.high
+        return below & (v > 0 if self.positive else v >= 0)
 
 
 def narrow(array: Any) -> Any:
@@ -177,17 +191,7 @@ def vector(name: str, array: Any, num_rows: int | None = None) -> Any:
     return array.reshape(-1)
 
 
-def mask(value: ArrayLike | None, num_rows: int) -> jax.Array | None:
-    """Checks an optional boolean row mask."""
-    return None if value is None else flags("mask", value, num_rows, "to keep")
-
-
-def labeled(value: ArrayLike, num_rows: int) -> jax.Array:
-    """Checks the flags of the rows that have a label."""
-    return flags("labeled", value, num_rows, "with a label")
-
-
-def flags(name: str, value: ArrayLike, num_rows: int, meaning: str) -> jax.Array:
+def flags(name: str, value: ArrayLike, num_rows: int | None, meaning: str) -> jax.Array:
     """Checks a boolean for each row, one at least of which must be True."""
     array = vector(name, numeric(name, value), num_rows)
     if array.dtype != bool:
@@ -207,68 +211,42 @@ def weights(
 ) -> jax.Array:
     """Checks non-negative row weights. Masked rows get zero."""
     array = narrow(vector(name, numeric(name, value, stay=True), num_rows))
-    fix = "pass finite, non-negative values"
-    array = require(name, array, _Range(), fix, mask)
+    array = require(name, array, _Range(), "pass finite, non-negative values", mask)
     if allow_all_zero:
         return array
     if is_traced(array):
-        return _marked(array, None, _any_positive)
+        return _marked(array, None, jnp.any)
     if not fetch(array.any()):
         raise ValueError(f"{name} is zero for every row in use; give some row a positive value.")
     return array
 
 
-def _any_positive(weights: jax.Array) -> jax.Array:
-    return some(weights != 0)
-
-
-def optional_weights(
-    value: ArrayLike | None, num_rows: int, mask: jax.Array | None, *, allow_all_zero: bool = False
-) -> jax.Array:
-    """Checks a ``weights`` argument whose default is all ones."""
-    value = np.ones(num_rows) if value is None else value
-    return weights("weights", value, num_rows, mask, allow_all_zero=allow_all_zero)
-
-
 def class_ids(name: str, array: Any, num_classes: int, mask: jax.Array | None) -> jax.Array:
     """Requires ids in ``0..num_classes-1``. They stay floats, so that NaN can mark a bad one."""
-    fix = f"class ids must be whole numbers from 0 to {num_classes - 1}, so {_ENCODE}"
-    return require(
-        name, narrow(array), lambda y: (y >= 0) & (y < num_classes) & (y == y.round()), fix, mask
-    )
+    fix = f"class ids must be whole numbers from 0 to {num_classes - 1}, so {ENCODE}"
+    return require(name, narrow(array), partial(_is_index, size=num_classes), fix, mask)
 
 
-def labels(
-    name: str, value: ArrayLike, num_rows: int, num_classes: int, mask: jax.Array | None
-) -> jax.Array:
-    """Checks one class id for each row."""
-    array = vector(name, numeric(name, value, _ENCODE), num_rows)
-    return class_ids(name, array, num_classes, mask)
+def _is_index(ids: Any, size: int) -> Any:
+    return (ids >= 0) & (ids < size) & (ids == ids.round())
 
 
 def indices(name: str, array: Any, size: int, what: str, mask: jax.Array | None = None) -> Any:
     """Requires whole numbers from 0 to ``size - 1``, as integers. A bad traced one becomes -1."""
-
-    def ok(ids: Any) -> Any:
-        return (ids >= 0) & (ids < size) & (ids == ids.round())
-
     if not is_traced(array, mask):
         fix = f"{what} must be whole numbers from 0 to {size - 1}"
-        return require(name, array.astype(float), ok, fix, mask).astype(np.int32)
+        return require(name, array.astype(float), partial(_is_index, size=size), fix, mask).astype(
+            np.int32
+        )
     ids = jnp.asarray(array, float if jnp.issubdtype(array.dtype, jnp.floating) else jnp.int32)
-    ids = ids if mask is None else jnp.where(mask, ids, 0)
-    return jnp.where(ok(ids), ids, -1).astype(jnp.int32)
+    ids = rows.masked(ids, mask)
+    return jnp.where(_is_index(ids, size), ids, -1).astype(jnp.int32)
 
 
 def in_range(name: str, array: Any, high: float = math.inf, *, positive: bool = False) -> jax.Array:
     """Requires finite values from zero, which ``positive`` excludes, to ``high``."""
     bounds = f"in [0, {high:g}]" if high < math.inf else "above 0" if positive else "of 0 or more"
-    return require(
-        name,
-        narrow(array),
-        _Range(high, positive),
-        f"pass a finite value {bounds}",
-    )
+    return require(name, narrow(array), _Range(high, positive), f"pass a finite value {bounds}")
 
 
 def setting(
@@ -283,13 +261,6 @@ def setting(
     return in_range(name, array, high, positive=positive)
 
 
-def optional_setting(
-    name: str, value: ArrayLike | None, *, positive: bool = False
-) -> jax.Array | None:
-    """Checks a real-valued setting whose default is chosen later."""
-    return None if value is None else setting(name, value, positive=positive)
-
-
 def fraction(name: str, value: ArrayLike) -> jax.Array:
     """Checks a setting that lies strictly between 0 and 1."""
     array = numeric(name, value)
@@ -298,9 +269,9 @@ def fraction(name: str, value: ArrayLike) -> jax.Array:
     return setting(name, array)
 
 
-def tolerance(value: ArrayLike | None, power: float = 1) -> jax.Array:
-    """Checks a solver's ``tol``. ``None`` is a power of the tolerance that suits the float type."""
-    return setting("tol", default_tolerance() ** power if value is None else value, positive=True)
+def tolerance(name: str, value: ArrayLike | None, power: float = 1) -> jax.Array:
+    """Checks a solver's tolerance. ``None`` is a power of the one that suits the float type."""
+    return setting(name, default_tolerance() ** power if value is None else value, positive=True)
 
 
 def setting_grid(name: str, value: ArrayLike, high: float = math.inf) -> jax.Array:

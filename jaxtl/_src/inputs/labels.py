@@ -46,7 +46,9 @@ def encode(
     """Ids and sorted classes. ``fix`` is the advice for a missing value."""
     values, missing = read_labels(name, y, num_rows)
     known = (
-        np.ones(len(missing), bool) if labeled is None else checks.labeled(labeled, len(missing))
+        np.ones(len(missing), bool)
+        if labeled is None
+        else checks.flags("labeled", labeled, len(missing), "with a label")
     )
     for row in np.flatnonzero(known & missing)[:1]:
         raise ValueError(f"{name} has {values[row]} at row {row}; {fix}.")

@@ -1,8 +1,7 @@
 """The sizes past which a dense method refuses to start, rather than exhaust memory or patience."""
 
-from typing import Any
-
 from jaxtl._src.base.design import is_matrix_free
+from jaxtl._src.inputs.call import Call
 
 MAX_SIDE = 20_000  # Of a matrix that is factored.
 MAX_ENTRIES = 2 * 10**9  # Of one array: 8 GB in float32.
@@ -34,13 +33,23 @@ def features(name: str, width: int, count: int = 1) -> None:
     at_most(name, width, "features", limit, fix)
 
 
-def linear(name: str, rows: Any, count: int = 1) -> None:
-    """:func:`features`, unless the rows are fitted by products alone."""
-    if not is_matrix_free(rows):
-        features(name, rows.shape[1], count)
+def square(call: Call) -> None:
+    """For a method that factors one such matrix, or one for each class."""
+    features(call.table.name, call.width, call["num_classes"] or 1)
+
+
+def linear(call: Call) -> None:
+    """:func:`square`, unless the rows are fitted by products alone."""
+    if not is_matrix_free(call.table.rows):
+        square(call)
 
 
 def centers(name: str, count: int, num_rows: int) -> None:
     """For a method that holds a kernel between its centres, and between them and the rows."""
     fix = "pass fewer; a few hundred are usually enough"
     at_most(name, count, "centres", min(MAX_SIDE, MAX_ENTRIES // num_rows), fix)
+
+
+def all_pairs(call: Call, fix: str = "pass a subsample") -> None:
+    """For a method that compares the first table's rows with those of all the tables."""
+    pairs(call.name, call.num_rows, call.all_rows, fix)

@@ -1,11 +1,18 @@
 """Reads a classifier's log probabilities, or logits."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.tables import Table
+from jaxtl._src.running.devices import beside
+
+_LOG_OF_ZERO = -1e30  # It is finite, since infinity marks bad input.
 
 
 def read_log_probs(
@@ -26,10 +33,25 @@ def read_log_probs(
     if not is_traced(array) and _are_probabilities(array[np.isfinite(array).all(axis=1)]):
         raise ValueError(f"{name} holds probabilities; pass their logarithms.")
     fix = "each row needs a finite value, and none that is NaN or +inf"
-    return checks.require(
-        name, array, lambda v: (v < np.inf) & (v > -np.inf).any(axis=1, keepdims=True), fix, mask
-    )
+    array = checks.require(name, array, _has_a_probability, fix, mask)
+    return array.clip(min=_LOG_OF_ZERO)
 
 
 def _are_probabilities(array: np.ndarray) -> bool:
     return array.size > 0 and array.min() >= 0 and np.allclose(array.sum(axis=1), 1)
+
+
+def _has_a_probability(logs: Any) -> Any:
+    return (logs < np.inf) & (logs > -np.inf).any(axis=1, keepdims=True)
+
+
+@reads("source_log_probs", "target_log_probs")
+def _read(name: str, value: ArrayLike, call: Call) -> Any:
+    """Reads them as a table, unless they are of the rows of ``x``."""
+    if "x" in call.given:
+        return read_log_probs(name, value, call.num_rows, call["mask"])
+    call.counted(sum(checks.numeric(name, value).shape[:1]))
+    mask, width = (None, call.width) if call.tables else (call["mask"], None)
+    logs = read_log_probs(name, value, None, mask, width)
+    logs = beside(logs, value) if checks.stays_on_device(value) else logs
+    return Table(name, logs, checks.narrow(np.zeros(logs.shape[1])), mask)

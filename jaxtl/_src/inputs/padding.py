@@ -13,8 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.results import Result, is_result
-from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.running.cores import core, is_direct
 from jaxtl._src.running.devices import Staged, beside, is_resident
 
@@ -61,8 +59,6 @@ class Padding(NamedTuple):
         """Pads the arrays in a pytree; in a result, those of its row fields."""
 
         def pad(array: Any) -> Any:
-            if isinstance(array, SparseRows):
-                return array._replace(shape=(self.size, array.shape[1]))
             whole = getattr(array, "padded", None)
             if whole is not None and len(whole) == self.size and not fill:
                 return whole
@@ -72,19 +68,15 @@ class Padding(NamedTuple):
             padded = _aligned(
                 (*array.shape[:axis], self.size, *array.shape[axis + 1 :]), array.dtype
             )
-            view = np.moveaxis(padded, axis, 0)
-            view[: self.num_rows], view[self.num_rows :] = np.moveaxis(array, axis, 0), fill
+            view = padded.swapaxes(axis, 0)
+            view[: self.num_rows], view[self.num_rows :] = array.swapaxes(axis, 0), fill
             return padded.view(Staged)
 
-        return _map_rows(pad, value) if self.active else value
+        return self._map(pad, "_padded_to", value) if self.active else value
 
     def mask(self, mask: Any = None) -> Any:
         """The padded mask, which the padding needs even if the user gave none."""
         return self(np.ones(self.num_rows, bool) if mask is None and self.active else mask)
-
-    def sample(self, rows: Any, mask: Any = None) -> Sample:
-        """The padded rows with their mask."""
-        return Sample(self(rows), self.mask(mask))
 
     def trim(self, value: T, axis: int = 0) -> T:
         """Undoes the padding of an output."""
@@ -94,7 +86,23 @@ class Padding(NamedTuple):
                 return _trimmed(array, size=self.num_rows, axis=axis)
             return beside(np.asarray(array)[(slice(None),) * axis + (slice(self.num_rows),)], array)
 
-        return _map_rows(cut, value) if self.active and self.size != self.num_rows else value
+        return self._map(cut, "_trimmed", value) if self.size != self.num_rows else value
+
+    def _map(self, fn: Callable[[Any], Any], method: str, tree: T) -> T:
+        """Applies ``fn`` to the arrays of rows. Sparse rows and graphs have a ``method`` for it."""
+
+        def visit(node: Any) -> Any:
+            if not isinstance(node, Result):
+                return fn(node)
+            if hasattr(node, method):
+                return getattr(node, method)(self)
+            names = [
+                *node._fields_marked("rows"),
+                *(k for k, v in vars(node).items() if is_result(v)),
+            ]
+            return node._replace(**{k: self._map(fn, method, getattr(node, k)) for k in names})
+
+        return jax.tree.map(visit, tree, is_leaf=is_result)
 
 
 @core
@@ -106,11 +114,6 @@ def _padded(array: jax.Array, *, size: int, fill: float, axis: int) -> jax.Array
 @core
 def _trimmed(array: jax.Array, *, size: int, axis: int) -> jax.Array:
     return jax.lax.slice_in_dim(array, 0, size, axis=axis)
-
-
-def padded_sample(rows: Any, mask: Any = None, *, fine: bool = False) -> Sample:
-    """Pads rows that no output has an entry for."""
-    return Padding.of(len(rows), fine=fine).sample(rows, mask)
 
 
 def row_by_row(fn: Callable[..., T], rows: tuple[Any, ...], *others: Any, **static: Any) -> T:
@@ -139,13 +142,3 @@ def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     return raw[-raw.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
-
-
-def _map_rows(fn: Callable[[Any], Any], tree: T) -> T:
-    def visit(node: Any) -> Any:
-        if isinstance(node, SparseRows) or not isinstance(node, Result):
-            return fn(node)
-        names = node._fields_marked("rows") | {k for k, v in vars(node).items() if is_result(v)}
-        return node._replace(**{name: _map_rows(fn, getattr(node, name)) for name in names})
-
-    return jax.tree.map(visit, tree, is_leaf=is_result)

@@ -1,5 +1,7 @@
 """Columns that vary only by rounding, such as a sum of shares. Standardising would magnify them."""
 
+import functools
+import operator
 from typing import Any
 
 import jax
@@ -8,45 +10,33 @@ import numpy as np
 
 from jaxtl._src.base import shards
 from jaxtl._src.base.rows import evenly_spaced
-from jaxtl._src.base.tracing import array_module
+from jaxtl._src.base.tracing import array_module, is_traced
 
 _SAMPLE_ROWS = 32
 _UNITS = 4  # Of rounding, by which such a column strays.
-_EPS32, _EPS64 = float(np.finfo(np.float32).eps), float(np.finfo(np.float64).eps)
+_EPS32 = float(np.finfo(np.float32).eps)
 
 
-def made_constant(rows: Any, origin: Any, mask: Any, dtype: Any) -> Any:
-    """Zeroes, in rows less their origin, what is only the rounding of the type they came in."""
-    if not jnp.issubdtype(dtype, jnp.floating):
-        return rows
-    eps = min(float(jnp.finfo(dtype).eps), _EPS32)
-    return _snapped(rows, origin, _within(_spread(rows, mask), origin, eps), eps)
+def made_constant(tables: list[Any], origin: Any, mask: Any, dtype: Any) -> list[Any]:
+    """Zeroes, in tables less their origin, what is only the rounding of the type they came in.
 
-
-def made_constant_in_both(source: Any, target: Any, origin: Any, mask: Any) -> tuple[Any, Any]:
-    """A column that is constant in one domain may have been rounded to float32 in the other."""
-    xp, spreads = array_module(source, target), (_spread(source, mask), _spread(target, None))
-    columns = _within(xp.minimum(*spreads), origin, _EPS64) & _within(
-        xp.maximum(*spreads), origin, _EPS32
-    )
-    return _snapped(source, origin, columns, _EPS32), _snapped(target, origin, columns, _EPS32)
+    A column that is constant in one table may have been rounded to float32 in another. The mask is
+    the first table's.
+    """
+    xp, unit = array_module(tables), _UNITS * abs(origin)
+    eps = min(float(jnp.finfo(dtype).eps), _EPS32) if jnp.issubdtype(dtype, jnp.floating) else 0
+    loosest = _EPS32 if tables[1:] else eps
+    spreads = [_spread(rows, None if i else mask) for i, rows in enumerate(tables)]
+    least, most = (functools.reduce(pick, spreads) for pick in (xp.minimum, xp.maximum))
+    noise = xp.where((least <= eps * unit) & (most <= loosest * unit), 2 * loosest * unit, 0)
+    if xp is np and not noise.any():
+        return tables
+    errors = [xp.where(abs(rows) <= noise[None], rows, 0) for rows in tables]
+    return [*map(operator.sub, tables, errors if xp is np else jax.lax.stop_gradient(errors))]
 
 
 def _spread(rows: Any, mask: Any) -> Any:
-    xp = array_module(rows)
-    kept = np.arange(len(rows)) if mask is None or xp is jnp else np.flatnonzero(mask)
-    spaced = kept[evenly_spaced(len(kept), _SAMPLE_ROWS)]
-    return xp.abs(rows[spaced] if xp is np else shards.take(rows, spaced)).max(axis=0)
-
-
-def _within(spread: Any, origin: Any, eps: float) -> Any:
-    return (spread <= _UNITS * eps * abs(origin)) & (origin != 0)
-
-
-def _snapped(rows: Any, origin: Any, columns: Any, eps: float) -> Any:
-    xp = array_module(rows, origin, columns)
-    if xp is np and not columns.any():
-        return rows
-    reach = xp.where(columns, 2 * _UNITS * eps * xp.abs(origin), 0)
-    noise = xp.where(xp.abs(rows) <= reach[None], rows, 0)
-    return rows - (noise if xp is np else jax.lax.stop_gradient(noise))
+    if is_traced(rows):
+        return abs(shards.take(rows, evenly_spaced(len(rows), _SAMPLE_ROWS))).max(axis=0)
+    kept = np.arange(len(rows)) if mask is None else np.flatnonzero(mask)
+    return abs(rows[kept[evenly_spaced(len(kept), _SAMPLE_ROWS)]]).max(axis=0)

@@ -17,7 +17,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sparse import as_scipy, filled_columns, stays_sparse
 from jaxtl._src.running.cores import core
-from jaxtl._src.running.devices import beside, fetch
+from jaxtl._src.running.devices import fetch
 
 F = TypeVar("F", bound="RowFunction")
 
@@ -36,15 +36,8 @@ class RowFunction(Result):
 
     _takes_sparse: ClassVar[bool] = False
 
-    def _placed(self, x: tables.Table) -> Self:
-        """Moves a result fitted on ``x.rows`` to the data's own coordinates."""
-        return self._replace(origin=beside(x.origin, self), _columns=x.columns)
-
     def _evaluate(
-        self,
-        fn: Callable[..., jax.Array],
-        x: ArrayLike,
-        *others: Callable[[int], jax.Array],
+        self, fn: Callable[..., jax.Array], x: ArrayLike, *others: Callable[[int], jax.Array]
     ) -> jax.Array:
         """Checks ``x`` and computes ``fn(self, x - origin, ...)`` for each member of a batch.
 
@@ -52,12 +45,16 @@ class RowFunction(Result):
         """
         origin = fetch(self.origin)
         first = array_module(origin).nan_to_num(origin.reshape(-1, origin.shape[-1])[0])
-        if sparse := self._takes_sparse and stays_sparse(x):
+        like = tables.Table("the training data", None, first, None, self._columns)
+        if self._takes_sparse and stays_sparse(x):
             whole, first = first, checks.narrow(np.zeros(len(first)))
             if not is_traced(x, whole) and whole.any() and np.shape(x)[1] == len(whole):
                 full = filled_columns(as_scipy("x", x))  # The others would fill in.
                 first[full] = whole[full]
-        rows = tables.read_like("x", x, "the training data", first, self._columns, sparse)
+            tables.same_features("x", x, None, like)
+            rows = tables.read_sparse("x", x, None, first)
+        else:
+            rows = tables.read_like("x", x, like).rows
         padding, extra = Padding.of(len(rows)), [check(len(rows)) for check in others]
         # Its own per-row outputs are not read, and their length would fix the program's shape.
         bare = self._replace(**dict.fromkeys(self._fields_marked("rows")))
@@ -77,14 +74,13 @@ class RowFunction(Result):
 
 @core
 def _evaluate_batch(
-    result: F,
-    rows: Any,
-    first: jax.Array,
-    others: list[jax.Array],
-    *,
-    fn: Callable[..., jax.Array],
+    result: F, rows: Any, first: jax.Array, others: list[jax.Array], *, fn: Callable[..., jax.Array]
 ) -> jax.Array:
-    rows = Design.of(rows) if isinstance(rows, SparseRows) else rows
+    # A traced row may hold infinity, which this makes NaN.
+    if isinstance(rows, SparseRows):
+        rows = Design.of(rows._replace(data=rows.data + 0 * rows.data))
+    else:
+        rows += 0 * rows
 
     def evaluate(member: F) -> jax.Array:
         return fn(*member._at_origin(first - member.origin, rows), *others)

@@ -14,10 +14,10 @@ T = TypeVar("T")
 _OF_THE_ROWS = """
     x x_source y y_source weights source_weights mask labeled groups task stratify source_domains
     ratio losses scores reached outputs source_outputs target_outputs predicted predicted_source
-    source_log_probs shared X sample_weight
+    source_log_probs shared logits graph X sample_weight
 """
 _OF_THE_TARGET = "x_target y_target target_weights target_groups predicted_target target_log_probs"
-_SIDES = frozenset(_OF_THE_ROWS.split()), frozenset(_OF_THE_TARGET.split())
+OF_THE_ROWS, OF_THE_TARGET = frozenset(_OF_THE_ROWS.split()), frozenset(_OF_THE_TARGET.split())
 
 
 def same_row_order(fn: Callable[P, T]) -> Callable[P, T]:
@@ -27,7 +27,7 @@ def same_row_order(fn: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         given = dict(zip(names, args, strict=False)) | kwargs
-        for side in _SIDES:
+        for side in OF_THE_ROWS, OF_THE_TARGET:
             require_same_order({k: given[k] for k in names if k in side and k in given})
         return fn(*args, **kwargs)
 

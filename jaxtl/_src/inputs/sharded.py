@@ -37,18 +37,13 @@ def refuse(name: str, value: Any) -> None:
         )
 
 
-def shardable_given(setting: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """:func:`shardable`, for calls that pass a setting."""
-    return lambda fn: shardable(fn, setting)
-
-
-def shardable(fn: Callable[P, T], needs: str | None = None) -> Callable[P, T]:
-    """Traces ``fn`` with automatic axes, if some argument is sharded and ``needs`` is given."""
+def shardable(fn: Callable[P, T], needs: bool | str = True) -> Callable[P, T]:
+    """Traces ``fn`` with automatic axes if an argument is sharded, and any that it ``needs`` is given."""
 
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         split: list[Any] = [value for value in (*args, *kwargs.values()) if row_sharding(value)]
-        if not split or (needs and kwargs.get(needs) is None):
+        if not split or (isinstance(needs, str) and kwargs.get(needs) is None):
             return fn(*args, **kwargs)
         given = inspect.signature(fn).bind(*args, **kwargs).arguments
         static = {k: v for k, v in given.items() if _is_static(fn, k, v)}

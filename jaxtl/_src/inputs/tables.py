@@ -6,7 +6,6 @@ rows less that origin, and a concrete table has the origin subtracted before it 
 
 from __future__ import annotations
 
-import functools
 import math
 from itertools import permutations, zip_longest
 from typing import Any, NamedTuple
@@ -16,18 +15,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.sparse import SparseRows, compacted, stacked, zeroed
-from jaxtl._src.base.tracing import array_module, is_traced, off_host, stays_on_device
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.sparse import SparseRows, stacked, zeroed
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import warn
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.frames import Columns, column_names
-from jaxtl._src.inputs.padding import Padding, empty_rows
-from jaxtl._src.inputs.rounding import made_constant, made_constant_in_both
+from jaxtl._src.inputs.padding import empty_rows
 from jaxtl._src.inputs.sparse import (
     as_rows,
     as_scipy,
     filled_columns,
+    is_scipy,
     is_sparse,
     less,
     stays_sparse,
@@ -44,98 +44,87 @@ _COARSEST_ROUNDING = 1e-3  # As a share of a column's standard deviation.
 class Table(NamedTuple):
     """A checked table: ``rows + origin`` is the data, but masked rows are zero.
 
-    The origin of sparse rows is zero but in their full columns. If empty columns were dropped, the
-    rest are at ``places``.
+    Attributes:
+        name: What errors call it.
+        rows: Dense or sparse. The origin of sparse rows is zero but in their full columns.
+        origin: A point amid the rows.
+        mask: The rows that are present, or ``None`` for all.
+        columns: Their names, if they have any.
+        given: The data, before it was centred and narrowed.
     """
 
+    name: str
     rows: Any
     origin: jax.Array
-    mask: jax.Array | None
-    columns: Columns
-    given: Any  # The data, before it was centred and narrowed.
-    places: jax.Array | None = None
+    mask: jax.Array | None = None
+    columns: Columns = None
+    given: Any = None
 
     @property
     def is_sparse(self) -> bool:
-        """Whether the rows are."""
+        """Whether the rows are sparse."""
         return isinstance(self.rows, SparseRows)
 
-    def compacted(self, *others: Any) -> tuple[Table, list[Any]]:
-        """Less the columns that sparse rows and the ``others`` leave empty, if those are many."""
-        parts = [self.rows, *others]
-        if not self.is_sparse or 4 * sum(v._filled[1] for v in parts) > 3 * len(self.origin):
-            return self, [*others]
-        found, places = compacted([Padding.of(len(v))(v) for v in parts])
-        pairs = zip(found, parts, strict=True)
-        first, *rest = (v._replace(shape=(len(own), v.shape[1])) for v, own in pairs)
-        return self._replace(rows=first, places=places), rest
 
-    def widened(self, values: jax.Array, axis: int = 0) -> jax.Array:
-        """Values for the columns that stayed, with zeros for the others."""
-        if self.places is None:
-            return values
-        return _widened(values, self.places, axis=axis, width=len(self.origin))
-
-
-@core
-def _widened(values: jax.Array, places: jax.Array, *, axis: int, width: int) -> jax.Array:
-    values = jnp.moveaxis(values, axis, 0)
-    whole = jnp.zeros((width, *values.shape[1:]), values.dtype).at[places].set(values, mode="drop")
-    return jnp.moveaxis(whole, 0, axis)
+def matrix(name: str, x: ArrayLike, sparse: bool = False) -> Any:
+    """Gives shape ``(n, d)``, not yet narrowed. With ``sparse``, a wide sparse matrix stays so."""
+    if sparse and stays_sparse(x):
+        return x if is_traced(x) else as_scipy(name, x)
+    array = checks.numeric(name, x, stay=True)
+    if array.ndim not in (1, 2):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass (rows, features), and use jax.vmap for a batch."
+        )
+    if array.size == 0:
+        raise ValueError(f"{name} is empty, with shape {array.shape}; pass at least one row.")
+    return array.reshape(len(array), -1)
 
 
 def read(
     name: str,
-    x: ArrayLike,
-    mask: ArrayLike | None = None,
+    array: Any,
+    mask: jax.Array | None = None,
+    columns: Columns = None,
     *,
     center: bool = True,
-    small: bool = False,
-    sparse: bool = False,
 ) -> Table:
-    """Checks a table. Without ``center``, the origin is zero.
+    """Checks a :func:`matrix` about an origin of its own, which without ``center`` is zero."""
+    origin = checks.narrow(np.zeros(array.shape[1]))
+    if is_scipy(array):  # Only a full column can have an offset, and it stays as sparse.
+        used = array if mask is None or is_traced(mask) else array[np.asarray(mask)]
+        dense = used[:, (full := filled_columns(used))].toarray()
+        if center:
+            origin[full] = host_origin(dense, None)
+        else:
+            warn_if_narrowing_loses(name, dense, "subtract its mean first", places=full)
+    elif not center:
+        warn_if_narrowing_loses(name, array, "subtract its mean first", mask)
+    elif isinstance(array, np.ndarray):
+        origin = host_origin(array, mask)
+    elif not is_sparse(array):
+        origin = fetch(_device_origin(array, mask))
+        origin = origin if is_traced(origin) else np.nan_to_num(origin)
+    return Table(
+        name, less_origin(name, array, origin, mask, columns), origin, mask, columns, array
+    )
 
-    With ``small`` it is the usual value that is nearest zero, which suits parts on different
-    scales. With ``sparse``, a wide sparse matrix stays so.
-    """
-    if sparse and stays_sparse(x):
-        keep = checks.mask(mask, np.shape(x)[0])
-        given: Any = x if is_traced(x) else as_scipy(name, x)
-        origin = checks.narrow(np.zeros(np.shape(x)[1]))
-        if not is_traced(x):  # Only a full column can have an offset, and it stays as sparse.
-            used = given if keep is None or is_traced(keep) else given[np.asarray(keep)]
-            columns = used[:, (full := filled_columns(used))].toarray()
-            if center:
-                origin[full] = _host_origin(columns, None)
-            else:
-                warn_if_narrowing_loses(name, columns, "subtract its mean first", places=full)
-        return Table(read_sparse(name, given, keep, origin), origin, keep, None, given)
-    array = _matrix(name, x)
-    keep = checks.mask(mask, len(array))
+
+def read_like(name: str, x: ArrayLike, other: Table) -> Table:
+    """Checks a table that must have the columns of another, about its origin, and sparse if it is."""
     columns = column_names(x)
-    if stays_on_device(array):
-        origin = fetch(_origin(array, keep, small=small)) if center else None
-        origin = checks.narrow(
-            np.zeros(array.shape[1]) if origin is None else np.nan_to_num(origin)
-        )
-        centered = _subtract(name, array, origin, keep, columns)
-        return Table(
-            _made_constant(centered, origin, keep, dtype=array.dtype), origin, keep, columns, array
-        )
-    if not center:
-        warn_if_narrowing_loses(name, array, "subtract its mean first", keep)
-        origin = checks.narrow(np.zeros(array.shape[1]))
-    elif is_traced(array):
-        return Table(*_centered(array, keep, small=small), keep, columns, array)
-    else:
-        origin = _host_origin(array, keep, small)
-    centered = _subtract(name, array, origin, keep, columns)
-    return Table(made_constant(centered, origin, keep, array.dtype), origin, keep, columns, array)
+    array = x if other.is_sparse and is_sparse(x) and len(np.shape(x)) == 2 else matrix(name, x)
+    same_features(name, array, columns, other)
+    rows = (
+        read_sparse(name, array, None, other.origin)
+        if other.is_sparse
+        else less_origin(name, array, other.origin, None, columns)
+    )
+    return Table(name, rows, other.origin, None, columns, array)
 
 
 def read_sparse(name: str, x: Any, mask: jax.Array | None = None, origin: Any = 0) -> SparseRows:
     """Checks any table as sparse rows, less a concrete origin. Masked rows become zero."""
-    x = x if is_sparse(x) else _matrix(name, x)
+    x = x if is_sparse(x) else matrix(name, x)
     if np.any(origin) and is_traced(x):
         raise TypeError(f"{name} is traced beside concrete sparse rows; pass both as sparse_rows.")
     found = as_rows(name, less(as_scipy(name, x), origin) if np.any(origin) else x)
@@ -147,86 +136,35 @@ def read_sparse(name: str, x: Any, mask: jax.Array | None = None, origin: Any = 
                 f"{name} has {data[i]:g} at row {row[i]}, column {column[i]}; every value must be "
                 "finite, so fill it or drop that row."
             )
-        return found
-    return found._replace(data=checks.finite(name, found.data))
-
-
-def read_like(
-    name: str, x: ArrayLike, other: str, origin: jax.Array, columns: Columns, sparse: bool = False
-) -> Any:
-    """Checks a table that must have the columns of ``other``, and subtracts its origin.
-
-    ``sparse`` reads it as sparse rows, for an origin that is mostly zero.
-    """
-    if sparse:
-        x = x if is_sparse(x) and len(np.shape(x)) == 2 else _matrix(name, x)
-        _same_width(name, x, other, len(origin))
-        return read_sparse(name, x, None, origin)
-    array = _matrix(name, x)
-    same_columns(name, column_names(x), other, columns)
-    _same_width(name, array, other, len(origin))
-    return _subtract(name, array, origin, None, column_names(x))
-
-
-def read_pair(
-    x_source: ArrayLike,
-    x_target: ArrayLike,
-    mask: ArrayLike | None = None,
-    center: bool = True,
-    sparse: bool = False,
-) -> tuple[Table, Any]:
-    """Checks both domains, and returns the source with the target's rows about the same origin."""
-    if sparse and stays_sparse(x_source) and is_traced(x_target):
-        center = False  # Traced sparse rows cannot gain entries.
-    source = read("x_source", x_source, mask, center=center, sparse=sparse)
-    like = "x_source", source.origin, source.columns, source.is_sparse
-    target = read_like("x_target", x_target, *like)
-    if source.is_sparse:
-        source, (target,) = source.compacted(target)
-        return source, target
-    snap = _traced_in_both if off_host(source.rows, target) else made_constant_in_both
-    first, target = snap(source.rows, target, source.origin, source.mask)
-    return source._replace(rows=first, columns=source.columns or column_names(x_target)), target
-
-
-def read_apart(x_source: ArrayLike, x_target: ArrayLike) -> tuple[Table, Table]:
-    """Checks both domains, each about its own origin, however far apart they are."""
-    source, target = read("x_source", x_source), read("x_target", x_target)
-    same_columns("x_target", target.columns, "x_source", source.columns)
-    _same_width("x_target", target.rows, "x_source", len(source.origin))
-    return source, target
+    return found
 
 
 def concatenate(parts: dict[str, ArrayLike]) -> tuple[Any, list[int]]:
     """Stacks named tables of the same columns, not yet narrowed, and gives their lengths."""
-    if any(map(stays_sparse, parts.values())):
+    sparse = any(map(stays_sparse, parts.values()))
+    arrays = {
+        name: x if sparse and is_sparse(x) else checks.numeric(name, x, stay=True)
+        for name, x in parts.items()
+    }
+    sizes = [sum(np.shape(x)[:1]) for x in arrays.values()]
+    filled = [name for name, size in zip(parts, sizes, strict=True) if size or not any(sizes)]
+    arrays = {name: x if is_sparse(x := arrays[name]) else matrix(name, x) for name in filled}
+    named = next((name for name in filled if column_names(parts[name])), filled[0])
+    first = Table(named, None, np.zeros(arrays[named].shape[1]), None, column_names(parts[named]))  # type: ignore[arg-type]
+    for name, array in arrays.items():
+        same_features(name, array, column_names(parts[name]), first)
+    if sparse and not is_traced(parts):
         import scipy.sparse
 
-        convert: Any = as_rows if is_traced(parts) else as_scipy
-        found = {k: convert(k, x if is_sparse(x) else _matrix(k, x)) for k, x in parts.items()}
-        for name, own in found.items():
-            _same_width(name, own, first := next(iter(found)), found[first].shape[1])
-        stack = (
-            stacked if is_traced(parts) else functools.partial(scipy.sparse.vstack, format="csr")
-        )
-        return stack([*found.values()]), [own.shape[0] for own in found.values()]
-    arrays = {name: checks.numeric(name, x, stay=True) for name, x in parts.items()}
-    filled = {name: _matrix(name, a) for name, a in arrays.items() if a.shape[:1] != (0,)}
-    first = next(iter(filled or parts))
-    width = _matrix(first, arrays[first]).shape[1]
-    named = next((name for name, x in parts.items() if column_names(x)), first)
-    for name, array in filled.items():
-        same_columns(name, column_names(parts[name]), named, column_names(parts[named]))
-        _same_width(name, array, first, width)
-    sizes = [len(array) for array in arrays.values()]
-    if off_host(filled):
-        return _stacked([checks.narrow(array) for array in filled.values()]), sizes
-    return np.concatenate(list(filled.values())), sizes
+        return scipy.sparse.vstack([as_scipy(*item) for item in arrays.items()], "csr"), sizes
+    if sparse:
+        return stacked([as_rows(*item) for item in arrays.items()]), sizes
+    if checks.off_host(arrays):
+        return _stacked([*map(checks.narrow, arrays.values())]), sizes
+    return np.concatenate([*arrays.values()]), sizes
 
 
-@core
-def _stacked(parts: list[jax.Array]) -> jax.Array:
-    return jnp.concatenate(parts)
+_stacked = core(stacked)
 
 
 def same_columns(name: str, columns: Columns, other: str, expected: Columns) -> None:
@@ -266,25 +204,16 @@ def warn_if_narrowing_loses(
             )
 
 
-def _same_width(name: str, array: Any, other: str, width: int) -> None:
-    if array.shape[1] != width:
+def same_features(name: str, array: Any, columns: Columns, other: Table) -> None:
+    """Requires the width of another table, and its column names where both have any."""
+    same_columns(name, columns, other.name, other.columns)
+    if array.shape[1] != len(other.origin):
         one_row = " A 1-D array is one feature; one row has shape (1, d), as x[i : i + 1]."
         hint = one_row if array.shape[1] == 1 else ""
         raise ValueError(
-            f"{name} has {array.shape[1]} features but {other} has {width}; "
+            f"{name} has {array.shape[1]} features but {other.name} has {len(other.origin)}; "
             f"pass the same columns to both.{hint}"
         )
-
-
-def _matrix(name: str, x: ArrayLike) -> Any:
-    array = checks.numeric(name, x, stay=True)
-    if array.ndim not in (1, 2):
-        raise ValueError(
-            f"{name} has shape {array.shape}; pass (rows, features), and use jax.vmap for a batch."
-        )
-    if array.size == 0:
-        raise ValueError(f"{name} is empty, with shape {array.shape}; pass at least one row.")
-    return array.reshape(len(array), -1)
 
 
 def _host_sample(array: np.ndarray, mask: Any) -> np.ndarray:
@@ -297,32 +226,23 @@ def _host_sample(array: np.ndarray, mask: Any) -> np.ndarray:
     return array[np.isfinite(array).all(axis=1)][:_ORIGIN_SAMPLE]
 
 
-def _host_origin(array: np.ndarray, mask: jax.Array | None, small: bool = False) -> jax.Array:
-    """The median of a few rows: near the bulk of the data, whatever its outliers."""
+def host_origin(array: np.ndarray, mask: jax.Array | None, small: bool = False) -> jax.Array:
+    """The median of a few rows: near the bulk of the data, whatever its outliers.
+
+    With ``small`` it is the usual value that is nearest zero, which suits parts on different scales.
+    """
     sample = np.sort(_host_sample(array, mask), axis=0)
-    median = _usual(sample, len(sample), small) if len(sample) else np.zeros(array.shape[1])
-    return np.nan_to_num(checks.narrow(median))
+    if not (count := len(sample)):
+        return checks.narrow(np.zeros(array.shape[1]))
+    usual = np.clip(0, sample[count // 8], sample[-1 - count // 8]) if small else sample[count // 2]
+    return np.nan_to_num(checks.narrow(usual))
 
 
 @core
-def _centered(array: jax.Array, mask: jax.Array | None, *, small: bool) -> tuple[Any, jax.Array]:
-    """What :func:`read` does to a traced table: its checked rows, and their origin."""
-    origin = _origin(array, mask, small=small)
-    centered = _subtract("", array, origin, mask, None)
-    return made_constant(centered, origin, mask, array.dtype), origin
-
-
-@core
-def _origin(array: jax.Array, mask: jax.Array | None, *, small: bool) -> jax.Array:
-    sample, real = rows.sample_rows(
-        jax.lax.stop_gradient(checks.narrow(array)), mask, _ORIGIN_SAMPLE
-    )
-    return _usual(jnp.sort(jnp.where(real[:, None], sample, jnp.inf), axis=0), real.sum(), small)
-
-
-@core
-def _made_constant(rows: jax.Array, origin: jax.Array, mask: Any, *, dtype: Any) -> jax.Array:
-    return made_constant(rows, origin, mask, dtype)
+def _device_origin(array: jax.Array, mask: jax.Array | None) -> jax.Array:
+    few = Sample(array, mask).at_most(_ORIGIN_SAMPLE)
+    ordered = jax.lax.sort(few.masked(checks.narrow(jax.lax.stop_gradient(few.rows)), jnp.inf), 0)
+    return ordered[(len(ordered) if few.mask is None else few.mask.sum()) // 2]
 
 
 @core
@@ -330,27 +250,20 @@ def _less(array: jax.Array, origin: jax.Array) -> jax.Array:
     return checks.narrow(array) - origin
 
 
-_traced_in_both = core(made_constant_in_both)
-
-
-def _usual(ordered: Any, count: Any, small: bool) -> Any:
-    if not small:
-        return ordered[count // 2]
-    return array_module(ordered).clip(0, ordered[count // 8], ordered[count - 1 - count // 8])
-
-
-def _subtract(
-    name: str, array: Any, origin: Any, mask: jax.Array | None, columns: Columns
-) -> jax.Array:
-    if is_traced(array):
-        return checks.finite(name, checks.narrow(array) - origin[None], mask)
-    if stays_on_device(array):
-        return checks.finite(name, _less(array, origin), mask, columns)
+def less_origin(
+    name: str, array: Any, origin: Any, mask: jax.Array | None, columns: Columns = None
+) -> Any:
+    """Subtracts the origin at the input's own precision, and requires finite rows."""
+    if is_sparse(array):
+        return read_sparse(name, array, mask, origin)
+    if checks.off_host(array):
+        moved = _less(array, origin) if is_traced(origin) or origin.any() else array
+        return checks.finite(name, moved, mask, columns)
     if is_traced(origin):
-        near = _host_origin(array, mask)
-        return _subtract(name, array, near, mask, columns) + (near - origin)[None]
+        near = host_origin(array, mask)
+        return less_origin(name, array, near, mask, columns) + (near - origin)[None]
     narrowed = empty_rows(array.shape, jnp.result_type(float))
-    with np.errstate(over="ignore"):  # Subtracts at the input's precision, with no wide copy.
+    with np.errstate(over="ignore"):  # Subtracts with no wide copy.
         # NumPy is slow to broadcast a short row, so it is given several at once.
         group = math.gcd(len(array), _ROWS_AT_ONCE) if array.flags.c_contiguous else 1
         wide, out = (v.reshape(-1, group * v.shape[1]) for v in (array, narrowed))

@@ -1,22 +1,16 @@
 """Reads ``y`` as values or, given a number of classes, as class ids."""
 
-from __future__ import annotations
-
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import reductions
+from jaxtl._src.base.floats import unit_of
 from jaxtl._src.base.results import Result, row_field, static_field
-from jaxtl._src.base.sparse import SparseRows, zeroed
-from jaxtl._src.base.tracing import array_module, off_host
+from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.running.branches import any_in_batch
-from jaxtl._src.running.cores import core
 
 _HUGE = 1e4  # Times the largest value in use.
 
@@ -34,13 +28,24 @@ class Targets(Result):
     origin: jax.Array
     num_classes: int | None = static_field()
 
+    @property
+    def columns(self) -> jax.Array:
+        """Shape ``(n, k)``: the values, or one-hot labels."""
+        if self.num_classes:
+            return (self.values[:, None] == jnp.arange(self.num_classes, dtype=float)).astype(float)
+        return self.values.reshape(len(self.values), -1)
+
+    @property
+    def strata(self) -> jax.Array | None:
+        """The class ids as integers, by which to deal folds."""
+        return self.values.astype(jnp.int32) if self.num_classes else None
+
     def rescaled(self) -> tuple[Self, jax.Array]:
-        """The values over a unit in which squared errors fit a float, and that unit."""
+        """Gives the values, with no origin, in a unit where squares fit a float; and that unit."""
         if self.num_classes:
             return self, jnp.ones(())
-        unit = jax.lax.stop_gradient(reductions.largest(jnp.abs(self.values).ravel()))
-        unit = jnp.where(unit == 0, 1, unit)
-        return self._replace(values=self.values / unit), unit
+        unit = unit_of(self.values)
+        return self._replace(values=self.values / unit, origin=0 * self.origin), unit
 
 
 def read_targets(
@@ -54,76 +59,31 @@ def read_targets(
 ) -> Targets:
     """Checks the rows that the mask keeps. The others become zero."""
     if num_classes is not None:
-        num_classes = checks.count("num_classes", num_classes, 2)
-        ids = checks.labels(name, y, num_rows, num_classes, mask)
+        array = checks.vector(name, checks.numeric(name, y, checks.ENCODE), num_rows)
+        ids = checks.class_ids(name, array, num_classes, mask)
         return Targets(values=ids, origin=checks.narrow(np.zeros(())), num_classes=num_classes)
-    array = checks.numeric(
-        name, y, "for classes, use jaxtl.encode_labels and pass num_classes", stay=True
+    fix = "for classes, use jaxtl.encode_labels and pass num_classes"
+    given = checks.numeric(name, y, fix, stay=True)
+    checks.same_rows(name, given, num_rows)
+    array = tables.matrix(name, given)
+    origin = checks.narrow(np.zeros(array.shape[1]))
+    if not center:
+        tables.warn_if_narrowing_loses(name, array, "subtract its mean first", mask)
+    elif isinstance(array, np.ndarray):  # Any other has been narrowed, so it has no more to lose.
+        origin = tables.host_origin(array, mask, small=True)
+    values = tables.less_origin(name, array, origin, mask, frames.column_names(y))
+    return Targets(
+        values=values.reshape(given.shape), origin=origin.reshape(given.shape[1:]), num_classes=None
     )
-    checks.same_rows(name, array, num_rows)
-    table = tables.read(
-        name, y if frames.column_names(y) else array, mask, center=center, small=True
-    )
-    values, origin = table.rows.reshape(array.shape), table.origin.reshape(array.shape[1:])
-    return Targets(values=values, origin=origin, num_classes=None)
 
 
-class Weighted(NamedTuple):
-    """Checked rows with their targets, weights and mask."""
+def ordinary_rows(x: Any, y: Targets, weights: np.ndarray) -> np.ndarray:
+    """On the host, all but the rows of weight zero that are so large that they would overflow.
 
-    x: jax.Array
-    y: Targets
-    weights: jax.Array
-    mask: jax.Array | None
-
-    def padded(self, padding: Padding | None = None) -> Weighted:
-        """At the size class of the rows."""
-        padding = padding or Padding.of(len(self.x))
-        return Weighted(*padding((self.x, self.y, self.weights)), padding.mask(self.mask))
-
-
-def read_weighted(
-    table: tables.Table,
-    y: ArrayLike,
-    weights: ArrayLike | None,
-    num_classes: int | None = None,
-    *,
-    center: bool = True,
-    name: str = "y",
-) -> Weighted:
-    """Checks what a supervised fit takes beside its table."""
-    n, mask = len(table.rows), table.mask
-    targets = read_targets(name, y, n, mask, num_classes, center=center)
-    data = Weighted(table.rows, targets, checks.optional_weights(weights, n, mask), mask)
-    return data if weights is None else mask_huge_unweighted(data)
-
-
-def mask_huge_unweighted(data: Weighted) -> Weighted:
-    """Masks each row of weight zero that is so large that it would set the scales, or overflow.
-
-    Other such rows stay, since they count toward the mean and have a gradient in their weight.
+    Other rows of weight zero stay, since they count toward a mean.
     """
-    if off_host(data):
-        return _traced_mask(data)
-    used = data.weights != 0
-    unused = ~used if data.mask is None else ~used & data.mask
-    return data if not unused.any() else _masked(data, used, np.max, np.any)
-
-
-@core
-def _traced_mask(data: Weighted) -> Weighted:
-    # Over a whole batch, so that its members can go on sharing the rows.
-    return _masked(data, any_in_batch(data.weights != 0), reductions.largest, reductions.some)
-
-
-def _masked(data: Weighted, used: Any, largest: Any, some: Any) -> Weighted:
-    (x, y, weights, mask), xp = data, array_module(data)
-    cells = x
     if isinstance(x, SparseRows):  # Each row's sum of magnitudes stands for its cells.
-        cells = xp.asarray(x._replace(data=xp.abs(x.data)) @ np.ones((x.shape[1], 1)))
-    sizes = xp.abs(cells if y.num_classes else xp.column_stack([cells, y.values]))
-    usual = largest(xp.where(used[:, None], sizes, 0), 0)
-    keep = ~some(sizes / _HUGE > xp.where(usual == 0, _HUGE, usual)[None], 1)
-    y = y._replace(values=xp.where(keep.reshape(-1, *[1] * (y.values.ndim - 1)), y.values, 0))
-    keep = keep if mask is None else keep & mask
-    return Weighted(zeroed(x, keep), y, weights, keep)
+        x = np.asarray(x._replace(data=np.abs(x.data)) @ np.ones((x.shape[1], 1)))
+    sizes = np.abs(x if y.num_classes else np.column_stack([x, y.values]))
+    usual = sizes[weights != 0].max(axis=0)
+    return ~np.any(sizes / _HUGE > np.where(usual == 0, _HUGE, usual), axis=1)

@@ -22,7 +22,7 @@ def calibrated(params: jax.Array, log_probs: jax.Array) -> jax.Array:
 
 
 class Calibration(NamedTuple):
-    """The summed log loss of a slope and offsets, with parameters of shape ``(1, C + 1)``."""
+    """The summed log loss of a slope and offsets, which are ``C + 1`` parameters."""
 
     log_probs: jax.Array
     ids: jax.Array
@@ -30,23 +30,22 @@ class Calibration(NamedTuple):
 
     def solve(self, tol: jax.Array | float, max_steps: int) -> tuple[jax.Array, Info]:
         """The slope, then the offsets."""
-        start = jnp.zeros((1, self.log_probs.shape[1] + 1)).at[0, 0].set(0.3)
-        (params,), info = newton.minimize(self, start, tol, max_steps, direction=newton.direct)
-        return params, info
+        start = jnp.zeros(self.log_probs.shape[1] + 1).at[0].set(0.3)
+        return newton.minimize(self, start, tol, max_steps, newton.direct)
 
     def objective(self, params: jax.Array) -> jax.Array:
         """The loss, with weak penalties that hold a perfect classifier's slope finite."""
-        losses = categorical_nll(calibrated(params[0], self.log_probs).T, self.ids)
+        losses = categorical_nll(calibrated(params, self.log_probs).T, self.ids)
         slope, offsets = _RIDGES
         return (
             self.weights @ losses
-            + slope * (params[0, 0] - 1) ** 2
-            + offsets * jnp.sum(params[0, 1:] ** 2)
+            + slope * (params[0] - 1) ** 2
+            + offsets * jnp.sum(params[1:] ** 2)
         )
 
     def derivatives(self, params: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The objective, its gradient and its Hessian."""
-        z, p = floored(self.log_probs), jnp.exp(calibrated(params[0], self.log_probs))
+        z, p = floored(self.log_probs), jnp.exp(calibrated(params, self.log_probs))
         z -= jnp.vecdot(p, z)[:, None]
         mixed, ridges = self.weights @ (p * z), 2 * np.repeat(_RIDGES, [1, p.shape[1]])
         # With many rows, rounding would outweigh the ridge. So the diagonal is not a difference,
@@ -62,8 +61,8 @@ class Calibration(NamedTuple):
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """Inverts the Hessian."""
-        return newton.factored(self, params)
+        return newton.inverted(self.derivatives(params)[2])
 
     def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
         """About the relative change in the logits."""
-        return jnp.abs(step[0, 0]) + jnp.abs(step[0, 1:] - step[0, 1:].mean()).max() / 10
+        return jnp.abs(step[0]) + jnp.abs(step[1:] - step[1:].mean()).max() / 10

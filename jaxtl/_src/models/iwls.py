@@ -8,22 +8,21 @@ import jax
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.design import Design, as_design
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.base.floats import unit_of
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import check_conditioning
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.inputs.targets import Targets, read_weighted
-from jaxtl._src.models.linear import LinearRegressor, rescale
-from jaxtl._src.models.ridge_problem import RidgeProblem
-from jaxtl._src.running.cores import core
-from jaxtl._src.solvers.least_squares import least_squares
+from jaxtl._src.inputs.conditioning import Conditioning
+from jaxtl._src.inputs.targets import Targets
+from jaxtl._src.models import ridge_problem
+from jaxtl._src.models.linear import LinearRegressor
+from jaxtl._src.solvers.least_squares import Coupling, least_squares
 
 COLLINEAR_FIX = "the features are nearly collinear, so raise ridge or enable float64"
 
 
-@same_row_order
-@shardable
+@public(Rows(sparse=True), check=limits.linear, fix=COLLINEAR_FIX, shardable=True)
 def fit_iwls(
     x: ArrayLike,
     y: ArrayLike,
@@ -57,40 +56,22 @@ def fit_iwls(
         >>> round(model.predict([3.0]).item(), 3)
         7.0
     """
-    fit_intercept = checks.flag("fit_intercept", fit_intercept)
-    table, _ = tables.read("x", x, mask, center=fit_intercept, sparse=True).compacted()
-    limits.linear("x", table.rows)
-    data = read_weighted(table, y, weights, center=fit_intercept).padded()
-    ridge = checks.setting("ridge", ridge)
-    model = boundary.run(iwls, *data, ridge, fit_intercept=fit_intercept)
-    model = check_conditioning(model, table, data.mask, ridge, intercept=fit_intercept, by_qr=True)
-    return boundary.finish("fit_iwls", model, table, COLLINEAR_FIX)
+    model = iwls(x.rows, y, weights * x.shares, ridge, fit_intercept)
+    return model, Conditioning(ridge=ridge, refined=True)
 
 
-@core
 def iwls(
-    x: jax.Array,
-    targets: Targets,
+    x: Any,
+    y: Targets,
     weights: jax.Array,
-    mask: jax.Array | None,
     ridge: jax.Array,
-    coupling: Any = None,
-    *,
     fit_intercept: bool = True,
+    coupling: Coupling | None = None,
 ) -> LinearRegressor:
-    """Fits checked input. A coupling is in the units of ``rescale``."""
-    x, y, weights = as_design(x), targets.values, weights * rows.row_shares(x, mask)
-    shift, scale, penalty = rescale(x, mask, ridge, fit_intercept)
-    if isinstance(x, Design):
-        shift = jax.lax.stop_gradient(x.moments(weights / weights.sum())[0]) * float(fit_intercept)
-        scaled, unit = targets.rescaled()
-        problem = RidgeProblem.create(
-            (x - shift) / scale, scaled.values, weights, penalty, fit_intercept
-        )
-        params, info = problem._replace(coupling=coupling).solve()
-        coef, level = unit * params[:, : len(shift)].T, unit * params[:, len(shift) :].sum(axis=1)
-    else:
-        data = (x - shift) / scale, y.reshape(len(y), -1), weights
-        coef, level, info = least_squares(*data, penalty, scale, fit_intercept, coupling)
-    coef, level = coef.reshape(-1, *y.shape[1:]), level.reshape(y.shape[1:])
-    return LinearRegressor._from_scaled(coef, level + targets.origin, shift, scale, info)
+    """Minimises the weighted sum of squares of checked input, plus the penalties."""
+    x, unit = as_design(x), unit_of(rows.masked(y.columns, weights), 0)
+    solve = ridge_problem.least_squares_by_products if isinstance(x, Design) else least_squares
+    line, info = solve(x, y.columns / unit, weights, ridge, fit_intercept, coupling)
+    shape = y.values.shape[1:]
+    coef, level = (unit * line.coef).reshape(-1, *shape), (unit * line.level).reshape(shape)
+    return LinearRegressor._of(line._replace(coef=coef, level=level + y.origin), info)

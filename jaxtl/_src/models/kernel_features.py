@@ -7,14 +7,12 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.results import Info, given_field
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import filled
-from jaxtl._src.inputs.padding import padded_sample
 from jaxtl._src.inputs.row_function import RowFunction
-from jaxtl._src.running.cores import core
-from jaxtl._src.solvers.linear import whitening
+from jaxtl._src.solvers.linear import diagonal_of, whitening
 
 
 class KernelFeatures(RowFunction, tag="jaxtl/kernel-features"):
@@ -38,6 +36,7 @@ class KernelFeatures(RowFunction, tag="jaxtl/kernel-features"):
         return kernels.rbf(x, self._centers, self.bandwidth) @ self._whitening.T
 
 
+@public(fix="rescale x or enable float64")
 def fit_kernel_features(
     x: ArrayLike,
     *,
@@ -68,45 +67,25 @@ def fit_kernel_features(
         >>> bool(jnp.abs(model.predict(features) - jnp.sin(x)).max() < 0.02)
         True
     """
-    table = tables.read("x", x, center=kernel is None)
-    num_features = min(checks.count("num_features", num_features), len(table.rows))
-    limits.centers("num_features", num_features, num_features)
-    sample = padded_sample(table.rows)
-    sample = sample if kernel is None else filled(sample)
-    result = boundary.run(
-        kernel_features,
-        sample.rows,
-        sample.mask,
-        kernels.choose_bandwidth(bandwidth, table, sample, kernel=kernel),
-        checks.key(key),
-        num_features=num_features,
-    )
-    return boundary.finish("fit_kernel_features", result, table, "rescale x or enable float64")
+    centers = x.at_most(num_features, key)
+    return features_at(centers, kernels.bandwidth_or_default(bandwidth, x))._replace(origin=None)
 
 
-@core
-def kernel_features(
-    x: jax.Array, mask: jax.Array | None, bandwidth: jax.Array, key: jax.Array, *, num_features: int
-) -> KernelFeatures:
-    """Fits checked input."""
-    return features_at(*rows.sample_rows(x, mask, num_features, key), bandwidth)
-
-
-def features_at(centers: jax.Array, real: jax.Array, bandwidth: jax.Array) -> KernelFeatures:
+def features_at(centers: Sample, bandwidth: jax.Array) -> KernelFeatures:
     """The features for given centres."""
-    matrix = kernels.rbf(centers, centers, bandwidth)
-    root = nystrom_root(matrix, real)
-    lengths = jnp.sum(jax.lax.stop_gradient(matrix @ root.T) ** 2, axis=1)
-    residual = jnp.where(real, jnp.abs(lengths - jnp.diag(matrix)), 0).max()
+    matrix = kernels.rbf(centers.rows, centers.rows, bandwidth)
+    root = nystrom_root(matrix, centers.mask)
+    lengths = jnp.sum((matrix @ root.T) ** 2, axis=1)
+    residual = jax.lax.stop_gradient(centers.masked(jnp.abs(lengths - diagonal_of(matrix))).max())
     return KernelFeatures(
         bandwidth=bandwidth,
         info=Info(converged=jnp.isfinite(residual), num_steps=jnp.int32(1), residual=residual),
-        origin=jnp.zeros(centers.shape[1]),  # Other results hold it as it is.
-        _centers=centers,
+        origin=jnp.zeros(centers.rows.shape[1]),  # Other results hold it as it is.
+        _centers=centers.rows,
         _whitening=root,
     )
 
 
-def nystrom_root(matrix: jax.Array, real: jax.Array) -> jax.Array:
+def nystrom_root(matrix: jax.Array, real: jax.Array | None) -> jax.Array:
     """Whitens the centres' kernel matrix. A centre that is not real gives a zero feature."""
-    return jnp.where(real, whitening(jnp.where(real[:, None] & real, matrix, 0)), 0)
+    return rows.masked(whitening(rows.masked(rows.masked(matrix, real).T, real)).T, real).T

@@ -8,29 +8,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import blocks, far_cells, rows, scaling
-from jaxtl._src.base.floats import default_tolerance, divide_or_zero
+from jaxtl._src.base import blocks, rows
+from jaxtl._src.base.floats import default_tolerance, divide_or_zero, unit_of
 from jaxtl._src.base.results import Info, row_field
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.scaling import with_scales
 from jaxtl._src.base.tracing import all_finite
 from jaxtl._src.geometry.centers import neighbor_means
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.groups import copy_groups, read_groups, to_effective_size
-from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.groups import copy_groups
 from jaxtl._src.inputs.row_function import RowFunction
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.targets import Targets, read_weighted
+from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models import learned_kernel
 from jaxtl._src.models.calibration import Calibration, calibrated
 from jaxtl._src.models.classifier import RowClassifier
 from jaxtl._src.models.learned_kernel import LearnedKernel, Nystrom, Squash, nystrom, relearn
 from jaxtl._src.models.logistic_objective import MAX_STEPS
-from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import composite, core
-from jaxtl._src.running.devices import fetch
 from jaxtl._src.solvers.fixed_point import Pair
-from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds, read_folds
+from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds
 
 NUM_FOLDS = 5
 # Over the effective number of rows.
@@ -89,7 +88,12 @@ class KernelClassifier(KernelModel, RowClassifier, tag="jaxtl/kernel-classifier"
         return calibrated(self._calibration, _SHARPNESS * self._outputs(rows))
 
 
-@same_row_order
+def _check(call: Call) -> None:
+    limits.features("x", call.width + min(call["num_centers"], call.num_rows), NUM_FOLDS)
+    check_num_folds(call)
+
+
+@public(Rows(copies=True), check=_check, fix="raise ridge, or enable float64", jit=composite)
 def fit_kernel_model(
     x: ArrayLike,
     y: ArrayLike,
@@ -140,32 +144,33 @@ def fit_kernel_model(
         >>> model.relevance.argmax().item(), round(model.predict([[0, 0, 0, 0.8, 0]]).item(), 1)
         (3, 1.0)
     """
-    table = tables.read("x", x, mask)
-    n, num_centers = len(table.rows), checks.count("num_centers", num_centers, 0)
-    limits.features("x", len(table.origin) + min(num_centers, n), NUM_FOLDS)
-    padding = Padding.of(n)
-    data = read_weighted(table, y, weights, num_classes).padded(padding)
-    sample = Sample(
-        data.x, data.mask, data.weights, padding(read_groups("groups", groups, n, table.mask))
-    )
-    check_num_folds(2, n, sample.mask, sample.groups)
-    used = sample._replace(mask=fetch(data.weights.astype(bool)))
-    model = boundary.run(
-        _fit,
-        sample if folds else sample._replace(groups=copy_groups(sample, data.y.values)),
-        used,
-        None if folds is None else padding(read_folds(folds, n), axis=1),
-        data.y,
-        checks.optional_setting("ridge", ridge),
-        checks.setting("slack", slack),
-        checks.setting("mixing", mixing, 1),
-        checks.key(key),
-        num_rounds=checks.count("num_rounds", num_rounds, 0),
-        num_centers=min(num_centers, padding.size),
-    )
-    return boundary.finish(
-        "fit_kernel_model", padding.trim(model), table, "raise ridge, or enable float64"
-    )
+    num_centers = min(num_centers, len(x.rows))
+    (plain,) = with_scales(Sample(x.rows, weights != 0))
+    squash, z, units = _standardize(x._replace(weights=weights), plain, y, tails=num_centers > 0)
+    roles, draws = _draw(x._replace(rows=y.values), folds, key)
+    drawn = _drawn(z, draws, count=num_centers) if num_centers else None
+
+    def fit(held_out: jax.Array, role: Pair) -> tuple[jax.Array, _Fold]:
+        basis, importance, train = Nystrom(None, None), None, role[0]
+        if drawn is not None:  # The metric sees the labels, so each fold learns its own.
+            few, few_y, importance = _for_rounds(z, units.y, train)
+            importance = jax.lax.fori_loop(
+                0,
+                num_rounds,
+                lambda _, now: relearn(nystrom(drawn[0], now), few, few_y, mixing),
+                importance,
+            )
+            basis = nystrom(_means(*drawn, importance), importance)
+        return _fit_ridges(basis, importance, z, units.y, role, ridge, held_out)
+
+    num_ridges = 1 if ridge is not None else len(_RIDGES if num_centers else _LINEAR_RIDGES)
+    held_out, fits = jax.lax.scan(fit, jnp.zeros((num_ridges, *units.y.shape)), roles)
+    model = _assemble(z, y, squash, units, roles[1], held_out, fits, slack)
+    if not num_classes:
+        return KernelRegressor(**vars(model))
+    params, p, info = calibrate(model.held_out, y.values, weights, roles[1])
+    changes: Any = {"held_out": x.masked(p), "_calibration": params}
+    return KernelClassifier(**vars(model) | changes | {"info": info._and(model.info.converged)})
 
 
 @composite
@@ -185,7 +190,7 @@ def calibrate(
 def _calibration(
     scores: jax.Array, ids: jax.Array, weights: jax.Array, train: jax.Array, trains: jax.Array
 ) -> tuple[jax.Array, Info]:
-    counts = jnp.where(train, to_effective_size(jnp.where(trains.all(axis=0), 0, weights)), 0)
+    counts = jnp.where(train, rows.to_effective_size(jnp.where(trains.all(axis=0), 0, weights)), 0)
     return Calibration(_SHARPNESS * scores, ids, counts).solve(
         default_tolerance() ** 0.5, MAX_STEPS
     )
@@ -204,51 +209,6 @@ def _calibrated(
 def probabilities(calibration: jax.Array, scores: jax.Array) -> jax.Array:
     """Those of fitted one-hot labels."""
     return jnp.exp(calibrated(calibration, _SHARPNESS * scores))
-
-
-@composite
-def _fit(
-    sample: Sample,
-    used: Sample,
-    given: jax.Array | None,
-    y: Targets,
-    ridge: jax.Array | None,
-    slack: jax.Array,
-    mixing: jax.Array,
-    key: jax.Array,
-    *,
-    num_rounds: int,
-    num_centers: int,
-) -> KernelRegressor | KernelClassifier:
-    plain = used._replace(weights=None, groups=None)
-    reach = far_cells.reach_of((plain,))
-    (moments,) = scaling.moments(plain, reach=reach)
-    squash, z, units = _standardize(sample, plain, reach, moments, y, tails=num_centers > 0)
-    roles, draws = _draw(sample.mask, sample.groups, given, key, num_rows=len(sample.rows))
-    others = roles[1]
-    drawn = _drawn(z, draws, count=num_centers) if num_centers else None
-
-    def fit(held_out: jax.Array, role: Pair) -> tuple[jax.Array, _Fold]:
-        basis, importance, train = Nystrom(None, None), None, role[0]
-        if drawn is not None:  # The metric sees the labels, so each fold learns its own.
-            few, few_y, importance = _for_rounds(z, units.y, train)
-            importance = jax.lax.fori_loop(
-                0,
-                num_rounds,
-                lambda _, now: relearn(nystrom(drawn[0], now), few, few_y, mixing),
-                importance,
-            )
-            basis = nystrom(_means(*drawn, importance), importance)
-        return _fit_ridges(basis, importance, z, units.y, role, ridge, held_out)
-
-    num_ridges = 1 if ridge is not None else len(_RIDGES if num_centers else _LINEAR_RIDGES)
-    held_out, folds = jax.lax.scan(fit, jnp.zeros((num_ridges, *units.y.shape)), roles)
-    model = _assemble(sample, y, squash, units, others, held_out, folds, slack)
-    if not y.num_classes:
-        return KernelRegressor(**vars(model))
-    params, p, info = calibrate(model.held_out, y.values, sample.shares, others)
-    changes: Any = {"held_out": jnp.where(sample.keep[:, None], p, 0), "_calibration": params}
-    return KernelClassifier(**vars(model) | changes | {"info": info._and(model.info.converged)})
 
 
 class _Fold(NamedTuple):
@@ -271,41 +231,31 @@ class _Units(NamedTuple):
 
 @core
 def _standardize(
-    sample: Sample, plain: Sample, reach: jax.Array, moments: Any, y: Targets, *, tails: bool
+    sample: Sample, plain: Sample, y: Targets, *, tails: bool
 ) -> tuple[Squash, Sample, _Units]:
-    squash = Squash.create(plain._replace(rows=far_cells.bulk(plain.rows, reach)), moments, tails)
-    values = (
-        one_hot_rows(y.values, y.num_classes)
-        if y.num_classes
-        else y.values.reshape(len(y.values), -1)
+    squash, mean = Squash.create(plain, tails), sample.shares @ y.columns
+    values = plain.masked(y.columns - mean)
+    scale = unit_of(values, None if y.num_classes else 0)
+    return (
+        squash,
+        Sample(squash.apply(sample.rows), sample.mask, sample.weights),
+        _Units(values / scale, mean, scale),
     )
-    mean = sample.shares @ values
-    values = jnp.where(plain.keep[:, None], values - mean, 0)
-    scale = jax.lax.stop_gradient(jnp.abs(values).max(axis=None if y.num_classes else 0))
-    z = sample._replace(rows=squash.apply(sample.rows), groups=None)
-    return squash, z, _Units(divide_or_zero(values, scale), mean, scale)
 
 
 @core
-def _draw(
-    mask: jax.Array | None,
-    groups: jax.Array | None,
-    given: jax.Array | None,
-    key: jax.Array,
-    *,
-    num_rows: int,
-) -> tuple[Pair, jax.Array]:
+def _draw(labels: Sample, given: jax.Array | None, key: jax.Array) -> tuple[Pair, jax.Array]:
     """Which rows each fold and then the whole trains on, and does not score; and uniform draws."""
-    ranks = jnp.cumsum(jnp.ones(num_rows, bool) if mask is None else mask, dtype=jnp.int32) - 1
-    draws = jax.random.uniform(jax.random.fold_in(key, 1), (num_rows,), jnp.float32)[ranks]
+    n, ranks = len(labels.rows), jnp.cumsum(labels.keep, dtype=jnp.int32) - 1
+    draws = jax.random.uniform(jax.random.fold_in(key, 1), (n,), jnp.float32)[ranks].astype(float)
     if given is not None:
         trains, others = jnp.pad(
             jnp.stack([given > 0, given >= 0]), ((0, 0), (0, 1), (0, 0)), constant_values=True
         )
-        return (trains, others), draws.astype(float)
-    ids = Folds.create(key, num_rows, mask, NUM_FOLDS, groups).ids
+        return (trains, others), draws
+    ids = Folds.create(key, n, labels.mask, NUM_FOLDS, copy_groups(labels, labels.rows)).ids
     trains = ids != np.arange(NUM_FOLDS + 1, dtype=np.int32)[:, None]
-    return (trains, trains), draws.astype(float)
+    return (trains, trains), draws
 
 
 @core
@@ -336,8 +286,7 @@ def _for_rounds(z: Sample, y: jax.Array, train: jax.Array) -> tuple[Sample, jax.
     z, y = z.only(train | empty), jnp.where(empty, 0, y)
     y -= z.shares @ y
     if len(y) > _ROUND_ROWS:
-        some, real = rows.sample_indices(len(y), z.counts, _ROUND_ROWS)
-        z, y = Sample(z.rows[some], real, jnp.where(real, z.shares[some], 0)), y[some]
+        z, y = z.at_most(_ROUND_ROWS), z._replace(rows=y).at_most(_ROUND_ROWS).rows
     return z, y, jnp.eye(d) / d
 
 
@@ -398,7 +347,7 @@ def _assemble(
     if not y.num_classes:
         origin += y.origin
     return KernelModel(
-        held_out=jnp.where(sample.keep[:, None], origin + units.scale * own, 0).reshape(-1, *shape),
+        held_out=sample.masked(origin + units.scale * own).reshape(-1, *shape),
         relevance=divide_or_zero(slopes, slopes.sum()),
         ridge=whole.ridges[chosen[-1]],
         info=Info._of_formula(all_finite(coef)),

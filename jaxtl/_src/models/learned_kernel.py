@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import blocks, rows, scaling
+from jaxtl._src.base import blocks, far_cells, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import Sample
@@ -35,9 +35,10 @@ class Squash(Result, tag="jaxtl/squash"):
     factor: jax.Array  # Zero for a constant column, which new rows then cannot move.
 
     @classmethod
-    def create(cls, sample: Sample, moments: tuple[jax.Array, jax.Array], tails: bool) -> Self:
-        """Fits rows that have no far cell, given their means and deviations."""
-        x, keep, (center, spread) = sample.rows, sample.keep[:, None], moments
+    def create(cls, sample: Sample, tails: bool) -> Self:
+        """Fits a sample that has its scales. Far cells do not count."""
+        (bound, center, spread, *_), keep = sample.scales, sample.keep[:, None]
+        x = far_cells.bulk(sample.rows, bound)
         z, width = divide_or_zero(x - center, spread), None
         if tails:  # One step toward a centre and a scale that the tails do not set.
             weights = sample.shares[:, None] / (1 + z**2)
@@ -48,7 +49,7 @@ class Squash(Result, tag="jaxtl/squash"):
             )
             center += spread * shift
             z = jnp.arcsinh(divide_or_zero(x - center, width))
-        mean, deviation = scaling.mean_and_deviation(z, sample.counts)
+        mean, deviation = scaling.mean_and_deviation(z, sample.used)
         low, high = (
             jnp.min(z, 0, where=keep, initial=jnp.inf),
             jnp.max(z, 0, where=keep, initial=-jnp.inf),

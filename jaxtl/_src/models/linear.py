@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import scaling
+from jaxtl._src.base import rows, scaling, shards
 from jaxtl._src.base.design import Design
-from jaxtl._src.base.results import Info, Result, over_batch
+from jaxtl._src.base.floats import unit_of
+from jaxtl._src.base.results import Info, Result, column_field, over_batch
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.inputs.tables import Table
 from jaxtl._src.models.classifier import RowClassifier, all_classes
 from jaxtl._src.running.cores import core
+from jaxtl._src.solvers.least_squares import Line
 from jaxtl._src.validation.tuning import Tunable
-
-_LARGEST_PENALTY = 1e30  # For a unit ridge; it keeps a feature in tiny units from overflowing.
 
 
 class Linear(RowFunction):
@@ -29,38 +28,29 @@ class Linear(RowFunction):
         info: How the solver ended.
     """
 
-    coef: jax.Array
+    coef: jax.Array = column_field()
     info: Info
     _level: jax.Array
     _takes_sparse = True
 
     @classmethod
-    def _from_scaled(
-        cls, coef: jax.Array, level: jax.Array, shift: jax.Array, scale: jax.Array, info: Info
-    ) -> Self:
-        """Builds the function ``(x - shift) / scale @ coef + level``."""
-        coef = (coef.T / scale).T
-        return cls(coef=coef, _level=level - shift @ coef, info=info)
+    def _of(cls, line: Line, info: Info, **fields: Any) -> Self:
+        """Builds it from a line on shifted and scaled columns."""
+        coef = (line.coef.T / line.scale).T
+        return cls(coef=coef, _level=line.level - line.shift @ coef, info=info, **fields)
 
     @classmethod
     def _from_params(
-        cls, params: jax.Array, shift: jax.Array, scale: jax.Array, info: Info
+        cls, params: jax.Array, shift: jax.Array, scale: jax.Array, info: Info, **fields: Any
     ) -> Self:
         """Builds it from a row for each class, intercept last. A lone row is class 1 of two."""
         params = all_classes(params)
-        return cls._from_scaled(params[:, :-1].T, params[:, -1], shift, scale, info)
+        return cls._of(Line(params[:, :-1].T, params[:, -1], shift, scale), info, **fields)
 
     @property
     def intercept(self) -> jax.Array:
         """The value at zero. With large offsets it is far less accurate than the predictions."""
         return _level_at(self, jnp.zeros_like(self.origin))
-
-    def _placed(self, x: Table) -> Self:
-        return super()._placed(x)._replace(**self._widened(x))
-
-    def _widened(self, x: Table) -> dict[str, jax.Array]:
-        """The fields with an entry for each column."""
-        return {"coef": x.widened(self.coef)}
 
     def _affine(self, rows: jax.Array) -> jax.Array:
         return (self.coef.T @ rows.T).T + self._level  # In this order a batch needs no transpose.
@@ -95,17 +85,14 @@ class LinearClassifier(Linear, Tunable, RowClassifier, tag="jaxtl/linear-classif
         return self._affine(rows)
 
 
-def rescale(
-    x: jax.Array, mask: jax.Array | None, ridge: jax.Array, fit_intercept: bool
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """A shift and scale that are safe to solve in, and ``ridge`` for each feature in them."""
+def rescale(x: Any, mask: jax.Array | None, fit_intercept: bool) -> tuple[jax.Array, jax.Array]:
+    """A shift and a scale that are safe to solve in, and that make a constant column zero."""
     if isinstance(x, Design):  # Its solver is quickest with centred columns and an even penalty.
-        mean, deviation = scaling.mean_and_deviation(x, mask)
-        shift = jax.lax.stop_gradient(mean) * float(fit_intercept)
+        mean, deviation = jax.lax.stop_gradient(scaling.mean_and_deviation(x, mask))
         # A constant column is left as rounding error, which must get no coefficient.
-        scale = jnp.where((deviation == 0) & (shift != 0), jnp.inf, 1)
-        return shift, scale, jnp.full(len(mean), ridge)
-    shift, scale = scaling.bounds(x, mask)
-    if not fit_intercept:
-        shift, scale = jnp.zeros_like(shift), jnp.where(shift == 0, scale, jnp.abs(shift))
-    return shift, scale, ridge * jnp.minimum(scale**-2, _LARGEST_PENALTY)
+        constant = (deviation == 0) & (mean != 0) & fit_intercept
+        return mean * float(fit_intercept), jnp.where(constant, jnp.inf, jnp.ones_like(mean))
+    # The rows' own origin lies amid them, where a far row would drag their mean away.
+    x, first = jax.lax.stop_gradient((x, shards.first(x, mask)))
+    constant = rows.masked(x == first, mask, True).all(axis=0) & fit_intercept
+    return jnp.where(constant, first, 0), unit_of(rows.masked(x, mask), 0)

@@ -7,19 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import rows
-from jaxtl._src.base.design import Design, as_design
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.base.design import as_design
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import check_conditioning
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.inputs.targets import Targets, read_weighted
+from jaxtl._src.inputs.conditioning import Conditioning
+from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.running.cores import core
-from jaxtl._src.running.devices import fetch
+from jaxtl._src.solvers import newton
+from jaxtl._src.solvers.least_squares import Coupling, penalty_for
 
 SEPARABLE_FIX = (
     "raise ridge if a hyperplane separates the rows, enable float64 if features are nearly "
@@ -27,8 +26,7 @@ SEPARABLE_FIX = (
 )
 
 
-@same_row_order
-@shardable
+@public(Rows(sparse=True), check=limits.linear, fix=SEPARABLE_FIX, shardable=True)
 def fit_logistic(
     x: ArrayLike,
     y: ArrayLike,
@@ -67,52 +65,30 @@ def fit_logistic(
         >>> model.predict([2.0, 3.0]).tolist()
         [0, 1]
     """
-    num_classes = checks.count("num_classes", num_classes, 2)
-    fit_intercept = checks.flag("fit_intercept", fit_intercept)
-    table, _ = tables.read("x", x, mask, center=fit_intercept, sparse=True).compacted()
-    limits.linear("x", table.rows, num_classes)
-    data = read_weighted(table, y, weights, num_classes).padded()
-    ridge = checks.optional_setting("ridge", ridge)
-    model = boundary.run(
-        logistic,
-        *data,
-        ridge,
-        checks.tolerance(tol),
-        fit_intercept=fit_intercept,
-        max_steps=checks.count("max_steps", max_steps),
-    )
-    count = len(table.rows) if data.mask is None else fetch(data.mask).sum(dtype=float)
-    ridge = ridge_or_default(ridge, count)
-    model = check_conditioning(model, table, data.mask, ridge, intercept=fit_intercept)
-    return boundary.finish("fit_logistic", model, table, SEPARABLE_FIX)
+    ridge = ridge_or_default(ridge, x.total)
+    model = logistic(x.rows, y, weights * x.shares, ridge, tol, max_steps, fit_intercept)
+    return model, Conditioning(ridge=ridge)
 
 
-@core
 def logistic(
-    x: jax.Array,
+    x: Any,
     y: Targets,
     weights: jax.Array,
-    mask: jax.Array | None,
-    ridge: jax.Array | None,
-    tol: jax.Array | None = None,
-    coupling: Any = None,
-    *,
-    fit_intercept: bool = True,
+    ridge: jax.Array,
+    tol: jax.Array,
     max_steps: int = MAX_STEPS,
+    fit_intercept: bool = True,
+    coupling: Coupling | None = None,
 ) -> LinearClassifier:
-    """Fits checked input. A coupling is in the units of ``rescale``."""
-    assert y.num_classes
-    x, shares = as_design(x), rows.row_shares(x, mask)
-    shift, scale, penalty = rescale(
-        x, mask, ridge_or_default(ridge, rows.row_count(x, mask)), fit_intercept
-    )
+    """Minimises the weighted sum of log losses of checked input, plus the penalties."""
+    shift, scale = rescale(x := as_design(x), weights if coupling is None else None, fit_intercept)
     problem = LogisticProblem.create(
-        (x - shift) / scale, y.values, y.num_classes, weights * shares, penalty, fit_intercept
+        (x - shift) / scale, y, weights, penalty_for(ridge, scale), fit_intercept
     )
-    if coupling is not None and not isinstance(x, Design):
-        coupling = jnp.pad(coupling, (0, int(fit_intercept)))
-    params, info = problem._replace(coupling=coupling).solve(tol=tol, max_steps=max_steps)
-    params = jnp.pad(params, ((0, 0), (0, int(not fit_intercept))))
+    params, info = newton.minimize(
+        problem._replace(coupling=coupling), problem.start, tol, max_steps
+    )
+    params = params if fit_intercept else jnp.pad(params, ((0, 0), (0, 1)))
     return LinearClassifier._from_params(params, shift, scale, info)
 
 

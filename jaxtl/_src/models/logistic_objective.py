@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base.floats import divide_or_zero
-from jaxtl._src.base.reductions import total
 from jaxtl._src.base.results import Result
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.models.classifier import ABSENT_LOGIT
@@ -82,7 +81,7 @@ class LogisticObjective(Result):
 
     def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
         """The RMS change in the logits, each relative to its size or a typical one."""
-        shares = self.weights / total(self.weights) / len(params)
+        shares = self.weights / self.weights.sum() / len(params)
         return relative_change(self.outputs(step), self.logits(params), shares)
 
 

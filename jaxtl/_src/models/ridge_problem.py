@@ -1,6 +1,6 @@
 """Least squares on a design that is only multiplied, in the form that Newton's method needs."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,12 @@ from jaxtl._src.base.design import Design, by_diagonal
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.models.linear import rescale
 from jaxtl._src.running.branches import rarely
 from jaxtl._src.running.versions import uses_lapack
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.least_squares import least_squares
+from jaxtl._src.solvers.least_squares import Coupling, Line, least_squares
 
 _REFINEMENTS = 40
 
@@ -35,7 +36,7 @@ class RidgeProblem(Result):
     weights: jax.Array
     penalty: jax.Array
     start: jax.Array
-    coupling: Any = None
+    coupling: Coupling | None = None
 
     @classmethod
     def create(
@@ -49,28 +50,6 @@ class RidgeProblem(Result):
             start = jnp.column_stack([start, divide_or_zero(y @ weights, weights.sum())])
         return cls(design=x, y=y, weights=weights, penalty=penalty, start=start)
 
-    def solve(self) -> tuple[jax.Array, Info]:
-        """Conjugate gradient, restarted until the outputs stop changing.
-
-        If that fails on dense rows, as it may with a tiny ridge, they are factored instead.
-        """
-        fixed = jax.lax.stop_gradient(self)
-        found = newton.minimize(fixed, fixed.start, epsilon() ** 0.5, _REFINEMENTS, quadratic=True)
-        if not isinstance(self.design.entries, tuple):
-            found = rarely(~found[1].converged, fixed._in_the_rows_span, found)
-        return newton.differentiable_minimum(self, found[0]), found[1]
-
-    def _in_the_rows_span(self) -> tuple[jax.Array, Info]:
-        """The penalty must be even."""
-        design, intercept = self.design, self.design.ones is not None
-        x = (design.entries - design.shift) / design.scale  # type: ignore[operator]
-        span = uses_lapack(lambda v: jnp.linalg.qr(v)[0])(x.T)
-        z, units = x @ span, jnp.ones(span.shape[1])
-        coupling = None if self.coupling is None else self.coupling.matrix(z)
-        terms = self.weights, self.penalty[0] * units, units, intercept, coupling
-        coef, level, info = least_squares(z, self.y.T, *terms)
-        return jnp.vstack([span @ coef, level])[: design.shape[1]].T, info
-
     def losses(self, params: jax.Array) -> jax.Array:
         """Each row's squared error."""
         return jnp.sum((params @ self.design.T - self.y) ** 2, axis=0)
@@ -78,7 +57,9 @@ class RidgeProblem(Result):
     def objective(self, params: jax.Array) -> jax.Array:
         """The value to minimise."""
         value = self.weights @ self.losses(params) + jnp.sum(params**2 @ self.penalty)
-        return value if self.coupling is None else value + self.coupling.value(params)
+        return (
+            value if self.coupling is None else value + self.coupling.value(self.design @ params.T)
+        )
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         """About the inverse of the Hessian's diagonal, and that diagonal."""
@@ -95,3 +76,41 @@ class RidgeProblem(Result):
         """The largest RMS change in an output, relative to its labels."""
         change, size = (v**2 @ self.weights for v in (step @ self.design.T, self.y))
         return nan_unless(jnp.isfinite(change).all(), jnp.sqrt(divide_or_zero(change, size).max()))
+
+
+def least_squares_by_products(
+    x: Design,
+    y: jax.Array,
+    weights: jax.Array,
+    ridge: jax.Array,
+    fit_intercept: bool,
+    coupling: Coupling | None,
+) -> tuple[Line, Info]:
+    """:func:`least_squares` by conjugate gradient, restarted until the outputs stop changing.
+
+    If that fails on dense rows, as it may with a tiny ridge, they are fitted in their own span.
+    """
+    shift, scale = rescale(x, weights, fit_intercept)
+    level = jax.lax.stop_gradient(weights @ y / weights.sum()) * float(fit_intercept)
+    problem = RidgeProblem.create((x - shift) / scale, y - level, weights, ridge, fit_intercept)
+    problem, d = problem._replace(coupling=coupling), len(shift)
+    fixed = jax.lax.stop_gradient(problem)
+    found = newton.minimize(
+        fixed, fixed.start, epsilon() ** 0.5, _REFINEMENTS, newton.tight, safeguard=False
+    )
+
+    def in_their_span() -> tuple[jax.Array, Info]:
+        z = (fixed.design.entries - shift) / scale  # type: ignore[operator]
+        span = uses_lapack(lambda v: jnp.linalg.qr(v)[0])(z.T)
+        line, info = least_squares(
+            z @ span, fixed.y.T, fixed.weights, fixed.penalty[0], fit_intercept, fixed.coupling
+        )
+        coef = line.coef / line.scale[:, None]
+        return jnp.vstack([span @ coef, line.level - line.shift @ coef])[
+            : d + fit_intercept
+        ].T, info
+
+    if not isinstance(x.entries, tuple):
+        found = rarely(~found[1].converged, in_their_span, found)
+    params = newton.differentiable_minimum(problem, found[0])
+    return Line(params[:, :d].T, level + params[:, d:].sum(axis=1), shift, scale), found[1]

@@ -115,7 +115,7 @@ class WideDesign(NamedTuple):
         variance = 1 / _invertible(penalty, *sizes)
         first, second = ((loadings * variance[:, j]) @ loadings.T for j in (0, -1))
         matrix = first * self.kernel + second * last * last[:, None] + jnp.eye(len(last))
-        factor = uses_lapack(lambda a: scaled_cholesky(a, jnp.diag(a), 0.0))(matrix)
+        factor = uses_lapack(lambda a: scaled_cholesky(a, 0.0))(matrix)
         return Partial(_woodbury, self.features, loadings, vectors, variance, *factor)
 
 

@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from jaxtl._src.base.tracing import array_module
-from jaxtl._src.geometry.graph import Graph, check_similarity
-from jaxtl._src.inputs import boundary, checks, limits
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import check_conditioning
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.multitask import fitting, models, ties
-from jaxtl._src.multitask.inputs import Inputs, read
-from jaxtl._src.running.devices import fetch
-from jaxtl._src.validation.tuning import Settings, Validation
+from jaxtl._src.inputs.conditioning import Conditioning
+from jaxtl._src.multitask import models
+from jaxtl._src.multitask.inputs import Data, read_quadratic, read_tol
+from jaxtl._src.multitask.ties import GraphTasks, SharedTasks
+from jaxtl._src.running.cores import composite
+from jaxtl._src.validation import tuning
+from jaxtl._src.validation.tuning import Validation
 
 FIX = (
     "a penalty is too weak for the features, so pass standardize=True, raise {}, or enable float64"
 )
 
 
-@same_row_order
+SHARED_FIX = FIX.format("lam or shared_lam")
+DECLARATION: dict[str, Any] = {"jit": composite, "task": read_quadratic, "tol": read_tol}
+
+
+def _check_graph(call: Call) -> None:
+    count = call["similarity"].num_nodes
+    limits.at_most("similarity", count, "tasks", limits.MAX_SIDE, "use fit_multitask_shared")
+    tuning.require_two(call)
+
+
+@public(check=_check_graph, fix=FIX.format("lam or ridge"), **DECLARATION)
 def fit_multitask_graph(
     x: ArrayLike,
     y: ArrayLike,
     task: ArrayLike,
-    similarity: ArrayLike | Graph,
+    similarity: ArrayLike,
     *,
     lam: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
@@ -84,26 +97,22 @@ def fit_multitask_graph(
         >>> round(model.predict([1.0], 1).item(), 3)  # Task 1 has no rows.
         2.0
     """
-    graph = check_similarity(similarity)
-    limits.at_most(
-        "similarity", graph.num_nodes, "tasks", limits.MAX_SIDE, "use fit_multitask_shared"
+    ridge = 0 * lam if ridge is None and lam is not None else ridge
+    model = tuning.fit(
+        GraphTasks.pose,
+        (Data(x, y, task, weights, tol), {"graph": similarity}),
+        {"ridge": ridge, "lam": lam},
+        Validation(key, x.mask, x.groups),
+        (fit_intercept, max_steps),
+        standardize=standardize,
+        equal_tasks=equal_tasks,
+        temperature=temperature,
     )
-    inputs = read(
-        x, y, task, graph.num_nodes, num_classes, weights, mask, fit_intercept, tol, max_steps
-    )
-    lam, ridge = checks.optional_setting("lam", lam), checks.optional_setting("ridge", ridge)
-    if ridge is None and lam is not None:
-        ridge = checks.setting("ridge", 0.0)
-    settings = inputs.conventions(lam is None, standardize, temperature, equal_tasks)
-    validation = inputs.validation(key, groups) if lam is None else None
-    model = fitting.fit(
-        ties.GRAPH, inputs, settings | {"ridge": ridge, "lam": lam}, validation, graph
-    )
-    ridge = (model.settings or {}).get("ridge", ridge)
-    return reported("fit_multitask_graph", model, inputs, settings, ridge, "lam or ridge")
+    used = model.settings or {"ridge": ridge, "standardize": standardize}
+    return model, Conditioning(ridge=used["ridge"], standardize=used["standardize"])
 
 
-@same_row_order
+@public(Rows(sparse=True), check=tuning.require_two, fix=SHARED_FIX, **DECLARATION)
 def fit_multitask_shared(
     x: ArrayLike,
     y: ArrayLike,
@@ -166,45 +175,22 @@ def fit_multitask_shared(
         >>> [round(w, 3) for w in model.coef[:, 0].tolist()], round(model.shared.item(), 3)
         ([1.5, 2.5], 2.0)
     """
-    options = num_classes, weights, mask, fit_intercept, tol, max_steps
-    inputs, _ = read(x, y, task, num_tasks, *options, sparse=True).compacted()
-    settings = inputs.conventions(lam is None, standardize, temperature, equal_tasks)
-    validation = inputs.validation(key, groups) if lam is None else None
-    return shared("fit_multitask_shared", inputs, settings, (shared_lam, lam), validation)
-
-
-def shared(
-    name: str,
-    inputs: Inputs,
-    settings: Settings,
-    penalties: tuple[Any, Any],
-    validation: Validation | None,
-    *agreement: Any,
-) -> models.TaskModels:
-    """The shared fit of checked rows. ``penalties`` are ``shared_lam`` and ``lam``."""
-    pairs = zip(("shared_lam", "lam"), penalties, strict=True)
-    lams = {k: checks.optional_setting(k, v) for k, v in pairs if validation or v is not None}
-    model = fitting.fit(ties.SHARED, inputs, settings | lams, validation, *agreement)
-    used: Any = fetch([(model.settings or lams)[k] for k in lams])
-    weakest = array_module(used).minimum(used[0], used[-1]) / inputs.static.num_tasks
-    return reported(name, model, inputs, settings, weakest, "lam or shared_lam")
-
-
-def reported(
-    name: str,
-    model: models.TaskModels,
-    inputs: Inputs,
-    settings: Settings,
-    ridge: Any,
-    penalties: str,
-) -> models.TaskModels:
-    """Checks the conditioning of a fit whose weakest penalty is ``ridge``, and places it."""
-    model = check_conditioning(
-        model,
-        inputs.table,
-        inputs.data.mask,
-        ridge,
-        intercept=inputs.static.fit_intercept,
-        standardize=settings.get("standardize"),
+    return fit_shared(
+        (Data(x, y, task, weights, tol), {}),
+        {"shared_lam": shared_lam, "lam": lam},
+        Validation(key, x.mask, x.groups),
+        (fit_intercept, max_steps),
+        standardize=standardize,
+        equal_tasks=equal_tasks,
+        temperature=temperature,
     )
-    return boundary.finish(name, model, inputs.table, FIX.format(penalties))
+
+
+def fit_shared(
+    data: tuple[Data, Any], penalties: dict[str, Any], *rest: Any, **conventions: Any
+) -> Any:
+    """Fits tasks with a shared part, by :func:`tuning.fit`."""
+    model = tuning.fit(SharedTasks.pose, data, penalties, *rest, **conventions)
+    used = model.settings or penalties | conventions
+    weakest = functools.reduce(jnp.minimum, (used[k] for k in penalties if used[k] is not None))
+    return model, Conditioning(ridge=weakest / data[0].tasks.count, standardize=used["standardize"])

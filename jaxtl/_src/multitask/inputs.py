@@ -1,6 +1,7 @@
 """What the multi-task fits take: checked, and then laid out once for any number of solves."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,215 +9,224 @@ import numpy as np
 
 from jaxtl._src.base import blocks, rows, scaling
 from jaxtl._src.base.design import Design
-from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.floats import divide_or_zero, unit_of
+from jaxtl._src.base.results import Info, static_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.sparse import SparseRows
-from jaxtl._src.inputs import checks, limits, tables
+from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding, padded_sample
-from jaxtl._src.inputs.targets import Weighted, read_weighted
-from jaxtl._src.models.logistic_objective import best_constant
+from jaxtl._src.inputs.targets import Targets
+from jaxtl._src.models.classifier import all_classes
+from jaxtl._src.models.logistic_objective import best_constant, class_losses
+from jaxtl._src.multitask import models
 from jaxtl._src.multitask.designs import SparseDesign, TallDesign, TaskDesign, WideDesign
-from jaxtl._src.multitask.tasks import task_ids, task_shares
-from jaxtl._src.objectives.losses import one_hot
-from jaxtl._src.running.cores import core
+from jaxtl._src.multitask.tasks import Tasks, read_tasks, task_shares
 from jaxtl._src.validation import tuning
-from jaxtl._src.validation.tuning import Settings, Validation
+from jaxtl._src.validation.tuning import Settings, Split
 
 
-class Static(NamedTuple):
-    """The settings that fix a fit's shapes. A ``joint`` penalty leaves each task's level free."""
-
-    num_tasks: int
-    fit_intercept: bool
-    max_steps: int | None
-    wide: bool
-    joint: bool
-
-
-class Inputs(NamedTuple):
-    """Checked and padded rows."""
-
-    table: tables.Table
-    padding: Padding
-    data: Weighted
-    task: jax.Array
-    tol: jax.Array | None
-    static: Static
-
-    def compacted(self, unlabeled: Any = None) -> tuple["Inputs", Sample | None]:
-        """Less the empty columns of sparse rows; and any unlabelled rows likewise, padded."""
-        table, others = self.table.compacted(*([] if unlabeled is None else [unlabeled]))
-        data: Any = self.data
-        if table.is_sparse:  # The padded rows have the same entries, less any that were masked.
-            data = data._replace(x=self.padding(table.rows)._replace(data=data.x.data))
-        sample = padded_sample(others[0], fine=self.static.wide) if others else None
-        return self._replace(table=table, data=data), sample
-
-    def conventions(
-        self, tuned: bool, standardize: Any, temperature: Any, equal_tasks: Any = None
-    ) -> Settings:
-        """The settings beside the penalties. A ``tuned`` fit has other defaults for them."""
-        found = tuning.switch("standardize", standardize, True if tuned else None)
-        if not self.static.joint:
-            found |= tuning.switch("equal_tasks", equal_tasks, False if tuned else None)
-        return found | tuning.temperature(temperature, self.data.y.num_classes)
-
-    def validation(self, key: Any, groups: Any, dealt: Any = True) -> Validation:
-        """The folds, over the kept rows among ``dealt``."""
-        keep = np.ones(self.padding.num_rows, bool) & dealt
-        keep = keep if self.table.mask is None else self.table.mask & keep
-        return Validation.read(key, keep, groups, self.padding, "pass lam")
-
-
-def read(
-    x: ArrayLike,
-    y: ArrayLike,
-    task: ArrayLike,
-    num_tasks: int,
-    num_classes: int | None,
-    weights: ArrayLike | None,
-    mask: ArrayLike | None,
-    fit_intercept: bool,
-    tol: ArrayLike | None,
-    max_steps: int | None,
-    *,
-    names: tuple[str, str] = ("x", "y"),
-    num_unlabeled: int = 0,
-    joint: bool = False,
-    sparse: bool = False,
-) -> Inputs:
-    """Checks what the multi-task fits have in common."""
-    num_tasks = checks.count("num_tasks", num_tasks)
-    center = checks.flag("fit_intercept", fit_intercept)
-    table = tables.read(names[0], x, mask, center=center, sparse=sparse)
-    n, d = table.rows.shape
-    wide = not joint and d + center > n + num_unlabeled + 1
-    if joint or table.is_sparse:
-        limits.entries("coef", (num_tasks, 8 * d if joint else d), "pass fewer tasks or features")
-    elif wide:  # The fit then factors a matrix of the rows.
-        fix = "reduce the features"
-        limits.at_most(names[0], n, "rows and more features", limits.MAX_SIDE, fix)
+def read_quadratic(name: str, value: ArrayLike, call: Call) -> Tasks:
+    """Reads the tasks of a fit with a quadratic penalty, and refuses a size past its limits."""
+    tasks, (n, d) = read_tasks(name, value, call), call.table.rows.shape
+    others = sum(np.shape(call.given.get("x_unlabeled"))[:1])
+    wide = d + call["fit_intercept"] > n + others + 1
+    if call.table.is_sparse:
+        limits.entries("coef", (tasks.count, d), "pass fewer tasks or features")
+    elif wide:
+        limits.at_most(
+            call.table.name, n, "rows and more features", limits.MAX_SIDE, "reduce the features"
+        )
     else:
-        limits.features(names[0], d, num_tasks)
-    padding = Padding.of(n, fine=wide)
-    data = read_weighted(table, y, weights, num_classes, center=center, name=names[1])
-    steps = None if max_steps is None else checks.count("max_steps", max_steps)
-    return Inputs(
-        table,
-        padding,
-        data.padded(padding),
-        padding(task_ids(task, n, num_tasks, table.mask)),
-        checks.optional_setting("tol", tol, positive=True),
-        Static(num_tasks, center, steps, wide, joint),
-    )
+        limits.features(call.table.name, d, tasks.count)
+    call.rows = call.rows._replace(quadratic=wide)
+    return tasks._replace(wide=wide)
 
 
-class Layout(NamedTuple):
-    """Rows as the solvers take them.
+def read_tol(name: str, value: ArrayLike | None) -> jax.Array | None:
+    """Leaves the default to the solver, since it depends on the loss."""
+    return None if value is None else checks.tolerance(name, value)
+
+
+class Data(NamedTuple):
+    """A multi-task fit's rows, labels, tasks, weights and tolerance, as the boundary read them."""
+
+    x: Sample
+    y: Targets
+    tasks: Tasks
+    weights: jax.Array
+    tol: jax.Array | None
+    unlabeled: Sample | None = None
+
+
+class Layout(tuning.Problem):
+    """Rows as the solvers take them. Parameters have shape ``(outputs, tasks, p)``.
 
     Attributes:
         x: ``(x - centers[task]) / scale``, with any column of ones last.
-        y: Shape ``(n, k)``, or class ids.
-        task: Ids.
+        task: Each row's task.
         mask: The kept rows.
-        weights: Each row's share of the loss.
         design: ``x`` again, arranged for products.
         centers: Shape ``(tasks, d)``. They differ only where the levels are free.
         scale: Shape ``(d,)``.
-        ranges: Of each column in each task.
+        ranges: The range of each column in each task.
         unlabeled: Rows in the terms of ``x``, on which two tasks should agree.
+        fit_intercept: Whether each task has a level.
+        max_steps: The solver's limit, or ``None`` for its default.
+        wide: Whether the features outnumber the rows.
     """
 
     x: Any
-    y: jax.Array
     task: jax.Array
     mask: jax.Array | None
-    weights: jax.Array
     design: TaskDesign
     centers: jax.Array
     scale: jax.Array
     ranges: jax.Array
     unlabeled: Sample | None
+    fit_intercept: bool = static_field()
+    max_steps: int | None = static_field()
+    wide: bool = static_field()
+
+    free_levels: ClassVar[bool] = False  # Whether the penalty leaves each task's level alone.
+
+    @classmethod
+    def pose(
+        cls,
+        data: Data,
+        own: dict[str, Any],
+        fit_intercept: bool,
+        max_steps: int | None,
+        settings: Settings,
+    ) -> Self:
+        """Lays out the rows. ``own`` has a subclass's further fields."""
+        (sample, y, tasks, weights, tol, unlabeled), task, mask = data, data.tasks.ids, data.x.mask
+        x: Any = Design.of(sample.rows) if isinstance(sample.rows, SparseRows) else sample.rows
+        shares = sample.shares
+        if not cls.free_levels:
+            shares = jnp.where(
+                settings.get("equal_tasks", 1) > 0, task_shares(task, mask, tasks.count), shares
+            )
+        weights, (level, deviation) = weights * shares, scaling.mean_and_deviation(x, mask)
+        mean = level * float(fit_intercept)
+        centers = jnp.broadcast_to(mean, (tasks.count, len(mean)))
+        if cls.free_levels and fit_intercept:
+            sums = blocks.sum_by(weights[:, None] * rows.with_ones(x - mean), task, tasks.count)
+            centers += divide_or_zero(sums[:, :-1], sums[:, -1:])
+        scale = tuning.column_scales(x, mask, settings)
+        if (
+            "standardize" in settings and not fit_intercept
+        ):  # An offset is then part of a column's size.
+            constant = (settings["standardize"] > 0) & (deviation == 0) & (level != 0)
+            scale = jnp.where(constant, jnp.abs(level), scale)
+
+        def design(x: Any, center: jax.Array, mask: jax.Array | None) -> Any:
+            x = rows.with_ones((x - center) / scale) if fit_intercept else (x - center) / scale
+            return x if isinstance(x, Design) else rows.masked(x, mask)
+
+        x = design(x, centers[task] if cls.free_levels else mean, mask)
+        if unlabeled is not None:
+            new = Design.of(unlabeled.rows) if isinstance(x, Design) else unlabeled.rows
+            unlabeled = unlabeled._replace(rows=design(new, mean, unlabeled.mask))
+        arranged, ranges = _arranged(x, tasks, weights, unlabeled)
+        tol = jnp.array(cls.tolerances(y, tasks.wide)[0], float) if tol is None else tol
+        return cls(
+            x=x,
+            y=y,
+            task=task,
+            mask=mask,
+            weights=weights,
+            tol=tol,
+            design=arranged,
+            centers=centers,
+            scale=scale,
+            ranges=ranges,
+            unlabeled=unlabeled,
+            fit_intercept=fit_intercept,
+            max_steps=max_steps,
+            wide=tasks.wide,
+            **own,
+        )
+
+    @staticmethod
+    def tolerances(y: Targets, wide: bool) -> tuple[float, float]:
+        """The default, and what is enough for validation."""
+        raise NotImplementedError
+
+    def grids(self) -> Settings:
+        """Each setting's candidates, the strongest first."""
+        raise NotImplementedError
+
+    @property
+    def num_tasks(self) -> int:
+        """How many there are."""
+        return len(self.centers)
+
+    @property
+    def zeros(self) -> jax.Array:
+        """Parameters that are all zero. Two classes have one output."""
+        outputs = 1 if self.y.num_classes == 2 else self.y.columns.shape[1]
+        return jnp.zeros((outputs, *self.ranges.shape))
+
+    def plan(self) -> tuning.Plan:
+        """Gives each fold its share of every task's every class."""
+        y, strata, unit = self.y, self.task, jnp.ones(())
+        if y.num_classes:
+            strata = strata * y.num_classes + y.values.astype(jnp.int32)
+        else:
+            unit = unit_of(scaling.mean_and_deviation(y.columns, self.mask).deviation)
+        return tuning.Plan(self.grids(), strata, self.tolerances(y, self.wide)[1], unit, self.zeros)
+
+    def held_out_loss(
+        self, fit: jax.Array, split: Split, settings: Settings, unit: jax.Array
+    ) -> jax.Array:
+        """Scores the rows in the design's order."""
+        outputs, split = self.design.outputs(fit), Split(*map(self.design.arrange, split))
+        if self.y.num_classes:
+            losses = partial(class_losses, ids=self.design.arrange(self.y.values))
+            return tuning.tempered_losses(losses, outputs, split, settings)
+        return jnp.sum(
+            ((outputs - self.design.arrange(self.y.columns.T)) / unit) ** 2 @ split.held_out
+        )
+
+    def model(self, fit: jax.Array, info: Info, settings: Settings) -> models.TaskModels:
+        """Gives a model for each task, in the data's units."""
+        y, d, params = self.y, len(self.scale), fit / settings.get("temperature", 1)
+        params = jnp.moveaxis(all_classes(params) if y.num_classes else params, 0, -1)
+        coef = params[:, :d] / self.scale[:, None]
+        level = params[:, d:].sum(axis=1) - jnp.einsum("mdk,md->mk", coef, self.centers)
+        if y.num_classes:
+            return models.TaskClassifier(coef=coef, _level=level, info=info)
+        shape = y.values.shape[1:]
+        return models.TaskRegressor(
+            coef=coef.reshape(-1, d, *shape), _level=level.reshape(-1, *shape) + y.origin, info=info
+        )
 
     def by_task(self, values: jax.Array) -> jax.Array:
         """Sums over each task's rows."""
-        return blocks.sum_by(values, self.task, len(self.centers))
+        return blocks.sum_by(values, self.task, self.num_tasks)
 
     def squares(self, weights: jax.Array) -> jax.Array:
-        """The weighted sum of squares of each column in each task."""
+        """The weighted sum of squares of each column in each task. It has no gradient."""
         if isinstance(self.design, SparseDesign):
-            return (self.design.members.T * weights) @ self.x**2
-        return self.by_task(weights[:, None] * self.x**2)
+            return jax.lax.stop_gradient((self.design.members.T * weights) @ self.x**2)
+        return jax.lax.stop_gradient(self.by_task(weights[:, None] * self.x**2))
 
-    def constant_logits(
-        self, weights: jax.Array, groups: jax.Array, num_classes: int
-    ) -> tuple[jax.Array, jax.Array]:
+    def constant_logits(self, weights: jax.Array, groups: jax.Array) -> tuple[jax.Array, jax.Array]:
         """:func:`best_constant` over each task's group, shape ``(outputs, tasks)``."""
-        counts = one_hot(self.y, num_classes).T.astype(float) * weights[:, None]
-        totals = blocks.sum_by(counts, groups[self.task], len(groups))[groups]
-        return jax.vmap(best_constant, out_axes=1)(totals)
-
-
-@core
-def lay_out(
-    data: Weighted, task: jax.Array, unlabeled: Sample | None, settings: Settings, *, static: Static
-) -> Layout:
-    """Of the settings, it reads ``standardize`` and ``equal_tasks``."""
-    x: Any
-    (x, y, weights, mask), num_tasks = data, static.num_tasks
-    x = Design.of(x) if isinstance(x, SparseRows) else x
-    shares = rows.row_shares(x, mask)
-    if not static.joint:
-        by_task = task_shares(task, mask, num_tasks)
-        shares = jnp.where(settings.get("equal_tasks", 1) > 0, by_task, shares)
-    weights = weights * shares
-    mean = scaling.mean_and_deviation(x, mask)[0] * float(static.fit_intercept)
-    centers = jnp.broadcast_to(mean, (num_tasks, len(mean)))
-    if static.joint and static.fit_intercept:
-        sums = blocks.sum_by(weights[:, None] * rows.with_ones(x - mean), task, num_tasks)
-        centers += divide_or_zero(sums[:, :-1], sums[:, -1:])
-    scale = jnp.ones_like(mean)
-    if "standardize" in settings:  # With no intercept, an offset is part of a column's size.
-        scale = scaling.spread(x, mask)
-        if not static.fit_intercept:
-            level, deviation = scaling.mean_and_deviation(x, mask)
-            scale = jnp.where((deviation == 0) & (level != 0), jnp.abs(level), scale)
-        scale = jnp.where(settings["standardize"] > 0, scale, 1)
-
-    def design(x: Any, center: jax.Array, keep: jax.Array) -> Any:
-        x = (x - center) / scale if "standardize" in settings else x - center
-        x = rows.with_ones(x) if static.fit_intercept else x
-        return x if isinstance(x, Design) else jnp.where(keep[:, None], x, 0)
-
-    x = design(x, centers[task] if static.joint else mean, rows.row_mask(x, mask))
-    if unlabeled is not None:
-        own = Design.of(unlabeled.rows) if isinstance(x, Design) else unlabeled.rows
-        unlabeled = unlabeled._replace(rows=design(own, mean, unlabeled.keep))
-    arranged, ranges = _arranged(x, task, weights, unlabeled, static)
-    return Layout(
-        x=x,
-        y=y.values if y.num_classes else y.values.reshape(len(x), -1),
-        task=task,
-        mask=mask,
-        weights=weights,
-        design=arranged,
-        centers=centers,
-        scale=scale,
-        ranges=ranges,
-        unlabeled=unlabeled,
-    )
+        totals = blocks.sum_by(self.y.columns * weights[:, None], groups[self.task], len(groups))
+        return jax.vmap(best_constant, out_axes=1)(totals[groups])
 
 
 def _arranged(
-    x: Any, task: jax.Array, weights: jax.Array, unlabeled: Sample | None, static: Static
+    x: Any, tasks: Tasks, weights: jax.Array, unlabeled: Sample | None
 ) -> tuple[TaskDesign, jax.Array]:
-    """With the columns' ranges, which only dense rows are checked for."""
-    count = static.num_tasks
+    """Arranges the rows for products, and gives the columns' ranges, which only dense rows need."""
+    task, count = tasks.ids, tasks.count
     if isinstance(x, Design):
         return SparseDesign(x, jax.nn.one_hot(task, count)), jnp.zeros((count, x.shape[1]))
-    both = jnp.where(weights[:, None] > 0, jax.lax.stop_gradient(jnp.hstack([x, -x])), -jnp.inf)
+    both = rows.masked(jax.lax.stop_gradient(jnp.hstack([x, -x])), weights, -jnp.inf)
     ranges = jnp.maximum(jnp.add(*jnp.split(jax.ops.segment_max(both, task, count), 2, axis=1)), 0)
-    if not static.wide:
+    if not tasks.wide:
         return TallDesign.create(x, task.clip(0), count), ranges
     return WideDesign.create(x, task, count, x[:0] if unlabeled is None else unlabeled.rows), ranges

@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import jax
 
-from jaxtl._src.inputs import boundary, checks, limits
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.multitask import fitting, joint_problem, models
-from jaxtl._src.multitask.inputs import Inputs, read
+from jaxtl._src.multitask import models
+from jaxtl._src.multitask.inputs import Data, read_tol
+from jaxtl._src.multitask.joint_problem import LowRankTasks, SparseTasks
+from jaxtl._src.running.cores import composite
+from jaxtl._src.validation import tuning
+from jaxtl._src.validation.tuning import Validation
 
+_FIX = "pass standardize=True, raise lam or max_steps, or enable float64"
 _MOST_DIRECTIONS = 2000  # Each step takes a singular value decomposition.
 
 
-@same_row_order
+def _check(call: Call) -> None:
+    limits.entries("coef", (call["num_tasks"], 8 * call.width), "pass fewer tasks or features")
+    tuning.require_two(call)
+
+
+def _check_directions(call: Call) -> None:
+    _check(call)
+    side = min(call.width, call["num_tasks"] * (call["num_classes"] or call["y"].origin.size))
+    fix = "use fit_multitask_sparse or fit_multitask_shared"
+    limits.at_most("coef", side, "singular values", _MOST_DIRECTIONS, fix)
+
+
+@public(check=_check, fix=_FIX, jit=composite, tol=read_tol)
 def fit_multitask_sparse(
     x: ArrayLike,
     y: ArrayLike,
@@ -69,14 +86,19 @@ def fit_multitask_sparse(
         >>> model.selected.tolist()
         [False, True, False, False]
     """
-    options = num_classes, weights, mask, fit_intercept, tol, max_steps
-    inputs = read(x, y, task, num_tasks, *options, joint=True)
-    return _fit(
-        "fit_multitask_sparse", _SPARSE, inputs, lam, (standardize, temperature), groups, key
+    data, validation = (Data(x, y, task, weights, tol), {}), Validation(key, x.mask, x.groups)
+    return tuning.fit(
+        SparseTasks.pose,
+        data,
+        {"lam": lam},
+        validation,
+        (fit_intercept, max_steps),
+        standardize=standardize,
+        temperature=temperature,
     )
 
 
-@same_row_order
+@public(check=_check_directions, fix=_FIX, jit=composite, tol=read_tol)
 def fit_multitask_low_rank(
     x: ArrayLike,
     y: ArrayLike,
@@ -129,42 +151,13 @@ def fit_multitask_low_rank(
         >>> jnp.linalg.matrix_rank(model.coef, rtol=1e-4).item()
         1
     """
-    options = num_classes, weights, mask, fit_intercept, tol, max_steps
-    inputs = read(x, y, task, num_tasks, *options, joint=True)
-    side = min(len(inputs.table.origin), num_tasks * (num_classes or inputs.data.y.origin.size))
-    fix = "use fit_multitask_sparse or fit_multitask_shared"
-    limits.at_most("coef", side, "singular values", _MOST_DIRECTIONS, fix)
-    return _fit(
-        "fit_multitask_low_rank", _LOW_RANK, inputs, lam, (standardize, temperature), groups, key
+    data, validation = (Data(x, y, task, weights, tol), {}), Validation(key, x.mask, x.groups)
+    return tuning.fit(
+        LowRankTasks.pose,
+        data,
+        {"lam": lam},
+        validation,
+        (fit_intercept, max_steps),
+        standardize=standardize,
+        temperature=temperature,
     )
-
-
-def _fit(
-    name: str,
-    penalty: fitting.Penalty,
-    inputs: Inputs,
-    lam: Any,
-    conventions: Any,
-    groups: Any,
-    key: Any,
-) -> models.TaskModels:
-    validation = inputs.validation(key, groups) if lam is None else None
-    settings = inputs.conventions(lam is None, *conventions)
-    penalties = {"lam": checks.optional_setting("lam", lam)}
-    model = fitting.fit(penalty, inputs, settings | penalties, validation)
-    fix = "pass standardize=True, raise lam or max_steps, or enable float64"
-    return boundary.finish(name, model, inputs.table, fix)
-
-
-def _with_selected(model: models.TaskModels, _: Any) -> models.TaskModels:
-    classes = isinstance(model, models.TaskClassifier)
-    return (models.SparseClassifier if classes else models.SparseRegressor)(**vars(model))
-
-
-def _penalty(norm: joint_problem.Norm) -> fitting.Penalty:
-    solve, grids = partial(joint_problem.solve, norm), partial(joint_problem.grids, norm)
-    return fitting.Penalty(solve, joint_problem.tolerances, grids)
-
-
-_SPARSE = _penalty(joint_problem.L21)._replace(finish=_with_selected)
-_LOW_RANK = _penalty(joint_problem.TRACE)

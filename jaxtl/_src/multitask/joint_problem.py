@@ -1,19 +1,21 @@
 """The tasks' mean loss plus a norm of all their coefficients, by proximal gradient."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import scaling
-from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero
+from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero, unit_of
 from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.logistic_objective import class_losses
+from jaxtl._src.multitask import models
 from jaxtl._src.multitask.designs import TaskDesign
-from jaxtl._src.multitask.inputs import Layout, Static
+from jaxtl._src.multitask.inputs import Layout
 from jaxtl._src.solvers import proximal
 from jaxtl._src.solvers.fixed_point import differentiable_fixed_point
 from jaxtl._src.solvers.linear import eigh
@@ -52,10 +54,6 @@ def _shrink_columns(matrix: jax.Array, by: jax.Array) -> tuple[jax.Array, jax.Ar
 def _spectral_norm(matrix: jax.Array) -> jax.Array:
     tall = matrix.T if matrix.shape[1] > len(matrix) else matrix
     return _lengths(tall @ eigh(jax.lax.stop_gradient(tall.T @ tall))[1][:, -1:])[0]
-
-
-L21 = Norm(_shrink_columns, lambda matrix: _lengths(matrix).max(), True)
-TRACE = Norm(shrink_singular_values, _spectral_norm, False)
 
 
 class _Problem(Result):
@@ -150,69 +148,36 @@ class _Problem(Result):
         return jnp.maximum(jnp.sqrt(jnp.vdot(metric * v, v)), 1)
 
 
-def _pose(
-    norm: Norm, layout: Layout, weights: jax.Array, static: Static, num_classes: int | None
-) -> tuple[_Problem, jax.Array, jax.Array]:
+def _pose(layout: "_JointTasks", weights: jax.Array) -> tuple[_Problem, jax.Array, jax.Array]:
     """The problem at ``lam = 1``; and the unit and the offset of its parameters."""
-    own, intercept = jnp.arange(static.num_tasks, dtype=jnp.int32), static.fit_intercept
-    sizes, y = layout.by_task(weights), layout.y
-    if num_classes:
-        levels, free = layout.constant_logits(weights, own, num_classes)
+    own, intercept = jnp.arange(layout.num_tasks, dtype=jnp.int32), layout.fit_intercept
+    sizes, classify = layout.by_task(weights), bool(layout.y.num_classes)
+    y = layout.y.values if classify else layout.y.columns
+    if classify:
+        levels, free = layout.constant_logits(weights, own)
         unit, mean = jnp.ones(()), jnp.zeros_like(levels)
         # A task with no rows gets the level of them all.
-        levels = jnp.where(
-            sizes > 0, levels, layout.constant_logits(weights, 0 * own, num_classes)[0]
-        )
+        levels = jnp.where(sizes > 0, levels, layout.constant_logits(weights, 0 * own)[0])
     else:
-        mean = scaling.by_part(y, weights, layout.task, static.num_tasks)[0].T
+        mean = scaling.by_part(y, weights, layout.task, layout.num_tasks)[0].T
         mean = jnp.where(sizes > 0, mean, (weights @ y / weights.sum())[:, None]) * float(intercept)
         y = jnp.where(weights > 0, y.T - mean[:, layout.task], 0)
-        largest = jnp.abs(y).max()
-        typical = largest * sqrt_or_zero(
-            jnp.sum(divide_or_zero(y, largest) ** 2 @ weights) / sizes.sum()
-        )
-        unit = jax.lax.stop_gradient(jnp.where(typical > 0, typical, 1))
+        largest = unit_of(y)
+        unit = unit_of(largest * jnp.sqrt(jnp.sum((y / largest) ** 2 @ weights) / sizes.sum()))
         y, levels, free = y / unit, jnp.zeros_like(mean), jnp.broadcast_to(sizes > 0, mean.shape)
-    zeros = jnp.zeros((len(levels), *layout.ranges.shape))
+    zeros = layout.zeros
     problem = _Problem(
         design=layout.design,
         y=layout.design.arrange(y),
         weights=layout.design.arrange(weights),
         lam=1 / unit,
-        squares=jax.lax.stop_gradient(layout.by_task(weights[:, None] * layout.x**2)),
+        squares=layout.squares(weights),
         constant=zeros.at[..., -1].set(levels * float(intercept)),
         free=free[..., None][..., : int(intercept)],
-        norm=norm,
-        classify=bool(num_classes),
+        norm=layout.norm,
+        classify=classify,
     )
     return problem, unit, zeros.at[..., -1].set(mean)
-
-
-def solve(
-    norm: Norm,
-    layout: Layout,
-    weights: jax.Array,
-    settings: Settings,
-    _: None,
-    start: jax.Array,
-    tol: jax.Array,
-    static: Static,
-    num_classes: int | None,
-) -> tuple[jax.Array, Info]:
-    """Minimises the weighted loss plus ``lam * norm(coef)``."""
-    problem, unit, offset = _pose(norm, layout, weights, static, num_classes)
-    problem = problem._replace(lam=settings["lam"] * problem.lam)
-    start = jnp.where(start.any(), (start - offset) / unit, problem.constant)
-    fixed, start, tol = jax.lax.stop_gradient((problem, start, tol))
-    steps = static.max_steps or MAX_STEPS
-    end, info = proximal.accelerate(fixed, start, 0 * start, jnp.ones((), float), 1e-3, tol, steps)
-    params = differentiable_fixed_point(_plain_step, problem, end.x)
-    if num_classes:
-        near = _squares_in_doubt(*jax.lax.stop_gradient((layout, weights, end.x)), fixed.width)
-        info = info._and(fixed.residual(end, near) <= _UNDERSTATED * tol)
-    # With no penalty, classes that a hyperplane separates have no minimum, though the slope fades.
-    bounded = (fixed.lam > 0) | (not num_classes)
-    return nan_unless(~jnp.isnan(info.residual), offset + unit * params), info._and(bounded)
 
 
 def _squares_in_doubt(layout: Layout, weights: jax.Array, params: jax.Array, d: int) -> jax.Array:
@@ -221,11 +186,11 @@ def _squares_in_doubt(layout: Layout, weights: jax.Array, params: jax.Array, d: 
     A far row that is classified with certainty inflates the plain sums, and so hides a residual.
     """
     p = jax.nn.softmax(all_classes(jnp.einsum("knp,np->kn", params[:, layout.task], layout.x)), 0)
-    doubt = weights * (jnp.sum(p * (1 - p), axis=0) + epsilon())
-    doubt = (doubt * weights.sum() / doubt.sum())[:, None]
-    means = divide_or_zero(layout.by_task(doubt * layout.x), layout.by_task(doubt))
+    curvature = weights * (jnp.sum(p * (1 - p), axis=0) + epsilon())
+    curvature = (curvature * weights.sum() / curvature.sum())[:, None]
+    means = divide_or_zero(layout.by_task(curvature * layout.x), layout.by_task(curvature))
     centered = layout.x - means.at[:, d:].set(0)[layout.task] * float(layout.x.shape[1] > d)
-    return layout.by_task(doubt * centered**2)
+    return layout.by_task(curvature * centered**2)
 
 
 def _plain_step(x: jax.Array, problem: _Problem) -> jax.Array:
@@ -233,13 +198,53 @@ def _plain_step(x: jax.Array, problem: _Problem) -> jax.Array:
     return problem.advance(x, problem.slope(problem.image(x)), curvature)[0]
 
 
-def tolerances(*_: Any) -> tuple[float, float]:
-    """The default, and what is enough for validation."""
-    return epsilon() ** 0.7, 3e-3
+class _JointTasks(Layout):
+    """The weighted loss plus ``lam * norm(coef)``."""
+
+    norm: ClassVar[Norm]
+    free_levels = True
+
+    @staticmethod
+    def tolerances(y: Targets, wide: bool) -> tuple[float, float]:
+        return epsilon() ** 0.7, 3e-3
+
+    def grids(self) -> Settings:
+        """Goes down from the least ``lam`` that leaves no coefficient."""
+        problem, unit, _ = _pose(self, self.weights)
+        slope = problem.slope(problem.image(problem.constant))[..., : problem.width]
+        return {
+            "lam": unit * self.norm.dual(slope.reshape(-1, problem.width)) * powers(0, -12, 1.7)
+        }
+
+    def solve(self, settings: Settings, weights: jax.Array, start: Any) -> tuple[jax.Array, Info]:
+        problem, unit, offset = _pose(self, weights)
+        problem, cold = problem._replace(lam=settings["lam"] * problem.lam), problem.constant
+        start = cold if start is None else jnp.where(start.any(), (start - offset) / unit, cold)
+        fixed, start, tol = jax.lax.stop_gradient((problem, start, self.tol))
+        steps = self.max_steps or MAX_STEPS
+        end, info = proximal.accelerate(
+            fixed, start, 0 * start, jnp.ones((), float), 1e-3, tol, steps
+        )
+        params = differentiable_fixed_point(_plain_step, problem, end.x)
+        if self.y.num_classes:
+            near = _squares_in_doubt(*jax.lax.stop_gradient((self, weights, end.x)), fixed.width)
+            # With no penalty, classes that a hyperplane separates have no minimum, though the slope fades.
+            info = info._and((fixed.residual(end, near) <= _UNDERSTATED * tol) & (fixed.lam > 0))
+        return nan_unless(~jnp.isnan(info.residual), offset + unit * params), info
 
 
-def grids(norm: Norm, layout: Layout, _: None, static: Static, num_classes: int | None) -> Settings:
-    """Down from the least ``lam`` that leaves no coefficient."""
-    problem, unit, _offset = _pose(norm, layout, layout.weights, static, num_classes)
-    slope = problem.slope(problem.image(problem.constant))[..., : problem.width]
-    return {"lam": unit * norm.dual(slope.reshape(-1, problem.width)) * powers(0, -12, 1.7)}
+class SparseTasks(_JointTasks):
+    """Tasks that use the same few features."""
+
+    norm = Norm(_shrink_columns, lambda matrix: _lengths(matrix).max(), True)
+
+    def model(self, fit: jax.Array, info: Info, settings: Settings) -> models.TaskModels:
+        """Gives models that say which features they use."""
+        kind = models.SparseClassifier if self.y.num_classes else models.SparseRegressor
+        return kind(**vars(super().model(fit, info, settings)))
+
+
+class LowRankTasks(_JointTasks):
+    """Tasks that lie in the same few directions."""
+
+    norm = Norm(shrink_singular_values, _spectral_norm, False)

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import blocks
 from jaxtl._src.base.design import Design
+from jaxtl._src.base.results import column_field
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.tables import Table
 from jaxtl._src.models.classifier import from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.multitask.tasks import task_ids
@@ -22,13 +22,11 @@ from jaxtl._src.validation.tuning import Tunable
 class TaskModels(Linear, Tunable):
     """``coef`` and ``intercept`` lead with the task axis."""
 
+    coef: jax.Array = column_field(1)
+
     def _affine(self, rows: jax.Array) -> jax.Array:
         """Every task's output at one point."""
         return jnp.tensordot(self.coef, rows, (1, 0)) + self._level
-
-    def _widened(self, x: Table) -> dict[str, jax.Array]:
-        shared = {"shared": x.widened(self.shared)} if hasattr(self, "shared") else {}
-        return {"coef": x.widened(self.coef, 1)} | shared
 
     def _outputs(self, x: ArrayLike, task: ArrayLike) -> jax.Array:
         num_tasks = self.coef.shape[self.origin.ndim - 1]
@@ -70,13 +68,13 @@ class TaskClassifier(TaskModels, tag="jaxtl/task-classifier"):
 class SharedRegressor(TaskRegressor, tag="jaxtl/shared-regressor"):
     """Adds ``shared``, the part of ``coef`` that all tasks have in common."""
 
-    shared: jax.Array
+    shared: jax.Array = column_field()
 
 
 class SharedClassifier(TaskClassifier, tag="jaxtl/shared-classifier"):
     """Adds ``shared``, the part of ``coef`` that all tasks have in common."""
 
-    shared: jax.Array
+    shared: jax.Array = column_field()
 
 
 class _Sparse(TaskModels):

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
 
-from jaxtl._src.base import scaling
+from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.models.logistic_objective import MAX_STEPS, LogisticObjective
 from jaxtl._src.multitask.couplings import Coupling
 from jaxtl._src.multitask.designs import TaskDesign
-from jaxtl._src.multitask.inputs import Layout, Static
+from jaxtl._src.multitask.inputs import Layout
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 
@@ -135,52 +135,44 @@ def solve(
     weights: jax.Array,
     ridge: jax.Array,
     coupling: Coupling,
-    start: jax.Array,
-    tol: jax.Array,
-    static: Static,
-    num_classes: int | None,
+    start: jax.Array | None,
 ) -> tuple[jax.Array, Info]:
-    """Finds parameters of shape ``(outputs, tasks, p)``. A classifier goes on from ``start``."""
+    """Finds parameters of shape ``(outputs, tasks, p)``. A classifier goes on from any ``start``."""
+    design, groups = layout.design, coupling.groups(layout.num_tasks)
     tasks = _Tasks(
-        design=layout.design,
-        weights=layout.design.arrange(weights),
+        design=design,
+        weights=design.arrange(weights),
         ridge=ridge,
         coupling=coupling,
-        groups=coupling.groups(static.num_tasks),
-        squares=jax.lax.stop_gradient(layout.squares(weights)),
+        groups=groups,
+        squares=layout.squares(weights),
     )
-    if num_classes is None:
-        params, info = _least_squares(tasks, layout, weights, tol, static)
+    if layout.y.num_classes is None:
+        params, info = _least_squares(tasks, layout, weights)
     else:
-        levels, free = layout.constant_logits(weights, tasks.groups, num_classes)
-        free = free[..., None] | (not static.fit_intercept)
-        cold = jnp.zeros_like(start).at[..., -1].set(levels * float(static.fit_intercept))
-        problem = _Logistic(**vars(tasks), ids=layout.design.arrange(layout.y), free=free)
-        start = jnp.where(start.any(), start, cold)
-        params, info = newton.minimize(problem, start, tol, static.max_steps or MAX_STEPS)
+        levels, free = layout.constant_logits(weights, groups)
+        free = free[..., None] | (not layout.fit_intercept)
+        cold = layout.zeros.at[..., -1].set(levels * float(layout.fit_intercept))
+        problem = _Logistic(**vars(tasks), ids=design.arrange(layout.y.values), free=free)
+        start = cold if start is None else jnp.where(start.any(), start, cold)
+        params, info = newton.minimize(problem, start, layout.tol, layout.max_steps or MAX_STEPS)
     return params, info._and(tasks.is_resolved() & tasks.sees_spread(layout.ranges))
 
 
-def tolerances(static: Static, num_classes: int | None) -> tuple[float, float]:
-    """The default, and what is enough for validation, where one step settles squared loss."""
-    if num_classes:
-        return epsilon() ** 0.5, 0.05
-    # The last step is taken too. Rows that outnumber the features leave residuals, and with them
-    # rounding error that a tighter tolerance would only chase.
-    return epsilon() ** 0.5 * (1 if static.wide else 10), 2.0
-
-
-def _least_squares(
-    tasks: _Tasks, layout: Layout, weights: jax.Array, tol: jax.Array, static: Static
-) -> tuple[jax.Array, Info]:
-    groups, task = tasks.groups, layout.task
-    mean, scale = (v[groups] for v in scaling.by_part(layout.y, weights, groups[task], len(groups)))
+def _least_squares(tasks: _Tasks, layout: Layout, weights: jax.Array) -> tuple[jax.Array, Info]:
+    groups, task, y = tasks.groups, layout.task, layout.y.columns
+    mean, scale = (v[groups] for v in scaling.by_part(y, weights, groups[task], len(groups)))
     reached = tasks.over_group(layout.by_task(weights)) > 0
-    overall = scaling.mean_and_deviation(layout.y, layout.mask)[0]
-    mean = jnp.where(reached[:, None], mean, overall) * float(static.fit_intercept)
-    y = layout.design.arrange(((layout.y - mean[task]) / scale[task]).T)
-    fixed = jax.lax.stop_gradient(tasks)
+    mean = rows.masked(mean, reached, rows.row_shares(y, layout.mask) @ y) * float(
+        layout.fit_intercept
+    )
+    fixed, y = (
+        jax.lax.stop_gradient(tasks),
+        layout.design.arrange(((y - mean[task]) / scale[task]).T),
+    )
     problem = _Squared(**vars(tasks), y=y, inverse=fixed.invert(fixed.weights))
-    start, steps = jnp.zeros((len(y), *tasks.squares.shape)), static.max_steps or _REFINEMENTS
-    params, info = newton.minimize(problem, start, tol, steps, quadratic=True)
+    steps = layout.max_steps or _REFINEMENTS
+    params, info = newton.minimize(
+        problem, layout.zeros, layout.tol, steps, newton.tight, safeguard=False
+    )
     return (scale.T[..., None] * params).at[..., -1].add(mean.T), info

@@ -11,14 +11,36 @@ import numpy as np
 
 from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.results import Result, row_field, static_field
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, frames, sparse, tables
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.row_order import require_same_order, same_row_order
-from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.objectives.losses import nonempty
-from jaxtl._src.running.cores import core
+from jaxtl._src.inputs.readers import any_weights
+from jaxtl._src.inputs.row_order import require_same_order
+
+
+class Tasks(Result):
+    """Each row's task.
+
+    Attributes:
+        ids: Shape ``(n,)``.
+        count: The number of tasks.
+        wide: Whether the features outnumber the rows, so that a matrix of the rows is factored.
+    """
+
+    ids: jax.Array = row_field()
+    count: int = static_field()
+    wide: bool = static_field(default=False)
+
+
+@reads("task")
+def read_tasks(_: str, value: ArrayLike, call: Call) -> Tasks:
+    """Reads one id, or one for each row."""
+    count = call["num_tasks"] or call["similarity"].num_nodes
+    return Tasks(ids=task_ids(value, call.num_rows, count, call["mask"]), count=count)
 
 
 def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, Any, np.ndarray]:
@@ -49,8 +71,7 @@ def stack_tasks(datasets: Iterable[tuple[ArrayLike, ArrayLike]]) -> tuple[Any, A
     return frames.with_columns(x, xs.values()), y, task
 
 
-@same_row_order
-@shardable
+@public(shardable=True, weights=any_weights)
 def multitask_risk(
     losses: ArrayLike,
     task: ArrayLike,
@@ -72,24 +93,30 @@ def multitask_risk(
         >>> jaxtl.multitask_risk([1.0, 3.0, 10.0], [0, 0, 1], num_tasks=2).item()
         12.0
     """
-    array = checks.vector("losses", checks.numeric("losses", losses, stay=True))
-    keep, num_tasks = checks.mask(mask, len(array)), checks.count("num_tasks", num_tasks)
-    padding = Padding.of(len(array))
-    data = (
-        checks.finite("losses", array, keep),
-        task_ids(task, len(array), num_tasks, keep),
-        checks.optional_weights(weights, len(array), keep, allow_all_zero=True),
-    )
-    return _multitask_risk(
-        *padding(data),
-        padding.mask(keep),
-        num_tasks=num_tasks,
-    )
+    return losses @ (weights * task_shares(task.ids, mask, num_tasks))
 
 
-@same_row_order
+def _read_domains(name: str, value: int, call: Call) -> Any:
+    """Reads both counts as each row's domain."""
+    sizes = [checks.count(own, call.given[own]) for own in (name, "num_target")]
+    padding = Padding.of(call.counted(sum(sizes)))
+    return padding(np.repeat(np.arange(2, dtype=np.int32), sizes))
+
+
+def _read_factors(name: str, value: ArrayLike, call: Call) -> Any:
+    """Reads the source's weights, and gives the target's rows ones."""
+    n, mask = call.given["num_source"], call["mask"]
+    factors = checks.weights(
+        name, value, n, None if mask is None else mask[:n], allow_all_zero=True
+    )
+    if is_traced(factors):
+        return jnp.pad(factors, (0, call.num_rows - n), constant_values=1)
+    return Padding(int(n), call.num_rows, True)(factors, 1)
+
+
+@public(returns=("mask",), num_source=_read_domains, num_target=None, source_weights=_read_factors)
 def pooling_weights(
-    num_source: int,
+    num_source: Any,
     num_target: int,
     *,
     source_share: ArrayLike,
@@ -116,25 +143,10 @@ def pooling_weights(
         >>> jaxtl.pooling_weights(4, 1, source_share=0.5).tolist()
         [0.625, 0.625, 0.625, 0.625, 2.5]
     """
-    sizes = checks.count("num_source", num_source), checks.count("num_target", num_target)
-    keep = checks.mask(mask, sum(sizes))
-    factors = checks.weights(
-        "source_weights",
-        np.ones(sizes[0]) if source_weights is None else source_weights,
-        sizes[0],
-        None if keep is None else keep[: sizes[0]],
-        allow_all_zero=True,
-    )
-    share = checks.setting("source_share", source_share, 1)
-    factors = (
-        Padding(sizes[0], sum(sizes), True)(factors, 1)
-        if not is_traced(factors)
-        else jnp.pad(factors, (0, sizes[1]), constant_values=1)
-    )
-    padding = Padding.of(sum(sizes))
-    domain: Any = np.repeat(np.array([0, 1], np.int32), sizes)
-    return padding.trim(
-        _pooling_weights(share, padding(factors), padding(domain), padding.mask(keep))
+    domains = num_source
+    shares = jnp.where(domains == 0, source_share, 1 - source_share) * task_shares(domains, mask, 2)
+    return (
+        shares * rows.row_count(domains, mask) * (1 if source_weights is None else source_weights)
     )
 
 
@@ -153,7 +165,7 @@ def task_shares(task: jax.Array, mask: jax.Array | None, num_tasks: int) -> jax.
     """One over the number of its task's kept rows, for each kept row. NaN if there are none."""
     keep = rows.row_mask(task, mask).astype(float)
     shares = divide_or_zero(keep, blocks.sum_by(keep, task, num_tasks)[task])
-    return nan_unless((task >= 0) & keep.any(), shares)
+    return nan_unless(keep.any(), shares)
 
 
 def stack(xs: dict[str, ArrayLike], ys: dict[str, ArrayLike]) -> tuple[Any, Any, np.ndarray]:
@@ -166,23 +178,3 @@ def stack(xs: dict[str, ArrayLike], ys: dict[str, ArrayLike]) -> tuple[Any, Any,
             )
     flat = all(np.ndim(v) == 1 for v, size in zip(ys.values(), sizes, strict=True) if size)
     return x, y[:, 0] if flat else y, np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-
-
-@core
-def _multitask_risk(
-    losses: jax.Array,
-    task: jax.Array,
-    weights: jax.Array,
-    mask: jax.Array | None,
-    *,
-    num_tasks: int,
-) -> jax.Array:
-    return nonempty(mask, losses @ (weights * task_shares(task, mask, num_tasks)))
-
-
-@core
-def _pooling_weights(
-    share: jax.Array, factors: jax.Array, domain: jax.Array, mask: jax.Array | None
-) -> jax.Array:
-    shares = factors * jnp.where(domain == 0, share, 1 - share)
-    return shares * rows.row_count(domain, mask) * task_shares(domain, mask, 2)

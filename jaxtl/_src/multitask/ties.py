@@ -5,96 +5,86 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxtl._src.base.floats import epsilon, one_if_zero
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.geometry.graph import Graph
+from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.multitask import models, problem
 from jaxtl._src.multitask.couplings import Agreement, GraphCoupling, MeanCoupling
-from jaxtl._src.multitask.fitting import Penalty
-from jaxtl._src.multitask.inputs import Layout, Static
+from jaxtl._src.multitask.inputs import Layout
 from jaxtl._src.validation.tuning import Settings, powers
 
 
-def _by_column(
-    layout: Layout, static: Static, coef: jax.Array, level: jax.Array | float
-) -> jax.Array:
-    values = jnp.full(layout.x.shape[1], coef)
-    return values.at[-1].set(level) if static.fit_intercept else values
+class _Tied(Layout):
+    @staticmethod
+    def tolerances(y: Targets, wide: bool) -> tuple[float, float]:
+        if y.num_classes:
+            return epsilon() ** 0.5, 0.05
+        # One step settles squared loss well enough to validate. Rows that outnumber the features
+        # leave residuals, and with them rounding error that a tighter tolerance would only chase.
+        return epsilon() ** 0.5 * (1 if wide else 10), 2.0
+
+    def by_column(self, coef: jax.Array, level: jax.Array | float) -> jax.Array:
+        values = jnp.full(self.x.shape[1], coef)
+        return values.at[-1].set(level) if self.fit_intercept else values
+
+    def ridges_and_lams(self) -> tuple[jax.Array, jax.Array]:
+        """Grids about the best ridge if the features explain as much as the noise.
+
+        On wide rows, any weaker penalties would interpolate alike.
+        """
+        usual = jnp.sum(self.weights @ self.x**2) / effective_size(self.weights)
+        return usual * powers(2, -2 if self.wide else -4, 6), usual * powers(
+            4, -2 if self.wide else -6
+        )
 
 
-def _usual_ridge(layout: Layout) -> jax.Array:
-    """The best one if the features explain as much as the noise: their variance over the rows."""
-    return jnp.sum(layout.weights @ layout.x**2) / effective_size(layout.weights)
+class GraphTasks(_Tied):
+    """Tasks that a similarity graph ties."""
+
+    graph: Graph
+
+    def grids(self) -> Settings:
+        """Gives the ridges and the ``lam``s."""
+        (ridges, lams), degree = self.ridges_and_lams(), one_if_zero(self.graph._degrees().mean())
+        return {"ridge": ridges / self.num_tasks, "lam": lams / degree}
+
+    def solve(self, settings: Settings, weights: jax.Array, start: Any) -> tuple[jax.Array, Info]:
+        """Minimises the loss, the ridge and the graph's penalty."""
+        coupling = GraphCoupling.create(self.graph, settings["lam"])
+        return problem.solve(self, weights, self.by_column(settings["ridge"], 0), coupling, start)
 
 
-def _factors(static: Static) -> tuple[jax.Array, jax.Array]:
-    """For the ridge and for ``lam``. On wide rows, any weaker ones would interpolate alike."""
-    return powers(2, -2 if static.wide else -4, 6), powers(4, -2 if static.wide else -6)
+class SharedTasks(_Tied):
+    """Tasks with a shared part, of which two may have to agree on unlabelled rows."""
 
+    agreement: jax.Array | None = None
 
-def _solve_graph(
-    layout: Layout,
-    weights: jax.Array,
-    settings: Settings,
-    graph: Graph,
-    start: jax.Array,
-    tol: jax.Array,
-    static: Static,
-    num_classes: int | None,
-) -> tuple[jax.Array, Info]:
-    ridge = _by_column(layout, static, settings["ridge"], 0)
-    coupling = GraphCoupling.create(graph, settings["lam"])
-    return problem.solve(layout, weights, ridge, coupling, start, tol, static, num_classes)
+    def grids(self) -> Settings:
+        """Gives both kinds of ``lam``."""
+        ridges, lams = self.ridges_and_lams()
+        return {"shared_lam": ridges / 2, "lam": lams / 2}
 
+    def solve(self, settings: Settings, weights: jax.Array, start: Any) -> tuple[jax.Array, Info]:
+        """Without ``w_0``, there is a ridge and a pull toward the tasks' mean."""
+        lam, (share, rest) = settings["lam"], self._shares(settings)
+        coupling = MeanCoupling(2 * self.by_column(lam * share, lam))
+        if self.unlabeled is not None and self.agreement is not None:
+            own = Agreement(self.unlabeled.rows, 2 * self.agreement * self.unlabeled.shares)
+            coupling = coupling._replace(agreement=own)
+        return problem.solve(self, weights, 2 * self.by_column(lam * rest, 0), coupling, start)
 
-def _graph_grids(layout: Layout, graph: Graph, static: Static, _: int | None) -> Settings:
-    usual, degree = _usual_ridge(layout), graph._degrees().mean()
-    ridges, lams = _factors(static)
-    return {
-        "ridge": usual / static.num_tasks * ridges,
-        "lam": usual / jnp.where(degree > 0, degree, 1) * lams,
-    }
+    def model(self, fit: jax.Array, info: Info, settings: Settings) -> models.TaskModels:
+        """Adds the shared part."""
+        model = super().model(fit, info, settings)
+        kind = models.SharedClassifier if self.y.num_classes else models.SharedRegressor
+        return kind(**vars(model), shared=self._shares(settings)[0] * model.coef.mean(0))
 
-
-def _shares(settings: Settings, num_tasks: int) -> tuple[jax.Array, jax.Array]:
-    """The best ``w_0`` is a share of the tasks' mean. Returns that share, and one less it."""
-    own, common = num_tasks * settings["lam"], settings.get("shared_lam", settings["lam"])
-    idle = own + common == 0  # Then take the limit in which both penalties vanish together.
-    own = jnp.where(idle, num_tasks, own)
-    common = jnp.where(idle, float("shared_lam" not in settings), common)
-    return own / (own + common), common / (own + common)
-
-
-def _solve_shared(
-    layout: Layout,
-    weights: jax.Array,
-    settings: Settings,
-    agreement: jax.Array | None,
-    start: jax.Array,
-    tol: jax.Array,
-    static: Static,
-    num_classes: int | None,
-) -> tuple[jax.Array, Info]:
-    """Without ``w_0``, there is a ridge and a pull toward the tasks' mean."""
-    lam, (share, rest) = settings["lam"], _shares(settings, static.num_tasks)
-    coupling = MeanCoupling(2 * _by_column(layout, static, lam * share, lam))
-    if (unlabeled := layout.unlabeled) is not None and agreement is not None:
-        own = Agreement(unlabeled.rows, 2 * agreement * unlabeled.shares)
-        coupling = coupling._replace(agreement=own)
-    ridge = 2 * _by_column(layout, static, lam * rest, 0)
-    return problem.solve(layout, weights, ridge, coupling, start, tol, static, num_classes)
-
-
-def _shared_grids(layout: Layout, _: Any, static: Static, num_classes: int | None) -> Settings:
-    usual, (ridges, lams) = _usual_ridge(layout) / 2, _factors(static)
-    return {"shared_lam": usual * ridges, "lam": usual * lams}
-
-
-def _with_shared(model: models.TaskModels, settings: Settings) -> models.TaskModels:
-    classes = isinstance(model, models.TaskClassifier)
-    kind = models.SharedClassifier if classes else models.SharedRegressor
-    return kind(**vars(model), shared=_shares(settings, len(model.coef))[0] * model.coef.mean(0))
-
-
-GRAPH = Penalty(_solve_graph, problem.tolerances, _graph_grids)
-SHARED = Penalty(_solve_shared, problem.tolerances, _shared_grids, _with_shared)
+    def _shares(self, settings: Settings) -> tuple[jax.Array, jax.Array]:
+        """The best ``w_0`` is a share of the tasks' mean. Returns that share, and one less it."""
+        own, common = self.num_tasks * settings["lam"], settings.get("shared_lam", settings["lam"])
+        idle = own + common == 0  # Then take the limit in which both penalties vanish together.
+        own = jnp.where(idle, self.num_tasks, own)
+        common = jnp.where(idle, float("shared_lam" not in settings), common)
+        return own / (own + common), common / (own + common)

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.floats import epsilon
-from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.running.cores import core
-
-_LIKELIHOODS = ("gaussian", "bernoulli", "categorical")
+from jaxtl._src.inputs.readers import any_weights
+from jaxtl._src.inputs.targets import read_targets
 
 
-@same_row_order
-@shardable
+@public(shardable=True, weights=any_weights)
 def weighted_risk(
     losses: ArrayLike, *, weights: ArrayLike | None = None, mask: ArrayLike | None = None
 ) -> jax.Array:
@@ -37,15 +35,39 @@ def weighted_risk(
         >>> jaxtl.weighted_risk([1.0, 2.0, 9.0], weights=[4, 1, 1], mask=[True, True, False]).item()
         3.0
     """
-    array = checks.vector("losses", checks.numeric("losses", losses, stay=True))
-    keep = checks.mask(mask, len(array))
-    weights = checks.optional_weights(weights, len(array), keep, allow_all_zero=True)
-    padding = Padding.of(len(array))
-    return risk(*padding((checks.finite("losses", array, keep), weights)), padding.mask(keep))
+    return risk(losses, weights, mask)
 
 
-@same_row_order
-@shardable
+def _read_outputs(name: str, value: ArrayLike, call: Call) -> jax.Array:
+    f = checks.numeric(name, value, stay=True)
+    if f.ndim not in (1, 2) or f.size == 0:
+        raise ValueError(f"outputs has shape {f.shape}; pass shape (n,) or (n, k), with n > 0.")
+    call.counted(len(f))
+    return checks.finite(name, f, call["mask"]).reshape(len(f), -1)
+
+
+def _read_y(name: str, value: ArrayLike, call: Call) -> jax.Array:
+    (n, k), likelihood, mask = call["outputs"].shape, call["likelihood"], call["mask"]
+    if likelihood == "categorical":
+        if k == 1:
+            raise ValueError(
+                "outputs has one column; pass a logit for each class, or likelihood='bernoulli'."
+            )
+        return read_targets(name, value, n, mask, k).values
+    array = checks.numeric(name, value, checks.ENCODE, stay=True)
+    if array.shape != (n, k) and (array.shape, k) != ((n,), 1):
+        raise ValueError(
+            f"y has shape {array.shape} but outputs has {n} rows of {k}; pass the same shape."
+        )
+    if likelihood == "bernoulli":
+        return checks.class_ids(name, array, 2, mask).reshape(n, k)
+    return checks.finite(name, array, mask).reshape(n, k)
+
+
+reads("likelihood")(partial(checks.choice, options=("gaussian", "bernoulli", "categorical")))
+
+
+@public(shardable=True, outputs=_read_outputs, y=_read_y, weights=any_weights)
 def weighted_nll(
     outputs: ArrayLike,
     y: ArrayLike,
@@ -70,44 +92,20 @@ def weighted_nll(
         >>> round(jaxtl.weighted_nll([0.0, 0.0], [0, 1], likelihood="bernoulli").item(), 4)
         0.6931
     """
-    checks.choice("likelihood", likelihood, _LIKELIHOODS)
-    f = checks.numeric("outputs", outputs, stay=True)
-    if f.ndim not in (1, 2) or f.size == 0:
-        raise ValueError(f"outputs has shape {f.shape}; pass shape (n,) or (n, k), with n > 0.")
-    keep = checks.mask(mask, len(f))
-    f = checks.finite("outputs", f, keep).reshape(len(f), -1)
-    weights = checks.optional_weights(weights, len(f), keep, allow_all_zero=True)
-    padding, data = Padding.of(len(f)), (f, _check_y(y, f, likelihood, keep), weights)
-    return _weighted_nll(*padding(data), padding.mask(keep), likelihood=likelihood)
-
-
-def _check_y(y: ArrayLike, f: jax.Array, likelihood: str, mask: jax.Array | None) -> jax.Array:
-    n, k = f.shape
     if likelihood == "categorical":
-        if k == 1:
-            raise ValueError(
-                "outputs has one column; pass a logit for each class, or likelihood='bernoulli'."
-            )
-        return checks.labels("y", y, n, k, mask)
-    array = checks.numeric("y", y, "convert labels with jaxtl.encode_labels", stay=True)
-    if array.shape != (n, k) and (array.shape, k) != ((n,), 1):
-        raise ValueError(
-            f"y has shape {array.shape} but outputs has {n} rows of {k}; pass the same shape."
-        )
-    if likelihood == "bernoulli":
-        return checks.class_ids("y", array, 2, mask).reshape(n, k)
-    return checks.finite("y", array, mask).reshape(n, k)
+        losses = categorical_nll(outputs.T, y)
+    elif likelihood == "bernoulli":
+        losses = bernoulli_nll(outputs, y).sum(axis=1)
+    else:
+        errors = y - outputs
+        overflows = (weights == 0)[:, None] & (jnp.abs(errors) > jnp.finfo(y.dtype).max ** 0.4)
+        losses = jnp.sum(jnp.where(overflows, 0, errors) ** 2 + math.log(2 * math.pi), axis=1) / 2
+    return risk(losses, weights, mask)
 
 
-@core
 def risk(losses: jax.Array, weights: jax.Array, mask: jax.Array | None) -> jax.Array:
-    """The weighted risk of checked input."""
-    return nonempty(mask, losses @ (rows.row_shares(losses, mask) * weights))
-
-
-def nonempty(mask: jax.Array | None, risk: jax.Array) -> jax.Array:
-    """NaN if the mask keeps no row, since an empty fold must not score a perfect zero."""
-    return risk if mask is None else nan_unless(mask.any(), risk)
+    """The weighted risk of checked input. It is NaN if the mask keeps no row."""
+    return losses @ (rows.row_shares(losses, mask) * weights)
 
 
 def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:
@@ -115,28 +113,21 @@ def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:
     return jnp.arange(num_classes, dtype=float)[:, None] == ids
 
 
-def one_hot_rows(ids: jax.Array, num_classes: int) -> jax.Array:
-    """Floats of shape ``(n, C)``."""
-    return one_hot(ids, num_classes).T.astype(float)
-
-
 def bernoulli_nll(logits: jax.Array, y: jax.Array) -> jax.Array:
     """The loss of each logit, accurate relative to its own size."""
-    return _softplus((1 - 2 * y) * logits)
+    return softplus((1 - 2 * y) * logits)
 
 
 @jax.custom_jvp
-def _softplus(x: jax.Array) -> jax.Array:
+def softplus(x: jax.Array) -> jax.Array:
     """``log(1 + exp(x))`` by the series of artanh: on a CPU, ``log1p`` can be far slower."""
     small = jnp.exp(-jnp.abs(x))
     s = small / (2 + small)  # At most 1/3, so each term gains a factor of nine.
-    series = jnp.zeros_like(s)
-    for k in reversed(range(math.ceil(math.log(epsilon(), 1 / 9)))):
-        series = series * s**2 + 2 / (2 * k + 1)
-    return jnp.maximum(x, 0) + s * series
+    terms = 2 / (2 * np.arange(math.ceil(math.log(epsilon(), 1 / 9)))[::-1] + 1)
+    return jnp.maximum(x, 0) + s * jnp.polyval(terms.astype(x.dtype), s * s)
 
 
-_softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
+softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
 def categorical_nll(logits: jax.Array, ids: jax.Array) -> jax.Array:
@@ -149,18 +140,4 @@ def categorical_nll(logits: jax.Array, ids: jax.Array) -> jax.Array:
     margins = logits - jnp.sum(logits, axis=0, where=true)
     top = jax.lax.stop_gradient(margins.max(axis=0))
     others = jnp.sum(jnp.exp(margins - top), axis=0, where=~true)
-    return nan_unless(~jnp.isnan(ids), top + jnp.log1p(others + jnp.expm1(-top)))
-
-
-@core
-def _weighted_nll(
-    f: jax.Array, y: jax.Array, weights: jax.Array, mask: jax.Array | None, *, likelihood: str
-) -> jax.Array:
-    if likelihood == "categorical":
-        losses = categorical_nll(f.T, y)
-    elif likelihood == "bernoulli":
-        losses = bernoulli_nll(f, y).sum(axis=1)
-    else:
-        overflows = (weights == 0)[:, None] & (jnp.abs(y - f) > jnp.finfo(f.dtype).max ** 0.4)
-        losses = 0.5 * jnp.sum(jnp.where(overflows, 0, y - f) ** 2 + math.log(2 * math.pi), axis=1)
-    return risk(losses, weights, mask)
+    return top + jnp.log1p(others + jnp.expm1(-top))

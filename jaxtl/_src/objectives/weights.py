@@ -8,17 +8,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
-from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.base.floats import one_if_zero
 from jaxtl._src.geometry import density
-from jaxtl._src.inputs import checks, limits, tables
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding, padded_sample, row_by_row
-from jaxtl._src.inputs.sharded import shardable
-from jaxtl._src.running.cores import core
+from jaxtl._src.inputs.readers import any_weights
 
 
-@shardable
+@public(returns=("ratio",), shardable=True, ratio=any_weights)
 def flattened_weights(ratio: ArrayLike, *, tau: ArrayLike) -> jax.Array:
     """Flattens importance weights to ``ratio ** tau``, trading variance for bias.
 
@@ -36,11 +34,10 @@ def flattened_weights(ratio: ArrayLike, *, tau: ArrayLike) -> jax.Array:
         >>> jaxtl.flattened_weights([4.0, 0.25], tau=0.5).tolist()
         [2.0, 0.5]
     """
-    ratio = checks.weights("ratio", ratio, allow_all_zero=True)
-    return row_by_row(flatten, (ratio,), checks.setting("tau", tau, 1))
+    return flatten(ratio, tau)
 
 
-@shardable
+@public(returns=("ratio",), shardable=True, ratio=any_weights)
 def relative_weights(ratio: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
     """Relative importance weights, ``ratio / ((1 - alpha) * ratio + alpha)``.
 
@@ -58,10 +55,10 @@ def relative_weights(ratio: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
         >>> jaxtl.relative_weights([5.0, 1.0, 0.0], alpha=0.75).tolist()
         [2.5, 1.0, 0.0]
     """
-    ratio = checks.weights("ratio", ratio, allow_all_zero=True)
-    return row_by_row(relativize, (ratio,), checks.setting("alpha", alpha, 1))
+    return relativize(ratio, alpha)
 
 
+@public(check=limits.all_pairs, returns=("x",))
 def density_weights(
     x: ArrayLike, x_unlabeled: ArrayLike, *, bandwidth: ArrayLike | None = None
 ) -> jax.Array:
@@ -82,18 +79,12 @@ def density_weights(
         >>> [round(w, 3) for w in weights.tolist()]
         [1.5, 0.5]
     """
-    table = tables.read("x", x)
-    others = tables.read_like("x_unlabeled", x_unlabeled, "x", table.origin, table.columns)
-    n, m = len(table.rows), len(others)
-    limits.pairs("density_weights", n, n + m, "pass a subsample")
-    padding = Padding.of(n, m)
-    samples = padding.sample(table.rows), Padding.of(m, n).sample(others)
-    return padding.trim(
-        _density_weights(*samples, density.choose_width(bandwidth, table, *samples))
-    )
+    width = density.scott_or_given(bandwidth, x, x_unlabeled)
+    logs = density.log_density(x.rows, rows.pool(x, x_unlabeled), width)
+    return x.total * jax.nn.softmax(logs, where=x.mask)
 
 
-@shardable
+@public(returns=("logits",), shardable=True)
 def ratio_from_logits(
     logits: ArrayLike, *, num_source: ArrayLike, num_target: ArrayLike
 ) -> jax.Array:
@@ -111,19 +102,10 @@ def ratio_from_logits(
         >>> jaxtl.ratio_from_logits([0.0], num_source=400, num_target=100).tolist()
         [4.0]
     """
-    return row_by_row(
-        _ratio_from_logits,
-        (
-            checks.finite(
-                "logits", checks.vector("logits", checks.numeric("logits", logits, stay=True))
-            ),
-        ),
-        checks.setting("num_source", num_source, positive=True),
-        checks.setting("num_target", num_target, positive=True),
-    )
+    return finite_exp(logits + jnp.log(num_source / num_target))
 
 
-@shardable
+@public(shardable=True)
 def effective_sample_size(weights: ArrayLike) -> jax.Array:
     """How many equally weighted rows the weights are worth: ``sum(w)² / sum(w²)``.
 
@@ -134,41 +116,21 @@ def effective_sample_size(weights: ArrayLike) -> jax.Array:
         >>> jaxtl.effective_sample_size([3.0, 3.0, 0.0]).item()
         2.0
     """
-    return _effective_size(padded_sample(checks.weights("weights", weights)).rows)
+    return rows.effective_size(weights)
 
 
-@core
 def flatten(ratio: jax.Array, tau: jax.Array) -> jax.Array:
     """Flattened weights from checked input."""
-    zero = ratio == 0
-    at_zero = jnp.where(tau == 0, 1, jnp.where(tau == 1, ratio, 0))
-    weights = jnp.where(zero, at_zero, jnp.where(zero, 1, ratio) ** tau)
-    return nan_unless(~jnp.isnan(ratio + tau), weights)  # A power can hide NaN: 1 ** NaN is 1.
+    at_zero = jnp.where(tau == 1, ratio, (tau == 0).astype(float))
+    return jnp.where(ratio == 0, at_zero, one_if_zero(ratio) ** tau)
 
 
-@core
 def relativize(ratio: jax.Array, alpha: jax.Array) -> jax.Array:
     """Relative weights from checked input."""
     mixture = (1 - alpha) * ratio + alpha
-    return jnp.where(mixture == 0, 1, ratio / jnp.where(mixture == 0, 1, mixture))
-
-
-_effective_size = core(rows.effective_size)
+    return jnp.where(mixture == 0, 1, ratio / one_if_zero(mixture))
 
 
 def finite_exp(log_ratio: jax.Array) -> jax.Array:
     """``exp`` that stops just short of overflow."""
     return jnp.exp(jnp.minimum(log_ratio, math.log(jnp.finfo(log_ratio.dtype).max) - 1))
-
-
-@core
-def _ratio_from_logits(
-    logits: jax.Array, num_source: jax.Array, num_target: jax.Array
-) -> jax.Array:
-    return finite_exp(logits + jnp.log(num_source / num_target))
-
-
-@core
-def _density_weights(x: Sample, others: Sample, bandwidth: jax.Array) -> jax.Array:
-    logs = density.log_density(x.rows, rows.pool(x, others), bandwidth)
-    return x.total * jax.nn.softmax(logs, where=x.mask)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtl._src.geometry.graph import Graph, check_graph, check_similarity
+from jaxtl._src.geometry.graph import Graph, check_graph, read_similarity
 from jaxtl._src.inputs import checks, frames
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.multitask.models import TaskModels
@@ -88,7 +88,11 @@ def similarity(result: Any, ax: Axes | None = None, *, names: Sequence[Any] | No
         matrix, label = coef @ coef.T, "cosine between departures from the mean"
         colors = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
     else:
-        matrix, label, colors = np.asarray(check_similarity(result).to_dense()), "similarity", {}
+        matrix, label, colors = (
+            np.asarray(read_similarity("similarity", result).to_dense()),
+            "similarity",
+            {},
+        )
     names = frames.column_names(result) if names is None else names
     if names is not None and len(names) != len(matrix):
         raise ValueError(

@@ -10,22 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import blocks, scaling
-from jaxtl._src.base.floats import epsilon
+from jaxtl._src.base.floats import epsilon, one_if_zero
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import is_traced
-from jaxtl._src.inputs import boundary, checks, frames, limits, tables
+from jaxtl._src.inputs import checks, limits, readers, tables
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import check_conditioning
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.models.linear import Linear
+from jaxtl._src.inputs.conditioning import Conditioning
+from jaxtl._src.inputs.tables import Table
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.logistic import LogLinear
 from jaxtl._src.ratios.result import RatioFunction
-from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
+from jaxtl._src.solvers.least_squares import Line
 from jaxtl._src.solvers.linear import whitening
 
 _MAX_STEPS = 200
@@ -39,7 +38,50 @@ class BalancingRatio(RatioFunction, LogLinear, tag="jaxtl/balancing-ratio"):
         return finite_exp(self._affine(x))
 
 
-@same_row_order
+def _read_means(name: str, means: Any, call: Call) -> jax.Array:
+    """Reads them as one row, about the source's origin."""
+    names, width = call.table.columns, call.width
+    if isinstance(means, Mapping) or (names and hasattr(means, "keys")):
+        by_name = {str(name): mean for name, mean in means.items()}
+        if not names or set(by_name) != set(names):
+            raise ValueError(
+                f"means has {list(by_name)} but x_source has columns {names}; pass one for each."
+            )
+        means = [by_name[name] for name in names]
+    row = checks.numeric(name, means).reshape(1, -1)
+    if row.shape[1] != width:
+        raise ValueError(
+            f"means has {row.shape[1]} entries but x_source has {width} features; pass as many."
+        )
+    checks.require(name, row[0], checks.is_finite, "every value must be finite")
+    return tables.read_like(name, row, call.table).rows
+
+
+def _read_source(name: str, value: ArrayLike, call: Call) -> Table:
+    target, means, weights = (call.given[v] for v in ("x_target", "means", "target_weights"))
+    if (target is None) == (means is None) or (target is None and weights is not None):
+        raise ValueError("Pass either x_target, with any target_weights, or means; not both.")
+    return readers.table(name, value, call)
+
+
+def _refuse_unreachable(call: Call, _: BalancingRatio, blame: jax.Array) -> None:
+    if (sizes := fetch(blame)).any():
+        worst = [i for i in np.argsort(-sizes)[:_NAMED].tolist() if sizes[i] > sizes.max() / 4]
+        columns = [call.table.columns[i] for i in worst] if call.table.columns else worst
+        name = "means of x_target" if call["means"] is None else "given means"
+        raise ValueError(
+            f"No weights on x_source can reach the {name} in columns {columns}; "
+            "drop those columns, or pass a positive ridge to balance them in part."
+        )
+
+
+@public(
+    check=limits.square,
+    report=_refuse_unreachable,
+    fix="raise ridge or max_steps, or enable float64",
+    x_source=_read_source,
+    means=_read_means,
+)
 def fit_entropy_balancing(
     x_source: ArrayLike,
     x_target: ArrayLike | None = None,
@@ -79,56 +121,34 @@ def fit_entropy_balancing(
         >>> [round(weight, 2) for weight in fit.weights.tolist()]
         [0.67, 0.67, 0.67, 2.0]
     """
-    if (x_target is None) == (means is None) or (x_target is None and target_weights is not None):
-        raise ValueError("Pass either x_target, with any target_weights, or means; not both.")
-    name = "means of x_target" if means is None else "given means"
-    rows_or_means = _as_row(means, x_source) if x_target is None else x_target
-    domains = read_domains(x_source, rows_or_means, mask, (source_weights, target_weights))
-    if means is not None:  # One row that is all of its domain needs no padding.
-        table = domains.table
-        given = tables.read_like("means", rows_or_means, "x_source", table.origin, table.columns)
-        domains = domains._replace(target=Sample(given))
-    limits.features("x_source", len(domains.table.origin))
-    settings = checks.setting("ridge", ridge), checks.tolerance(tol)
-    steps = checks.count("max_steps", max_steps)
-    fit, blame = boundary.run(_balance, domains.source, domains.target, *settings, max_steps=steps)
-    if not is_traced(blame) and (sizes := np.asarray(fetch(blame))).any():
-        worst = [i for i in np.argsort(-sizes)[:_NAMED].tolist() if sizes[i] > sizes.max() / 4]
-        columns = [domains.table.columns[i] for i in worst] if domains.table.columns else worst
-        raise ValueError(
-            f"No weights on x_source can reach the {name} in columns {columns}; "
-            "drop those columns, or pass a positive ridge to balance them in part."
-        )
-    fit = check_conditioning(
-        fit, domains.table, domains.table.mask, settings[0], intercept=True, standardize=1
+    source, target = x_source, Sample(means) if x_target is None else x_target
+    scale = one_if_zero(scaling.mean_and_deviation(source.rows, source.used).deviation)
+    goal = scaling.mean_and_deviation(target.rows, target.used).mean
+    gaps = (source.rows - goal) / scale
+    # Two close columns can each be balanced while their difference is not, so it is magnified.
+    covariance = blocks.gram(*jax.lax.stop_gradient((gaps - source.shares @ gaps, source.shares)))
+    root = whitening(covariance + epsilon() ** 0.5 * jnp.eye(len(goal)))
+    dual = _Dual(gaps @ root.T, source.shares, ridge, root)
+    params, info = newton.minimize(dual, jnp.zeros(len(goal)), tol, max_steps, newton.direct)
+
+    # If the means are out of reach, each column's part in that.
+    outside = jnp.maximum(*(source.masked(v, jnp.inf).min(axis=0) for v in (gaps, -gaps)))
+    outside = (ridge == 0) & (outside > tol)
+    along = jnp.where(dual.is_unbounded(params), jnp.abs(params @ root), 0)
+    blame = jax.lax.stop_gradient(jnp.where(outside.any(), outside.astype(float), along))
+
+    level = -dual.tilted(params)[0]
+    weights = source.masked(finite_exp(dual.gaps @ params + level))
+    fit = BalancingRatio._of(
+        Line(params @ root, level, goal, scale), info._and(~blame.any()), weights=weights
     )
-    fix = "raise ridge or max_steps, or enable float64"
-    return boundary.finish("fit_entropy_balancing", fit._fitted_on(domains), None, fix)
-
-
-def _as_row(means: Any, x_source: ArrayLike) -> Any:
-    names = frames.column_names(x_source)
-    if isinstance(means, Mapping) or (names and hasattr(means, "keys")):
-        by_name = {str(name): mean for name, mean in means.items()}
-        if not names or set(by_name) != set(names):
-            raise ValueError(
-                f"means has {list(by_name)} but x_source has columns {names}; pass one for each."
-            )
-        means = [by_name[name] for name in names]
-    row = checks.numeric("means", means).reshape(1, -1)
-    width = (*checks.numeric("x_source", x_source).shape, 1, 1)[1]
-    if row.shape[1] != width:
-        raise ValueError(
-            f"means has {row.shape[1]} entries but x_source has {width} features; pass as many."
-        )
-    checks.require("means", row[0], checks.is_finite, "every value must be finite")
-    return row
+    return fit, Conditioning(ridge=ridge, standardize=1), blame
 
 
 class _Dual(NamedTuple):
     """``gaps`` are the standardised rows less the target's means, whitened by ``root``.
 
-    Parameters have shape ``(1, d)``, and times ``root`` are the slopes that the ridge acts on.
+    The parameters times ``root`` are the slopes that the ridge acts on.
     """
 
     gaps: jax.Array
@@ -138,7 +158,7 @@ class _Dual(NamedTuple):
 
     def tilted(self, params: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The log of the mean of the exponentials, and each row's share of it."""
-        logits = jnp.where(self.shares == 0, -jnp.inf, self.gaps @ params[0])
+        logits = jnp.where(self.shares == 0, -jnp.inf, self.gaps @ params)
         top = jax.lax.stop_gradient(logits.max())
         terms = self.shares * jnp.exp(logits - top)
         return top + jnp.log(terms.sum()), terms / terms.sum()
@@ -159,42 +179,12 @@ class _Dual(NamedTuple):
         return self.objective(params), self.gradient(params), hessian + damping
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
-        return newton.factored(self, params)
+        return newton.inverted(self.derivatives(params)[2])
 
     def is_unbounded(self, params: jax.Array) -> jax.Array:
         """Whether a hyperplane has every row on one side of the target's means."""
-        highest = jnp.max(self.gaps @ params[0], where=self.shares > 0, initial=-jnp.inf)
+        highest = jnp.max(self.gaps @ params, where=self.shares > 0, initial=-jnp.inf)
         return (self.ridge == 0) & (highest < -1 - epsilon() ** 0.5 * jnp.linalg.norm(params))
 
     def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
         return jnp.where(self.is_unbounded(params), 0, jnp.abs(self.gradient(params)).max())
-
-
-@core
-def _balance(
-    source: Sample, target: Sample, ridge: jax.Array, tol: jax.Array, *, max_steps: int
-) -> tuple[BalancingRatio, jax.Array]:
-    """The fit, and if the means are out of reach, each column's part in that."""
-    (_, scale), goal = (
-        scaling.mean_and_scale(source.rows, source.counts),
-        scaling.mean_and_deviation(target.rows, target.counts)[0],
-    )
-    gaps = (source.rows - goal) / scale
-    # Two close columns can each be balanced while their difference is not, so it is magnified.
-    covariance = blocks.gram(*jax.lax.stop_gradient((gaps - source.shares @ gaps, source.shares)))
-    root = whitening(covariance + epsilon() ** 0.5 * jnp.eye(len(goal)))
-    dual = _Dual(gaps @ root.T, source.shares, ridge, root)
-    params, info = newton.minimize(
-        dual, jnp.zeros((1, len(goal))), tol, max_steps, direction=newton.direct
-    )
-    fixed, direction = jax.lax.stop_gradient((dual, params))
-    unbounded, keep = fixed.is_unbounded(direction), source.keep[:, None]
-    outside = jnp.maximum(*(jnp.min(v, 0, where=keep, initial=jnp.inf) for v in (gaps, -gaps)))
-    outside = (ridge == 0) & (outside > tol)
-    blame = jnp.where(
-        outside.any(), outside.astype(float), jnp.where(unbounded, jnp.abs(direction[0] @ root), 0)
-    )
-    level = -dual.tilted(params)[0]
-    line = Linear._from_scaled(params[0] @ root, level, goal, scale, info._and(~blame.any()))
-    weights = jnp.where(source.keep, finite_exp(dual.gaps @ params[0] + level), 0)
-    return BalancingRatio(weights=weights, **vars(line)), blame

@@ -6,38 +6,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import checks, limits, tables
+from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import Domains
-from jaxtl._src.running.cores import core
 
 # What cross-validation tries, as multiples of the default bandwidth. The widest gives a flat ratio.
 WIDTH_FACTORS = np.array([32, 4, 2, 1, 0.6, 0.4, 0.27, 0.18, 0.1])
 
 
-def choose_centers(
-    centers: int | ArrayLike, domains: Domains, target: Sample, key: jax.Array
-) -> Sample:
-    """Draws a number of target rows, or checks given centres, about the source's origin.
-
-    If the rows are too few, the other places are masked, and repeat the first centre.
-    """
-    num_rows, table = domains.num_source + domains.num_target, domains.table
-    if checks.numeric("centers", centers).ndim:
-        given = tables.read_like("centers", centers, "x_source", table.origin, table.columns)
-        limits.centers("centers", len(given), num_rows)
-        return Sample(given)
-    count = checks.count("centers", centers)
-    limits.centers("centers", min(count, domains.num_target), num_rows)
-    return _draw(target, key, count=count)
+@reads("centers")
+def _read_centers(name: str, value: int | ArrayLike, call: Call) -> int | jax.Array:
+    """Reads a number of target rows to draw, or given centres, about the source's origin."""
+    if checks.numeric(name, value).ndim:
+        given = tables.read_like(name, value, call.table).rows
+        limits.centers(name, len(given), call.all_rows)
+        return given
+    count = checks.count(name, value)
+    limits.centers(name, min(count, call.length("x_target")), call.all_rows)
+    return count
 
 
-@core
-def _draw(target: Sample, key: jax.Array, *, count: int) -> Sample:
-    drawn, real = rows.sample_rows(target.rows, target.counts, count, key)
-    return Sample(jnp.where(real[:, None], drawn, drawn[0]), real)
+def choose_centers(centers: int | jax.Array, target: Sample, key: jax.Array) -> Sample:
+    """If the target's rows are too few, the other places are masked, and repeat the first centre."""
+    if not isinstance(centers, int):
+        return Sample(centers)
+    drawn = Sample(target.rows, target.used).at_most(centers, key)
+    return drawn._replace(rows=drawn.masked(drawn.rows, drawn.rows[0]))
 
 
 def sits_on(exponents: jax.Array) -> jax.Array:

@@ -1,8 +1,8 @@
 """The kinds of feature that the default ratio chooses among."""
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -11,11 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import blocks, reductions, rows, scaling
+from jaxtl._src.base import blocks, rows, shards
 from jaxtl._src.base.floats import divide_or_zero
-from jaxtl._src.base.reductions import total
 from jaxtl._src.base.results import Result
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import Sample, entry, standardized
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.centers import neighbor_means
 from jaxtl._src.models.kernel_features import KernelFeatures, features_at
@@ -30,6 +29,7 @@ _MOST_COLUMNS = 3
 _MOST_PAIRED = 512  # Of more columns, pairs are too many to hold, or to rise above chance.
 _KNOT_ROWS = 512
 _KNOT_SCORES = np.linspace(-2.6, 2.6, 17)
+_KNOT_SHARES = np.array([NormalDist().cdf(score) for score in _KNOT_SCORES])
 _KERNEL_WEIGHT = 10  # Beside polynomial features, for one ridge to suit both.
 _LONG_TAIL = 6  # A kurtosis. The normal's is 3, and the exponential's 9.
 
@@ -88,84 +88,83 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
         """How many rows' features to hold at once."""
         return blocks.size(4 * self.width, _BLOCK_ROWS)
 
-    def features(self, x: jax.Array, kind: jax.Array, narrow: bool = False) -> jax.Array:
-        """One kind of feature, padded so that one solver fits all, or all the ``narrow`` ones."""
-        fields = BY_FIELD.form, BY_FIELD.ranked, BY_FIELD.kernel
-        # From lists, since JAX may give a NumPy array the width that it had in an earlier trace.
-        form, ranked, which = (jnp.array(field.tolist())[kind] for field in fields)
-        kernel = jax.tree.map(itemgetter(which), self.kernels)
-        forms = ((lambda z: z), _quadratic, kernel._features)[: 3 - narrow]
-        width = 2 * x.shape[1] + 1 if narrow else self.width
+    def features(self, kind: jax.Array, x: jax.Array) -> jax.Array:
+        """One kind of feature, padded so that one solver fits all."""
+        # From a list, since JAX may give a NumPy array the width that it had in an earlier trace.
+        form, ranked, which = entry(jnp.array([kind[1:4] for kind in KINDS], jnp.int32), kind)
+        centers, width, root = (entry(v, which) for v in self._kernel_parts)
 
         def padded(fn: Callable[[jax.Array], jax.Array], z: jax.Array) -> jax.Array:
-            return jnp.pad(f := fn(z), ((0, 0), (0, width - f.shape[1])))
+            return jnp.pad(f := fn(z), ((0, 0), (0, self.width - f.shape[1])))
 
-        z = scaling.standardized(x, self.mean, self.scale)
+        z, ranked = standardized(x, self.mean, self.scale), (ranked > 0) & self.knots.any()
         z = jax.lax.cond(
-            any_in_batch(ranked & reductions.some(self.knots != 0)),
-            lambda: jnp.where(ranked, _scores(x, z, self.knots), z),
-            lambda: z,
+            any_in_batch(ranked), lambda: jnp.where(ranked, _scores(x, z, self.knots), z), lambda: z
         )
-        return jax.lax.switch(form, [functools.partial(padded, fn) for fn in forms], z)
+        forms = (lambda z: z), _quadratic, lambda z: kernels.rbf(z, centers, width) @ root.T
+        return jax.lax.switch(form, [partial(padded, fn) for fn in forms], z)
+
+    @property
+    def _kernel_parts(self) -> tuple[jax.Array, ...]:
+        return self.kernels._centers, self.kernels.bandwidth, self.kernels._whitening
 
     def rich_features(self, x: jax.Array) -> jax.Array:
         """The quadratic features in ranks, and the kernel features of whole rows, side by side."""
         z, kernel = (
-            _scores(x, scaling.standardized(x, self.mean, self.scale), self.knots),
+            _scores(x, standardized(x, self.mean, self.scale), self.knots),
             jax.tree.map(itemgetter(0), self.kernels),
         )
         return jnp.hstack([_quadratic(z), _KERNEL_WEIGHT * kernel._features(z)])
 
     def logits(self, x: jax.Array, kind: jax.Array, coef: jax.Array) -> jax.Array:
         """``features @ coef``, a block of rows at a time."""
-        block = jax.checkpoint(lambda x: self.features(x, kind) @ coef)
+        block = jax.checkpoint(lambda x: self.features(kind, x) @ coef)
         return blocks.map_rows(block, self.block, x)
 
 
 @core
-def create_basis(
-    source: Sample, target: Sample, moments: Any, key: jax.Array
-) -> tuple[Basis, jax.Array, jax.Array | None]:
-    """The basis for some rows of each domain, which kinds are worth trying, and any groups."""
-    both, (mean, scale) = (
-        rows.pool(source, target),
-        scaling.pooled_mean_and_scale(source, target, moments),
+def create_basis(source: Sample, target: Sample, key: jax.Array) -> tuple[Basis, jax.Array]:
+    """The basis for some rows of each domain, and which kinds are worth trying."""
+    both, mean, scale = rows.pool(source, target), source.scales.pooled_mean, source.scales.scale
+    z, shares = standardized(both.rows, mean, scale), both.shares
+    few = Sample(both.rows, both.used).at_most(_KNOT_ROWS)
+    ranks = _KNOT_SHARES.astype(z.dtype) * (few.keep.sum(dtype=float) - 1)
+    quantiles = shards.take(
+        jax.lax.sort(few.masked(few.rows, jnp.inf), 0), ranks.round().astype(jnp.int32)
     )
-    z = scaling.standardized(both.rows, mean, scale)
-    few, real = rows.sample_rows(both.rows, both.counts, _KNOT_ROWS)
-    ranks = jnp.asarray([NormalDist().cdf(score) for score in _KNOT_SCORES]) * (
-        total(real.astype(float)) - 1
-    )
-    quantiles = jnp.sort(jnp.where(real[:, None], few, jnp.inf), axis=0)[ranks.round().astype(int)]
-    long = both.shares @ z**4 > _LONG_TAIL
+    long = shares @ z**4 > _LONG_TAIL
     knots = jnp.where(long, quantiles, 0).T
     both = both._replace(rows=_scores(both.rows, z, knots))
 
-    whole = kernels.median_distance(both, size=_BANDWIDTH_ROWS) / 2
-    signed = jnp.concatenate([-source.shares, target.shares])
-    chosen = _shifted_columns(*jax.lax.stop_gradient((both, signed)))
+    whole = kernels.median_distance(both, _BANDWIDTH_ROWS) / 2
+    chosen = _shifted_columns(both, shares, jnp.concatenate([-source.shares, target.shares]))
     # About half the median distance between normal rows with that many columns.
     narrow = jnp.where(chosen, jnp.sqrt(jnp.sum(chosen, dtype=float) / 2 - 0.27), jnp.inf)
-    count = min(_CENTERS, _CENTERS_PER_FEATURE * len(mean))
-    drawn, real = rows.sample_rows(both.rows, both.counts, count, key)
+    drawn = Sample(both.rows, both.used).at_most(
+        min(_CENTERS, _CENTERS_PER_FEATURE * len(mean)), key
+    )
 
     def features(width: jax.Array) -> KernelFeatures:
-        return features_at(neighbor_means(drawn, both.rows, both.shares > 0, width), real, width)
+        return features_at(
+            drawn._replace(rows=neighbor_means(drawn.rows, both.rows, shares > 0, width)), width
+        )
 
     kernel = jax.vmap(features)(jnp.stack([whole + 0 * mean, narrow]))
-    wanted = jnp.array([True, True, True, chosen.any(), long.any(), long.any()])
-    return Basis(mean=mean, scale=scale, kernels=kernel, knots=knots), wanted, both.groups
+    wanted = jnp.array([True, True, True, chosen.any(), *[long.any()] * 2])
+    return Basis(mean=mean, scale=scale, kernels=kernel, knots=knots), wanted
 
 
 def _scores(x: jax.Array, z: jax.Array, knots: jax.Array) -> jax.Array:
     """Normal scores, interpolated between the knots and logarithmic beyond; or ``z`` if none."""
-    gaps, above = jnp.diff(knots), x[..., None] - knots[:, :-1]
-    climbed = jnp.where(gaps > 0, divide_or_zero(above, gaps).clip(0, 1), (1 + jnp.sign(above)) / 2)
-    high = divide_or_zero(jnp.maximum(x - knots[:, -1], 0), gaps[:, -1])
-    low = divide_or_zero(jnp.maximum(knots[:, 0] - x, 0), gaps[:, 0])
-    steps = climbed.sum(axis=-1) + jnp.log((1 + high) / (1 + low))
+    gaps, above = knots[:, 1:] - knots[:, :-1], x[..., None] - knots[:, :-1]
+    # Where two knots coincide, this is a step, which is halfway up at the knots themselves.
+    slopes, halves = divide_or_zero(1.0, gaps), (gaps == 0).astype(float) / 2
+    climbed = jnp.sum((above * slopes).clip(0, 1) + halves * (1 + jnp.sign(above)), axis=-1)
+    high = jnp.maximum(x - knots[:, -1], 0) * slopes[:, -1]
+    low = jnp.maximum(-above[..., 0], 0) * slopes[:, 0]
     first, second = map(float, _KNOT_SCORES[:2])
-    return jnp.where(knots.any(axis=1), first + (second - first) * steps, z)
+    scores = first + (second - first) * (climbed + jnp.log((1 + high) / (1 + low)))
+    return jnp.where(knots.any(axis=1), scores, z)
 
 
 def _quadratic(z: jax.Array) -> jax.Array:
@@ -174,7 +173,7 @@ def _quadratic(z: jax.Array) -> jax.Array:
     return jnp.column_stack([z, squares, squares.sum(axis=1)])
 
 
-def _shifted_columns(both: Sample, signed: jax.Array) -> jax.Array:
+def _shifted_columns(both: Sample, shares: jax.Array, signed: jax.Array) -> jax.Array:
     """Marks up to three columns whose distribution, alone or in a pair, differs between domains.
 
     The evidence is a z-score for the gap in the mean of a wave in one column, or of a product of
@@ -194,9 +193,13 @@ def _shifted_columns(both: Sample, signed: jax.Array) -> jax.Array:
         )
 
     size = blocks.size(12 * d, min(_BLOCK_ROWS, blocks.size(d).cpu))
-    gap, mean, square = blocks.sum_rows(sums, size, both.rows, signed, both.shares)
+    gap, mean, square = blocks.sum_rows(
+        sums, size, *jax.lax.stop_gradient((both.rows, signed, shares))
+    )
     signed = both.by_group(signed)  # As if the rows of a group were all alike.
     scores = jnp.max(gap**2 / (jnp.maximum(square - mean**2, 1e-4) * (signed @ signed)), axis=1)
     chance = 2 * math.log(20 * (6 * d + d * paired / 2))
     best, columns = jax.lax.top_k(scores, min(d, _MOST_COLUMNS))
-    return jnp.zeros(d, bool).at[columns].set(best > chance)
+    return jnp.any(
+        (jnp.arange(d, dtype=columns.dtype)[:, None] == columns) & (best > chance), axis=1
+    )

@@ -1,29 +1,176 @@
-"""Fits and scores one kind of classifier of target against source, for the default ratio."""
+"""Logistic regression of target against source, a block of rows at a time, and its held-out loss."""
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
 
-from jaxtl._src.base import blocks, rows
+from jaxtl._src.base import blocks
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info
-from jaxtl._src.base.rows import Sample
-from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.objectives.losses import bernoulli_nll
-from jaxtl._src.ratios.candidates import Basis
-from jaxtl._src.ratios.logistic import domain_problem
-from jaxtl._src.running.branches import any_in_batch, select
-from jaxtl._src.running.cores import core
+from jaxtl._src.base.rows import Sample, with_ones
+from jaxtl._src.base.sparse import stacked
+from jaxtl._src.objectives.losses import softplus
+from jaxtl._src.running.branches import select
 from jaxtl._src.solvers import newton
+from jaxtl._src.solvers.fixed_point import Pair
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import whitening
+from jaxtl._src.solvers.linear import as_diagonal, whitening
 
 T = TypeVar("T")
-
+_BLOCK_ROWS = 2048
 _TURNED = 4.0  # Nats above its least loss, at which a path is given up.
 _FLAT = 0.02  # A change in nats at which a path that has found a shift is finished.
+
+
+class Part(NamedTuple):
+    """Some rows; for each a sign, which is 1 in the source and -1 in the target; their counts."""
+
+    rows: jax.Array
+    signs: jax.Array
+    counts: jax.Array
+
+    @classmethod
+    def pair(cls, source: Sample, target: Sample) -> tuple[Self, Self]:
+        """One for each domain."""
+        ones = jnp.ones(len(source.rows)), jnp.full(len(target.rows), -1, float)
+        return cls(source.rows, ones[0], source.counts), cls(target.rows, ones[1], target.counts)
+
+    @classmethod
+    def pooled(cls, source: Sample, target: Sample) -> Self:
+        """Both domains as one."""
+        return cls(*map(stacked, zip(*cls.pair(source, target), strict=True)))
+
+
+class DomainClassifier(NamedTuple):
+    """The summed log loss, plus ``strength`` times the squared slopes. The intercept comes last.
+
+    Attributes:
+        parts: The rows.
+        features: Maps a block of them to their features. ``None`` takes them as they are.
+        strength: The penalty's.
+        start: The best constant model.
+    """
+
+    parts: tuple[Part, ...]
+    features: Partial | None
+    strength: jax.Array
+    start: jax.Array
+
+    @classmethod
+    def create(
+        cls, parts: tuple[Part, ...], features: Partial | None, strength: Any, log_odds: jax.Array
+    ) -> Self:
+        """Sets it up, given the log of the target's total count over the source's."""
+        rows = parts[0].rows
+        width = (rows if features is None else jax.eval_shape(features, rows)).shape[1]
+        return cls(
+            parts, features, strength, jnp.pad(jax.lax.stop_gradient(log_odds)[None], (width, 0))
+        )
+
+    def design(self, x: jax.Array) -> jax.Array:
+        """The features of some rows, and a column of ones."""
+        return with_ones(x if self.features is None else self.features(x))
+
+    def total(self, fn: Callable[[jax.Array, jax.Array, jax.Array], T]) -> T:
+        """Sums ``fn(design, signs, counts)`` over blocks of the rows."""
+        size = blocks.size(4 * len(self.start), max(_BLOCK_ROWS, 2 * len(self.start)))
+        sums = (
+            blocks.sum_rows(lambda x, *rest: fn(self.design(x), *rest), size, *part)
+            for part in self.parts
+        )
+        return functools.reduce(partial(jax.tree.map, jnp.add), sums)
+
+    @property
+    def penalty(self) -> jax.Array:
+        """For each parameter."""
+        return self.strength * (np.arange(len(self.start))[::-1] > 0).astype(self.start.dtype)
+
+    def objective(self, params: jax.Array) -> jax.Array:
+        """The value to minimise."""
+        return self.derivatives(params)[0]
+
+    def derivatives(self, params: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The objective, its gradient and its Hessian, from one pass over the rows."""
+
+        def block(z: jax.Array, signs: jax.Array, counts: jax.Array) -> tuple[jax.Array, ...]:
+            margins = signs * (z @ params)
+            slopes, curvatures = _slopes_and_curvatures(margins, signs, counts)
+            return counts @ softplus(margins), slopes @ z, z.T * curvatures @ z
+
+        (loss, gradient, hessian), penalty = self.total(block), self.penalty
+        pull = penalty * params
+        return loss + pull @ params, gradient + 2 * pull, hessian + as_diagonal(2 * penalty)
+
+    def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
+        """Inverts the Hessian, unless the features outnumber the rows."""
+        if len(params) > sum(len(part.rows) for part in self.parts):
+            return lambda v: v, jnp.ones_like(params)
+        return newton.inverted(self.derivatives(params)[2])
+
+    def step(self, params: jax.Array, _: jax.Array) -> newton.Step:
+        """The Newton step. Its size is the change in the logits of the rows that are in doubt."""
+        value, gradient, hessian = self.derivatives(params)
+        root = whitening(hessian)
+        whitened = root @ gradient
+        size = jnp.sqrt(whitened @ whitened / hessian[-1, -1])
+        return newton.Step(value, gradient, -whitened @ root, size, root)
+
+    def descend(
+        self, start: jax.Array, tol: jax.Array, max_steps: int
+    ) -> tuple[newton.Descent, Info]:
+        """Newton's method, with no gradient."""
+        root = jnp.zeros((len(start), len(start)))
+        return newton.descend(self, start, tol, max_steps, DomainClassifier.step, root=root)
+
+    def held_out_loss(
+        self, params: jax.Array, step: newton.Step, groups: jax.Array | None = None
+    ) -> jax.Array:
+        """The summed loss of each row, or group, under a fit without it: a Newton step from there.
+
+        Unlike a held-out split, this needs no refit, wastes no rows and has no randomness. The
+        constant model's training loss is subtracted row by row, so that a nat shows in a large sum.
+        The step must be the one at ``params``: where the domains are separable, a slight mismatch
+        would ruin the leverages. With groups, the rows must be one part.
+        """
+
+        def block(z: jax.Array, signs: jax.Array, counts: jax.Array) -> jax.Array:
+            logits, change, white = z @ params, z @ step.move, z @ cast(jax.Array, step.root).T
+            slopes, curvatures = _slopes_and_curvatures(signs * logits, signs, counts)
+            slopes += curvatures * change
+            if groups is None:
+                variances = jnp.sum(white**2, axis=1)
+                moves, leverages = slopes * variances, curvatures * variances
+            else:  # A group's leverage is taken along its own pull, which is exact for copies.
+                pulls = by_group(slopes[:, None] * white)
+                moves = jnp.vecdot(white, pulls[groups])
+                leverages = divide_or_zero(
+                    by_group(curvatures * moves**2), jnp.vecdot(pulls, pulls)
+                )[groups]
+            held_out = logits + change + moves / jnp.maximum(1 - leverages, 1e-3)
+            own, constant = softplus(
+                signs * jnp.stack([held_out, jnp.full_like(signs, self.start[-1])])
+            )
+            losses = counts * (own - constant)
+            if groups is None:
+                return losses.sum()
+            # Losses that move together within a group are worth fewer nats of evidence.
+            sums = by_group(losses)
+            return losses.sum() / jnp.maximum(divide_or_zero(sums @ sums, losses @ losses), 1)
+
+        (x, *rest), by_group = self.parts[0], Sample(self.start, groups=groups).by_group
+        return self.total(block) if groups is None else block(self.design(x), *rest)
+
+
+def _slopes_and_curvatures(margins: jax.Array, signs: jax.Array, counts: jax.Array) -> Pair:
+    """The first and second derivatives of each row's loss in its logit."""
+    wrong = counts * jax.nn.sigmoid(margins)
+    return signs * wrong, wrong * jax.nn.sigmoid(-margins)
 
 
 class Candidate(NamedTuple):
@@ -35,201 +182,28 @@ class Candidate(NamedTuple):
     info: Info
 
 
-class _Walk(NamedTuple):
-    params: jax.Array
-    place: jax.Array
-    steps: jax.Array
-    last_loss: jax.Array
-    best: Candidate
-
-
-@core
-def sample_problem(
-    basis: Basis, kind: jax.Array, source: Sample, target: Sample, *, narrow: bool = False
-) -> LogisticProblem:
-    """One kind's problem, at a unit penalty. A ``narrow`` kind is a polynomial one."""
-    return domain_problem(source, target, lambda x: basis.features(x, kind, narrow))
-
-
-@core
 def best_on_path(
-    problem: LogisticProblem,
-    groups: jax.Array | None,
+    problem: DomainClassifier,
+    start: jax.Array,
     strengths: jax.Array,
+    groups: jax.Array | None,
     tol: jax.Array,
-    *,
     max_steps: int,
 ) -> Candidate:
-    """Walks from the strongest penalty toward the weakest, until the held-out loss turns.
+    """Walks from the strongest penalty toward the weakest, until the held-out loss turns."""
 
-    It is one loop of Newton steps, and the factor behind a fit's last step also gives its loss.
-    """
-    problem, strengths, tol = jax.lax.stop_gradient((problem.narrowed()[0], strengths, tol))
-    never, zero = jnp.array(jnp.inf, float), jnp.int32(0)
-
-    def advance(walk: _Walk) -> _Walk:
-        fitted = problem._replace(penalty=strengths[walk.place] * problem.penalty)
-        value, gradient, hessian = fitted.derivatives(walk.params)
-        root = whitening(hessian)
-        step = -gradient @ root.T @ root
-        length = newton.backtrack(fitted, walk.params, step, value, jnp.vdot(gradient, step))
-        params, residual = walk.params + length * step, fitted.step_size(walk.params, step)
-        info = Info(converged=residual <= tol, num_steps=walk.steps + 1, residual=residual)
-        loss = jax.lax.cond(
-            any_in_batch(info.converged),
-            lambda: jnp.where(
-                info.converged, held_out_loss(fitted, walk.params, step, root, groups), never
-            ),
-            lambda: never,
-        )
-        found = Candidate(loss, strengths[walk.place], params, info)
-        best = select((loss < walk.best.loss) | jnp.isinf(walk.best.loss), found, walk.best)
-        flat = (jnp.abs(loss - walk.last_loss) < _FLAT) & (loss < -_TURNED)
+    def advance(walk: tuple[jax.Array, jax.Array, jax.Array, Candidate]) -> Any:
+        place, start, last_loss, best = walk
+        fitted = problem._replace(strength=strengths[place])
+        end, info = fitted.descend(start, tol, max_steps)
+        loss = jnp.where(info.converged, fitted.held_out_loss(end.point, end.step, groups), jnp.inf)
+        found = Candidate(loss, fitted.strength, end.params(tol), info)
+        best = select((loss < best.loss) | (best.loss == jnp.inf), found, best)
+        flat = (jnp.abs(loss - last_loss) < _FLAT) & (loss < -_TURNED)
         finished = info.converged & (flat | (loss > best.loss + _TURNED))
-        following = jnp.where(finished, len(strengths), walk.place + 1)
-        ended = ~(residual > tol) | (info.num_steps >= max_steps)
-        progress = (following, zero, loss), (walk.place, info.num_steps, walk.last_loss)
-        return _Walk(params, *select(ended, *progress), best)
+        return jnp.where(finished, len(strengths), place + 1), found.params, loss, best
 
-    info = Info(converged=jnp.array(False), num_steps=zero, residual=never)
-    start = _Walk(problem.start, zero, zero, never, Candidate(never, never, problem.start, info))
-    return jax.lax.while_loop(lambda walk: walk.place < len(strengths), advance, start).best
-
-
-def held_out_loss(
-    problem: LogisticProblem,
-    params: jax.Array,
-    step: jax.Array,
-    root: jax.Array,
-    groups: jax.Array | None = None,
-) -> jax.Array:
-    """The summed loss of each row, or group, under a fit without it: a Newton step from ``params``.
-
-    Unlike a held-out split, this needs no refit, wastes no rows and has no randomness. The
-    constant model's training loss is subtracted row by row, so that a nat shows in a large sum.
-    ``step`` is the one with every row, and ``root`` the Hessian's whitening. Both must be those
-    at ``params``: where the domains are separable, a slight mismatch would ruin the leverages.
-    """
-    (curvature,), (logits,), y = problem.curvatures(params), problem.logits(params), problem.ids
-    white, slope = (
-        problem.design @ root.T,
-        problem.weights * (1 - 2 * y) * jax.nn.sigmoid((1 - 2 * y) * logits),
-    )
-    (change,) = problem.outputs(step)
-    logits, slope = logits + change, slope + curvature * change
-
-    def excess(move: jax.Array, leverage: jax.Array) -> jax.Array:
-        held_out = logits + move / jnp.maximum(1 - leverage, 1e-3)
-        return problem.weights * (
-            bernoulli_nll(held_out, y) - bernoulli_nll(problem.start[0, -1], y)
-        )
-
-    if groups is None:
-        variance = jnp.sum(white**2, axis=1)
-        return excess(slope * variance, curvature * variance).sum()
-
-    def over_group(values: jax.Array) -> jax.Array:
-        return jax.ops.segment_sum(values, groups, len(groups))
-
-    # A group's leverage is taken along its own pull, which is exact for one row or for copies.
-    pulls = over_group(slope[:, None] * white)
-    move = jnp.vecdot(white, pulls[groups])
-    losses = excess(
-        move, divide_or_zero(over_group(curvature * move**2), jnp.vecdot(pulls, pulls))[groups]
-    )
-    # Losses that move together within a group are worth fewer nats of evidence.
-    sums = over_group(losses)
-    return losses.sum() / jnp.maximum(divide_or_zero(sums @ sums, losses @ losses), 1)
-
-
-class AllRows(NamedTuple):
-    """One candidate's problem, whose features are computed a block of rows at a time.
-
-    Attributes:
-        basis: The features.
-        kind: Which of them.
-        columns: The rows, their domains and their weights.
-        sample: The same problem on a subsample, which supplies the penalty and measures steps.
-    """
-
-    basis: Basis
-    kind: jax.Array
-    columns: tuple[jax.Array, ...]
-    sample: LogisticProblem
-
-    @classmethod
-    def create(
-        cls,
-        basis: Basis,
-        kind: jax.Array,
-        source: Sample,
-        target: Sample,
-        sample: LogisticProblem,
-        strength: jax.Array,
-    ) -> Self:
-        """The problem at a penalty, given the subsample's at a unit one."""
-        both = rows.pool(source, target)
-        ids = (jnp.arange(len(both.rows)) >= len(source.rows)).astype(float)
-        start = sample.start.at[0, -1].set(jnp.log(target.total / source.total))
-        columns = both.rows, ids, rows.row_counts(ids, both.counts)
-        return cls(
-            basis, kind, columns, sample._replace(start=start, penalty=strength * sample.penalty)
-        )
-
-    def total(self, fn: Callable[[LogisticProblem], T]) -> T:
-        """Sums ``fn`` over each block's problem. The blocks share the penalty equally."""
-        narrow = self.sample.design.shape[1] <= self.basis.width
-
-        def over(count: int) -> T:
-            parts = [blocks.split(v, count) for v in self.columns]
-            problem = self.sample._replace(penalty=self.sample.penalty / len(parts[0]))
-
-            def term(x: jax.Array, ids: jax.Array, weights: jax.Array) -> T:
-                design = rows.with_ones(self.basis.features(x, self.kind, narrow))
-                return fn(problem._replace(design=design, ids=ids, weights=weights))
-
-            return blocks.sum_over(term, *parts)
-
-        return blocks.sized(over, self.basis.block, len(self.columns[0]))
-
-    def objective(self, params: jax.Array) -> jax.Array:
-        """The summed loss plus the penalty."""
-        return self.total(lambda block: block.objective(params))
-
-    def derivatives(self, params: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """The objective, its gradient and its Hessian, from one pass over the rows."""
-        return self.total(lambda block: block.derivatives(params))
-
-    def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
-        """Inverts the Hessian."""
-        return newton.factored(self, params)
-
-    def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
-        """The relative change in the subsample's logits."""
-        return self.sample.step_size(params, step)
-
-
-@core
-def on_all_rows(
-    basis: Basis,
-    kind: jax.Array,
-    domains: tuple[Sample, Sample],
-    sample: LogisticProblem,
-    best: Candidate,
-    tol: jax.Array,
-    *,
-    max_steps: int,
-) -> Candidate:
-    """Refits and scores a subsample's best on all the rows."""
-    basis, domains, sample, best = jax.lax.stop_gradient((basis, domains, sample, best))
-    source, target = domains
-    grouped = source.groups is not None or target.groups is not None
-    # More rows of the same groups say little more, so the subsample's verdict stands.
-    growth = (source.total + target.total) / sample.weights.sum() if grouped else 1
-    whole = AllRows.create(basis, kind, source, target, sample, growth * best.strength)
-    start = best.params - sample.start + whole.sample.start
-    params, info = newton.minimize(whole, start, tol, max_steps, direction=newton.direct)
-    root, loss = whitening(whole.derivatives(params)[2]), best.loss
-    if not grouped:
-        loss = whole.total(lambda block: held_out_loss(block, params, 0 * params, root))
-    return Candidate(jnp.where(info.converged, loss, jnp.inf), growth * best.strength, params, info)
+    never, zero = np.array(np.inf, start.dtype), np.int32(0)
+    info = Info(converged=np.False_, num_steps=zero, residual=never)  # type: ignore[arg-type]
+    first = zero, start, never, Candidate(never, never, start, info)  # type: ignore[arg-type]
+    return jax.lax.while_loop(lambda walk: walk[0] < len(strengths), advance, first)[3]

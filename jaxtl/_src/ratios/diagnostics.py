@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import far_cells, reductions, rows, scaling
+from jaxtl._src.base import far_cells, scaling
 from jaxtl._src.base.design import as_design
-from jaxtl._src.base.results import Result, static_field
+from jaxtl._src.base.results import Result, column_field, static_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.sparse import SparseRows
-from jaxtl._src.base.tracing import is_traced
-from jaxtl._src.base.warning_types import OverlapWarning, warn
-from jaxtl._src.inputs import boundary, checks, frames
+from jaxtl._src.inputs import frames
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import Domains, read_domains
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.ratios.support import ADVICE, LOW_OVERLAP, Support, measure_overlap, measure_support
-from jaxtl._src.running.cores import composite, core, is_direct
-from jaxtl._src.running.devices import fetch
-
-_SCREENED_ROWS, _CLEAR_OVERLAP = 256, 0.75  # So much overlap among so few rules out a warning.
+from jaxtl._src.ratios.support import Support, measure_support, warn_if_low
+from jaxtl._src.running.cores import composite, core
 
 
 class ShiftDiagnostics(Result, tag="jaxtl/shift-diagnostics"):
@@ -45,14 +38,14 @@ class ShiftDiagnostics(Result, tag="jaxtl/shift-diagnostics"):
 
     effective_sample_size: jax.Array
     max_weight: jax.Array
-    imbalance_before: jax.Array
-    imbalance_after: jax.Array
+    imbalance_before: jax.Array = column_field()
+    imbalance_after: jax.Array = column_field()
     overlap: jax.Array
     unsupported: jax.Array
     _columns: frames.Columns = static_field(default=None)
 
 
-@same_row_order
+@public(Rows(scaled=True), report=lambda _, result: warn_if_low(result.overlap), jit=composite)
 def shift_diagnostics(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -83,53 +76,34 @@ def shift_diagnostics(
         >>> [round(v.item(), 2) for v in (report.imbalance_before, report.imbalance_after)]
         [0.53, 0.0]
     """
-    domains = read_domains(x_source, x_target, mask, (source_weights, target_weights))
-    weights = domains.padding(checks.weights("weights", weights, domains.num_source, domains.kept))
-    result = boundary.run(diagnose, domains.source, domains.target, weights)
-    warn_if_low(result.overlap)
-    return result._replace(_columns=domains.table.columns)
+    return diagnose(x_source, x_target, weights, measure_support(x_source, x_target))
 
 
-def warn_if_disjoint(domains: Domains) -> None:
-    """Measures the overlap and warns if it is low. Under a transformation it is not measured."""
-    if is_direct():
-        both = domains.source.sketched(), domains.target.sketched()
-        if fetch(measure_overlap(*both, size=_SCREENED_ROWS)) < _CLEAR_OVERLAP:
-            warn_if_low(measure_overlap(*both))
+def gap_moments(source: Sample, target: Sample) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The gaps between the means, their scale, and the bound beyond which cells did not count.
 
-
-def warn_if_low(overlap: jax.Array) -> None:
-    """Warns of a low overlap, unless it is traced."""
-    if not is_traced(overlap) and (overlap := fetch(overlap)) < LOW_OVERLAP:
-        warn(
-            f"Only {overlap:.0%} of x_target lies near a row of x_source, and weights cannot stand "
-            f"in for missing rows; {ADVICE}.",
-            OverlapWarning,
-        )
-
-
-@composite
-def diagnose(
-    source: Sample, target: Sample, weights: jax.Array, support: Support | None = None
-) -> ShiftDiagnostics:
-    """Diagnostics of checked input."""
-    support = measure_support(source, target) if support is None else support
-    reach = far_cells.lone_reach((source, target), far_cells.reach_of((source, target)))
-    moments = scaling.moments(source, target, reach=reach)
-    return ShiftDiagnostics(**_balance(source, weights, moments, reach), **support._asdict())
+    A far subgroup counts, but no lone far cell does.
+    """
+    bound = far_cells.lone_bound(source, target)
+    own, other = (scaling.mean_and_deviation(v.rows, v.used, bound) for v in (source, target))
+    return other.mean - own.mean, scaling.within_scale(own, other), bound
 
 
 @core
-def _balance(source: Sample, weights: jax.Array, moments: Any, reach: jax.Array) -> dict[str, Any]:
-    source_mean, target_mean, scale = scaling.means_and_pooled_scale(moments)
-    relative = weights / reductions.largest(weights)
-    counted = relative * rows.row_counts(weights, source.counts)
+def diagnose(
+    source: Sample, target: Sample, weights: jax.Array, support: Support
+) -> ShiftDiagnostics:
+    """Diagnoses samples that have their scales."""
+    gap, scale, bound = gap_moments(source, target)
+    relative = weights / weights.max()
+    counted = relative * source.counts
     x = source.rows
-    x = as_design(x) if isinstance(x, SparseRows) else far_cells.bulk(x, reach)
-    weighted_shift = counted / counted.sum() @ (x - source_mean)
-    return {
-        "effective_sample_size": counted.sum() ** 2 / (counted @ relative),
-        "max_weight": weights.max(),
-        "imbalance_before": jnp.abs(source_mean - target_mean) / scale,
-        "imbalance_after": jnp.abs(source_mean - target_mean + weighted_shift) / scale,
-    }
+    x = as_design(x) if isinstance(x, SparseRows) else far_cells.bulk(x, bound)
+    closed = (counted / counted.sum() - source.shares) @ (x - source.scales.mean)
+    return ShiftDiagnostics(
+        effective_sample_size=counted.sum() ** 2 / (counted @ relative),
+        max_weight=weights.max(),
+        imbalance_before=jnp.abs(gap) / scale,
+        imbalance_after=jnp.abs(gap - closed) / scale,
+        **support._asdict(),
+    )

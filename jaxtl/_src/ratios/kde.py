@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import far_cells, reductions, rows, scaling
+from jaxtl._src.base.floats import one_if_zero
 from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.scaling import with_scales
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.geometry import density, kernels
-from jaxtl._src.inputs import boundary, limits
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.result import RatioFunction, finish_ratio
-from jaxtl._src.running.cores import core
+from jaxtl._src.ratios.result import RatioFunction, warn_of_ratio
 
 _NEIGHBORS = 10
 
@@ -43,7 +43,12 @@ class DensityQuotient(RatioFunction, tag="jaxtl/density-quotient"):
         return _quotient(x, source, target, self.bandwidth)
 
 
-@same_row_order
+@public(
+    check=partial(limits.all_pairs, fix="use fit_ratio, which is linear in the rows"),
+    report=warn_of_ratio,
+    fix="widen bandwidth, or enable float64",
+    bandwidth=kernels.read_positive_kernel,
+)
 def fit_kde_ratio(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -78,36 +83,17 @@ def fit_kde_ratio(
         >>> [round(weight, 2) for weight in fit.weights.tolist()]
         [0.67, 0.67, 0.67, 2.0]
     """
-    weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights, raw=kernel is not None)
-    n, m = domains.num_source, domains.num_target
-    limits.pairs("fit_kde_ratio", n, n + m, "use fit_ratio, which is linear in the rows")
-    width = (
-        None
-        if bandwidth is None and kernel is None
-        else kernels.choose_bandwidth(
-            bandwidth, domains.table, domains.source, kernel=kernel, positive=True
-        )
-    )
-    result = boundary.run(_kde_ratio, domains.source, domains.target, width)
-    return finish_ratio("fit_kde_ratio", result, domains, "widen bandwidth, or enable float64")
-
-
-@core
-def _kde_ratio(source: Sample, target: Sample, bandwidth: jax.Array | None) -> DensityQuotient:
-    bandwidth = _shared_bandwidth(source, target) if bandwidth is None else bandwidth
-    ratio = _quotient(source.rows, source, target, bandwidth)
-    weights = jnp.where(source.keep, ratio, 0)
-    total = reductions.total(weights)
-    ok = jnp.isfinite(total) & (total > 0)
+    bandwidth = _shared_bandwidth(x_source, x_target) if bandwidth is None else bandwidth
+    weights = x_source.masked(_quotient(x_source.rows, x_source, x_target, bandwidth))
+    ok = jnp.isfinite(total := weights.sum()) & (total > 0)
     return DensityQuotient(
         weights=nan_unless(ok, weights),
-        bandwidth=nan_unless(ok, bandwidth),
+        bandwidth=bandwidth,
         info=Info._of_formula(ok),
-        _source=source.rows,
-        _target=target.rows,
-        _mask=source.counts,
-        _target_mask=target.counts,
+        _source=x_source.rows,
+        _target=x_target.rows,
+        _mask=x_source.used,
+        _target_mask=x_target.used,
     )
 
 
@@ -117,11 +103,9 @@ def _quotient(x: jax.Array, source: Sample, target: Sample, width: jax.Array) ->
 
 
 def _shared_bandwidth(source: Sample, target: Sample) -> jax.Array:
-    both = rows.pool(source, target)
-    reach = far_cells.reach_of((source, target))
-    _, deviation = scaling.mean_and_deviation(both.rows, both.counts, reach)
+    deviation = with_scales(source, target)[0].scales.pooled_deviation
     n, d = source.total, jnp.sum(deviation > 0, dtype=float)
     scott = jnp.minimum(n, target.total) ** (-1 / (d + 4))
     # Between standard normal rows, the kernel at width h averages (1 + 2 / h²) ** (-d / 2).
     wide = jnp.sqrt(2 / (jnp.maximum(n / _NEIGHBORS, 2) ** (2 / jnp.maximum(d, 1)) - 1))
-    return jnp.where(deviation == 0, 1, jnp.maximum(scott, wide) * deviation)
+    return one_if_zero(jnp.maximum(scott, wide) * deviation)

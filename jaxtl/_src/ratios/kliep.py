@@ -8,21 +8,20 @@ import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp
 
-from jaxtl._src.base import far_cells, rows
+from jaxtl._src.base import rows
 from jaxtl._src.base.floats import default_tolerance, epsilon
 from jaxtl._src.base.results import Info, given_field
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import Sample, distinct
 from jaxtl._src.geometry import kernels
-from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.geometry.custom_kernel import CustomKernel
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.groups import distinct
-from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, sits_on
 from jaxtl._src.ratios.far_rows import supported
-from jaxtl._src.ratios.result import RatioFunction, finish_ratio
-from jaxtl._src.running.cores import core
+from jaxtl._src.ratios.result import RatioFunction, warn_of_ratio
 from jaxtl._src.solvers.simplex import best_mixture
 from jaxtl._src.validation.folds import Folds
 
@@ -52,7 +51,17 @@ class LikelihoodRatio(RatioFunction, tag="jaxtl/likelihood-ratio"):
         return finite_exp(logsumexp(exponents + self._log_coef, axis=1))
 
 
-@same_row_order
+def _read_tol(name: str, value: ArrayLike | None) -> jax.Array:
+    return checks.tolerance(name, default_tolerance() / 16 if value is None else value)
+
+
+@public(
+    Rows(scaled=True, copies=True),
+    report=warn_of_ratio,
+    fix="raise tol or max_steps, or enable float64",
+    bandwidth=kernels.read_positive_kernel,
+    tol=_read_tol,
+)
 def fit_kliep(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -99,61 +108,24 @@ def fit_kliep(
         >>> [round(weight, 2) for weight in fit.weights.tolist()]
         [0.67, 0.67, 0.67, 2.0]
     """
-    weights = source_weights, target_weights
-    domains = read_domains(
-        x_source,
-        x_target,
-        mask,
-        weights,
-        (groups, target_groups),
-        raw=kernel is not None,
-    )
-    source, target, _ = distinct(domains.source, domains.target)
-    key, raw = checks.key(key), kernel is not None
+    source, target = distinct(x_source, x_target)
     # A bump where no source row lies has no mean to be scaled by, and its row would pick the width.
-    near = target if raw else supported(source, target, far_cells.reach_of((source, target)))
-    result = boundary.run(
-        _kliep,
-        source,
-        target,
-        near,
-        choose_centers(centers, domains, near, key).rows,
-        kernels.choose_bandwidth(
-            bandwidth, domains.table, source, target, kernel=kernel, positive=True
-        ),
-        key,
-        checks.tolerance(default_tolerance() / 16 if tol is None else tol),
-        tune_bandwidth=bandwidth is None and kernel is None,
-        max_steps=checks.count("max_steps", max_steps),
+    near = target if isinstance(bandwidth, CustomKernel) else supported(source, target)
+    centers, width = (
+        choose_centers(centers, near, key).rows,
+        kernels.bandwidth_or_default(bandwidth, source, target),
     )
-    return finish_ratio("fit_kliep", result, domains, "raise tol or max_steps, or enable float64")
-
-
-@core
-def _kliep(
-    source: Sample,
-    target: Sample,
-    near: Sample,
-    centers: jax.Array,
-    bandwidth: jax.Array,
-    key: jax.Array,
-    tol: jax.Array,
-    *,
-    tune_bandwidth: bool,
-    max_steps: int,
-) -> LikelihoodRatio:
-    at_source, at_target = (kernels.log_rbf(x.rows, centers, bandwidth) for x in (source, target))
-    if tune_bandwidth:
+    at_source, at_target = (kernels.log_rbf(x.rows, centers, width) for x in (source, target))
+    if bandwidth is None:
         samples = source._replace(rows=at_source), near._replace(rows=at_target)
         factor = _best_factor(*jax.lax.stop_gradient(samples), key)
-        at_source, at_target = at_source / factor**2, at_target / factor**2
-        bandwidth *= factor
+        at_source, at_target, width = at_source / factor**2, at_target / factor**2, width * factor
     # With each bump scaled to mean 1 over the source, the ratio is a mixture of them.
     bumps, log_means = _unit_bumps(at_source, source)
     w, info = best_mixture(at_target - log_means, target.shares, tol, max_steps)
     return LikelihoodRatio(
         weights=bumps @ w,
-        bandwidth=bandwidth,
+        bandwidth=width,
         info=info,
         _centers=centers,
         _log_coef=jnp.log(w) - log_means,
@@ -162,7 +134,7 @@ def _kliep(
 
 def _unit_bumps(exponents: jax.Array, source: Sample) -> tuple[jax.Array, jax.Array]:
     """The bumps over their means, and the logs of those means, which may be far below underflow."""
-    exponents = jnp.where(source.keep[:, None], exponents, -jnp.inf)
+    exponents = source.masked(exponents, -jnp.inf)
     top = jax.lax.stop_gradient(exponents.max(axis=0))
     bumps = jnp.exp(exponents - top)
     means = source.shares @ bumps
@@ -177,7 +149,7 @@ def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
     counts one more source row, at the target row whose ratio is largest.
     """
     target = target.at_most(_TUNING_ROWS)
-    folds = Folds.create(key, len(target.rows), target.counts, _FOLDS, target.groups).masks()
+    folds = Folds.create(key, len(target.rows), target.used, _FOLDS, target.groups).masks()
 
     def loss(factor: jax.Array) -> jax.Array:
         bumps, log_means = _unit_bumps(source.rows / factor**2, source)

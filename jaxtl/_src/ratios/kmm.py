@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import reductions, rows
+from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
-from jaxtl._src.base.tracing import is_traced, nan_unless
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.geometry import kernels
-from jaxtl._src.geometry.custom_kernel import check_kernel
-from jaxtl._src.inputs import boundary, checks, limits
+from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import READERS, Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.sharded import shardable_given
-from jaxtl._src.ratios.kmm_terms import Dense, LowRank, custom_terms, rbf_terms
-from jaxtl._src.ratios.result import finish_ratio
-from jaxtl._src.running.cores import core
+from jaxtl._src.ratios.kmm_terms import Dense, LowRank, dense_terms, low_rank_terms
+from jaxtl._src.ratios.result import warn_of_ratio
+from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers import active_set
 from jaxtl._src.solvers.box_qp import BoxQP
-from jaxtl._src.solvers.linear import rounding_jitter
+from jaxtl._src.solvers.linear import diagonal_of, rounding_jitter
 from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
 _LARGEST_ERROR = 0.01  # In the weights of a fit that converged; with a rank, twice that.
@@ -41,8 +42,39 @@ class KernelMeanMatch(Result, tag="jaxtl/kernel-mean-match"):
     info: Info
 
 
-@same_row_order
-@shardable_given("rank")
+def _check(call: Call) -> None:
+    if call["rank"] is None:
+        fix = "pass rank=128, or use fit_ratio. Both are linear in the rows"
+        limits.at_most("x_source", call.num_rows, "rows", _MAX_SOURCE_ROWS, fix)
+
+
+def _read_rank(name: str, value: int, call: Call) -> int:
+    call.rows = Rows()  # The work is then linear in the rows.
+    return READERS[name](name, value, call)
+
+
+def _read_slack(name: str, value: ArrayLike, call: Call) -> jax.Array | None:
+    """Gives ``None`` for a slack that is known to be zero, which saves a solve."""
+    slack, cap = checks.setting(name, value), call["max_weight"]
+    fix = "it must be at least 1, or the mean weight could not be 1"
+    total = checks.require("max_weight + slack", cap + slack, _is_one_or_more, fix)
+    return slack + 0 * total if is_traced(total) or slack > 0 else None
+
+
+def _is_one_or_more(total: Any) -> Any:
+    return total >= 1
+
+
+@public(
+    Rows(quadratic=True),
+    check=_check,
+    report=warn_of_ratio,
+    fix="raise ridge or max_steps, standardise the features of a custom kernel, or enable float64",
+    jit=composite,
+    shardable="rank",
+    rank=_read_rank,
+    slack=_read_slack,
+)
 def fit_kmm(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -96,46 +128,16 @@ def fit_kmm(
         >>> [round(weight, 2) for weight in fit.weights.tolist()]
         [0.67, 0.67, 0.67, 2.0]
     """
-    weights = source_weights, target_weights
-    domains = read_domains(
-        x_source,
-        x_target,
-        mask,
-        weights,
-        raw=kernel is not None,
-        fine=rank is None,
-    )
-    source, target, n = domains.source, domains.target, domains.num_source
-    rank, key = None if rank is None else checks.count("rank", rank), checks.key(key)
+    width = kernels.bandwidth_or_default(bandwidth, x_source, x_target)
+    settings = ridge, max_weight, slack, tol
     if rank is None:
-        fix = "pass rank=128, or use fit_ratio. Both are linear in the rows"
-        limits.at_most("x_source", n, "rows", _MAX_SOURCE_ROWS, fix)
-    else:
-        limits.centers("rank", rank := min(rank, n + domains.num_target), n)
-    ridge, slack = checks.setting("ridge", ridge), checks.setting("slack", slack)
-    cap = checks.setting("max_weight", max_weight, positive=True)
-    fix = "it must be at least 1, or the mean weight could not be 1"
-    checks.require("max_weight + slack", cap + slack, lambda total: total >= 1, fix)
-    cap = nan_unless(cap + slack >= 1, cap) if is_traced(cap, slack) else cap
-    tol = checks.tolerance(tol)
-    max_steps = checks.count("max_steps", max_steps)
-    if kernel is None:
-        width = kernels.choose_bandwidth(bandwidth, domains.table, source, target)
-        terms = rbf_terms(width, source, target, key, rank=rank)
-    else:
-        check_kernel(kernel, bandwidth)
-        terms = custom_terms(kernel, source, target, key, rank=rank)
-    if isinstance(terms, Dense):
-        data = terms, source.mask, source.weights, ridge, cap, slack, tol
-        result = boundary.run(_match, *data, max_steps=max_steps)
-    else:
-        room = slack if is_traced(slack) or slack > 0 else None  # None saves a solve.
-        steps = min(max_steps, _MAX_NEWTON_STEPS)
-        result = boundary.run(
-            _match_features, terms, source.counts, ridge, cap, room, tol, max_steps=steps
-        )
-    fix = "raise ridge or max_steps, standardise the features of a custom kernel, or enable float64"
-    return finish_ratio("fit_kmm", result, domains, fix)
+        terms = dense_terms(x_source, x_target, width)
+        return _match(terms, x_source.mask, x_source.weights, *settings, max_steps=max_steps)
+    features, steps = (
+        low_rank_terms(x_source, x_target, width, key, rank=rank),
+        min(max_steps, _MAX_NEWTON_STEPS),
+    )
+    return _match_features(features, x_source.used, *settings, max_steps=steps)
 
 
 @core
@@ -145,7 +147,7 @@ def _match(
     counts: jax.Array | None,
     ridge: jax.Array,
     cap: jax.Array,
-    slack: jax.Array,
+    slack: jax.Array | None,
     tol: jax.Array,
     *,
     max_steps: int,
@@ -154,15 +156,22 @@ def _match(
 
     ``c`` is what each row counts for. The large terms of the gradient so cancel once, in ``slope``.
     """
-    kernel, c = terms.matrix, rows.row_counts(terms.gap, mask if counts is None else counts)
-    keep, n, most = (c != 0).astype(float), reductions.total(c), reductions.largest(c)
+    kernel, c = terms.matrix, Sample(terms.gap, mask, counts).counts
+    keep, n, most = (c != 0).astype(float), jnp.sum(c), jnp.max(c)
     slope = keep * (n * terms.gap + ridge)  # (K + ridge * I) @ b - kappa, at b = 1.
     if counts is not None:
         kernel += jnp.diag(ridge * (divide_or_zero(1.0, c) - keep / most))
-    qp = BoxQP(kernel, ridge / most, slope, lower=-c, upper=c * (cap - 1), max_sum=n * slack)
+    qp = BoxQP(
+        kernel,
+        ridge / most,
+        slope,
+        lower=-c,
+        upper=c * (cap - 1),
+        max_sum=n * (0 if slack is None else slack),
+    )
     excess, info = active_set.minimize(qp, tol, max_steps)
     # No residual shows the rounding of the slope itself, which moves the weights by it over ridge.
-    rounding = n * epsilon() * reductions.largest(keep * jnp.diag(terms.matrix)) / 4
+    rounding = n * epsilon() * jnp.max(keep * diagonal_of(terms.matrix)) / 4
     error = jnp.maximum(rounding, info.residual)
     info = info._and((ridge == 0) | (error <= jnp.maximum(tol, _LARGEST_ERROR) * ridge))
     weights = keep + divide_or_zero(excess, c)

@@ -1,6 +1,6 @@
 """What kernel mean matching needs of the rows: a kernel matrix, or low-rank features."""
 
-import functools
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jaxtl._src.base import blocks, rows
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
-from jaxtl._src.geometry.custom_kernel import checked
 from jaxtl._src.models.kernel_features import nystrom_root
-from jaxtl._src.running.cores import core, precise
+from jaxtl._src.running.cores import core
 from jaxtl._src.solvers.linear import rounding_jitter
 
 _ROUGH_ROWS = 64
@@ -37,60 +36,27 @@ class LowRank(NamedTuple):
 
 
 @core
-def rbf_terms(
-    bandwidth: jax.Array,
-    source: Sample,
-    target: Sample,
-    key: jax.Array,
-    *,
-    rank: int | None,
-) -> Dense | LowRank:
-    """The terms for the RBF kernel."""
-
-    def kernel(a: jax.Array, b: jax.Array) -> jax.Array:
-        return kernels.rbf(a, b, bandwidth)
-
-    if rank is None:
-        return _dense(kernel, source, target)
-    return _low_rank(kernel, source, target, key, rank)
-
-
-@precise
-def custom_terms(
-    kernel: kernels.Kernel,
-    source: Sample,
-    target: Sample,
-    key: jax.Array,
-    *,
-    rank: int | None,
-) -> Dense | LowRank:
-    """Calls the user's kernel outside the compiled solver, so a new one does not recompile it."""
-    if rank is None:
-        return _dense(functools.partial(checked, kernel), source, target)
-    return _low_rank(functools.partial(checked, kernel), source, target, key, rank)
-
-
-def _dense(kernel: kernels.Kernel, source: Sample, target: Sample) -> Dense:
-    x, shares = source.rows, source.shares
+def dense_terms(source: Sample, target: Sample, bandwidth: jax.Array) -> Dense:
+    """The terms for the whole kernel matrix."""
+    x, kernel = source.rows, partial(kernels.rbf, bandwidth=bandwidth)
     matrix = kernel(x, x)
     # The solver multiplies the gap by the row count, so each mean is summed about a rough one.
-    few, real = rows.sample_indices(len(x), source.counts, _ROUGH_ROWS)
-    level = jax.lax.stop_gradient(rows.row_shares(few, real) @ matrix[few])
-    own = jnp.sum((matrix - level[:, None]) * shares, axis=1)
-    goal = kernels.kernel_sum(lambda a, b: kernel(a, b) - level, x, target.rows, target.shares)
-    return Dense(matrix, own - goal)
+    few = Sample(matrix, source.used).at_most(_ROUGH_ROWS)
+    level = jax.lax.stop_gradient(few.shares @ few.rows)
+    own = jnp.sum((matrix - level[:, None]) * source.shares, axis=1)
+    return Dense(
+        matrix,
+        own - kernels.kernel_sum(lambda a, b: kernel(a, b) - level, x, target.rows, target.shares),
+    )
 
 
-def _low_rank(
-    kernel: kernels.Kernel,
-    source: Sample,
-    target: Sample,
-    key: jax.Array,
-    rank: int,
+@core
+def low_rank_terms(
+    source: Sample, target: Sample, bandwidth: jax.Array, key: jax.Array, *, rank: int
 ) -> LowRank:
     """Both domains get the same features: an exact gap beside an approximate kernel diverges."""
     few = rows.sample_pool(source, target, rank, key)
-    centers, real = few.rows, few.keep
+    centers, real, kernel = few.rows, few.keep, partial(kernels.rbf, bandwidth=bandwidth)
     matrix, size = kernel(centers, centers), blocks.size(len(centers))
     root = nystrom_root(matrix, real)
     level = jax.lax.stop_gradient(rows.row_shares(centers, real) @ matrix)

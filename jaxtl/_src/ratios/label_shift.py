@@ -13,22 +13,20 @@ from jax.scipy.special import ndtri
 
 from jaxtl._src.base import blocks
 from jaxtl._src.base.results import Info, Result, flag_field, over_batch
-from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import is_traced, stays_on_device
+from jaxtl._src.base.rows import Sample, to_effective_size
+from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
-from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_sample
-from jaxtl._src.inputs.groups import to_effective_size
 from jaxtl._src.inputs.log_probs import read_log_probs
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.row_order import same_row_order
+from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.calibration import Calibration, calibrated
 from jaxtl._src.models.classifier import ABSENT_LOGIT, floored
 from jaxtl._src.models.logistic_objective import MAX_STEPS
-from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import core
-from jaxtl._src.running.devices import beside, fetch
+from jaxtl._src.running.devices import fetch
 from jaxtl._src.solvers.linear import whitening
 from jaxtl._src.solvers.simplex import best_mixture
 
@@ -73,7 +71,34 @@ class LabelShift(Result, tag="jaxtl/label-shift"):
         return padding.trim(_corrected(self, padding(array)), axis=self.prior.ndim - 1)
 
 
-@same_row_order
+def _read_y(name: str, value: ArrayLike, call: Call) -> Targets:
+    return read_targets(name, value, call.num_rows, call["mask"], call.width)
+
+
+def _require_every_class(call: Call) -> None:
+    ids, mask = call["y_source"].values, call.samples[0].mask
+    if not is_traced(ids, mask):
+        present = ids[slice(None) if mask is None else fetch(mask)[: len(ids)]]
+        for absent in np.setdiff1d(np.arange(call.width), present)[:1]:
+            raise ValueError(
+                f"y_source has no row of class {absent}, so its share is unknown; hold out "
+                "some of its rows, or drop its column."
+            )
+
+
+def _warn_unless_reliable(call: Call, fit: LabelShift, fits: jax.Array) -> None:
+    if fetch(fit.info.converged) and not fetch(fit.reliable):
+        cause = "the target's scores are not those of any mixture of the source's classes"
+        cause = "the classifier is too unsure to support these shares" if fetch(fits) else cause
+        warn(f"{call.name}'s `reliable` is False: {cause}; label some target rows.", OverlapWarning)
+
+
+@public(
+    check=_require_every_class,
+    report=_warn_unless_reliable,
+    fix="raise max_steps, or enable float64",
+    y_source=_read_y,
+)
 def fit_label_shift(
     source_log_probs: ArrayLike,
     y_source: ArrayLike,
@@ -121,58 +146,12 @@ def fit_label_shift(
         >>> [round(p, 2) for p in jaxtl.fit_label_shift(log_probs[y], y, target).prior.tolist()]
         [0.75, 0.25]
     """
-    checks.key(key)
-    shape = checks.numeric("source_log_probs", source_log_probs).shape
-    keep = checks.mask(mask, shape[0] if shape else 0)
-    first = read_log_probs("source_log_probs", source_log_probs, None, keep)
-    (n, num_classes), names = first.shape, ("source_weights", "groups")
-    second = read_log_probs("target_log_probs", target_log_probs, None, None, num_classes)
-    padding, other = Padding.of(n, len(second)), Padding.of(len(second), n)
-    source = read_sample(first, keep, source_weights, groups, names, padding)
-    target = read_sample(
-        second, None, target_weights, target_groups, ("target_weights", "target_groups"), other
-    )
-    ids = padding(checks.labels("y_source", y_source, n, num_classes, keep))
-    if not is_traced(ids, source.mask):
-        present = np.asarray(ids)[slice(None) if source.mask is None else fetch(source.mask)]
-        for absent in np.setdiff1d(np.arange(num_classes), present)[:1]:
-            raise ValueError(
-                f"y_source has no row of class {absent}, so its share is unknown; hold out "
-                "some of its rows, or drop its column."
-            )
-    settings = checks.fraction("level", level), checks.tolerance(tol)
-    source = beside(source, source_log_probs) if stays_on_device(source_log_probs) else source
-    fit, fits = boundary.run(
-        _fit, source, ids, target, *settings, max_steps=checks.count("max_steps", max_steps)
-    )
-    if not is_traced(fit) and fetch(fit.info.converged & ~fit.reliable):
-        cause = (
-            "the classifier is too unsure to support these shares"
-            if fetch(fits)
-            else "the target's scores are not those of any mixture of the source's classes"
-        )
-        warn(
-            f"fit_label_shift's `reliable` is False: {cause}; label some target rows.",
-            OverlapWarning,
-        )
-    return boundary.finish("fit_label_shift", fit, None, "raise max_steps, or enable float64")
-
-
-@core
-def _fit(
-    source: Sample,
-    ids: jax.Array,
-    target: Sample,
-    level: jax.Array,
-    tol: jax.Array,
-    *,
-    max_steps: int,
-) -> tuple[LabelShift, jax.Array]:
+    source, target, ids = source_log_probs, target_log_probs, y_source.values
     num_classes = source.rows.shape[1]
     a, b = (to_effective_size(v.shares) for v in (source, target))
     problem = Calibration(source.rows, ids, a)
     params, calibration = problem.solve(tol**0.75, max_steps)
-    members = one_hot_rows(ids, num_classes)
+    members = y_source.columns
     source_prior = source.shares @ members
     logs = calibrated(params, target.rows) - jnp.log(source_prior)
     imagined = jnp.where(jnp.eye(num_classes, dtype=bool), 0.0, ABSENT_LOGIT)
@@ -227,7 +206,7 @@ def _interval(
     pulls = problem.weights[:, None] * jnp.column_stack(
         [jnp.vecdot(errors, floored(source.rows)), errors]
     )
-    moves = problem.preconditioner(params[None])[0](pulls) @ by_params.T
+    moves = problem.preconditioner(params)[0](pulls) @ by_params.T
     moves += source.shares[:, None] * (members - source_prior) @ by_prior.T
     parts = jnp.vstack([source.by_group(moves), target.by_group(counts[:, None] * (p - prior))])
     error, quantile = jnp.linalg.norm(parts @ response, axis=0), ndtri((1 + level) / 2)

@@ -1,21 +1,21 @@
-"""What the estimators that extend to new rows return, and how every estimator ends."""
+"""What the estimators that extend to new rows return."""
 
 import abc
-from typing import Self, TypeVar, cast
+from typing import Any
 
 import jax
 
-from jaxtl._src.base.results import Result, row_field
-from jaxtl._src.inputs import boundary
+from jaxtl._src.base.results import row_field
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import Domains
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.sharded import shardable
 from jaxtl._src.objectives.weights import finite_exp
-from jaxtl._src.ratios.diagnostics import warn_if_disjoint
 from jaxtl._src.ratios.far_rows import FarRows, warn_of_unmatched
+from jaxtl._src.ratios.support import measure_overlap, warn_if_low
+from jaxtl._src.running.devices import fetch
 
-R = TypeVar("R", bound=Result)
+_SCREENED_ROWS, _CLEAR_OVERLAP = 256, 0.75  # So much overlap among so few rules out a warning.
 
 
 class RatioFunction(RowFunction):
@@ -36,30 +36,24 @@ class RatioFunction(RowFunction):
     def _ratio(self, x: jax.Array) -> jax.Array:
         """The ratio at checked rows."""
 
-    def _fitted_on(self, domains: Domains) -> Self:
-        """Moves a core's result to the user's own rows."""
-        return domains.padding.trim(self._placed(domains.table))
-
 
 class ClassifierRatio(RatioFunction):
     """A ratio from a classifier of the domains, and from counts at rows with a far cell."""
 
-    _far: FarRows
+    _far: FarRows | None  # None if it was fitted on sparse rows.
 
     def _ratio(self, x: jax.Array) -> jax.Array:
-        return self._far.ratio(x, finite_exp(self._log_ratio(x)))
+        ratio = finite_exp(self._log_ratio(x))
+        return ratio if self._far is None else self._far.ratio(x, ratio)
 
     @abc.abstractmethod
     def _log_ratio(self, x: jax.Array) -> jax.Array:
         """The classifier's own, at checked rows."""
 
-    def _fitted_on(self, domains: Domains) -> Self:
-        warn_of_unmatched(self._far, domains)
-        return super()._fitted_on(domains)
 
-
-def finish_ratio(name: str, result: R, domains: Domains, fix: str) -> R:
-    """Warns of a low overlap or of no convergence."""
-    warn_if_disjoint(domains)
-    placed = result._fitted_on(domains) if isinstance(result, RatioFunction) else None
-    return boundary.finish(name, cast(R, placed or domains.padding.trim(result)), None, fix)
+def warn_of_ratio(call: Call, result: Any) -> None:
+    """Warns of a low overlap, and of any source rows that got weight zero for being far."""
+    both = [sample._replace(groups=None).sketched() for sample in call.samples]
+    if fetch(measure_overlap(*both, size=_SCREENED_ROWS)) < _CLEAR_OVERLAP:
+        warn_if_low(measure_overlap(*both))
+    warn_of_unmatched(getattr(result, "_far", None), call)

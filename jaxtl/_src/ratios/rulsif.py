@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import blocks, rows
+from jaxtl._src.base import blocks, rows, shards
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info, given_field
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import Sample, distinct, entry
 from jaxtl._src.geometry import kernels
 from jaxtl._src.geometry.custom_kernel import CustomKernel
-from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import read_domains
-from jaxtl._src.inputs.groups import distinct
-from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
-from jaxtl._src.ratios.result import RatioFunction, finish_ratio
+from jaxtl._src.ratios.result import RatioFunction, warn_of_ratio
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
@@ -57,7 +57,14 @@ class LeastSquaresRatio(RatioFunction, tag="jaxtl/least-squares-ratio"):
         return jnp.maximum(kernels.rbf(x, self._centers, self.bandwidth) @ self._coef, self._floor)
 
 
-@same_row_order
+@public(
+    Rows(copies=True),
+    report=warn_of_ratio,
+    fix="raise ridge, or enable float64",
+    jit=composite,
+    bandwidth=kernels.read_positive_kernel,
+    tol=partial(checks.tolerance, power=0.75),
+)
 def fit_rulsif(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -114,87 +121,54 @@ def fit_rulsif(
         >>> bool(jnp.abs(fit.weights - truth).mean() < 0.1)
         True
     """
-    weights = source_weights, target_weights
-    domains = read_domains(
-        x_source,
-        x_target,
-        mask,
-        weights,
-        (groups, target_groups),
-        raw=kernel is not None,
-    )
-    source, target, _ = distinct(domains.source, domains.target)
-    key = checks.key(key)
-    width = (
-        None
-        if bandwidth is None and kernel is None
-        else kernels.choose_bandwidth(
-            bandwidth, domains.table, domains.source, kernel=kernel, positive=True
-        )
-    )
-    result = boundary.run(
-        _rulsif,
-        source,
-        target,
-        choose_centers(centers, domains, target, key),
-        key,
-        checks.setting("alpha", alpha, 1),
-        width,
-        checks.optional_setting("ridge", ridge),
-        checks.tolerance(tol, 0.75),
-        max_steps=checks.count("max_steps", max_steps),
-    )
-    return finish_ratio("fit_rulsif", result, domains, "raise ridge, or enable float64")
-
-
-@composite
-def _rulsif(
-    source: Sample,
-    target: Sample,
-    centers: Sample,
-    key: jax.Array,
-    alpha: jax.Array,
-    bandwidth: jax.Array | None,
-    ridge: jax.Array | None,
-    tol: jax.Array,
-    *,
-    max_steps: int,
-) -> LeastSquaresRatio:
-    factors = checks.narrow(WIDTH_FACTORS if bandwidth is None else np.ones(1))
-    tune = bandwidth is None
-    bandwidth = kernels.default_bandwidth((source, target)) if bandwidth is None else bandwidth
-    terms = _terms(source, target, centers, alpha, bandwidth)
-    factor = factors[0]
-    if tune or ridge is None:
+    source, target = distinct(x_source, x_target)
+    width = kernels.bandwidth_or_default(bandwidth, source, target)
+    centers = choose_centers(centers, target, key)
+    terms, factor = _terms(source, target, centers, alpha, width), np.ones((), alpha.dtype)
+    if bandwidth is None or ridge is None:
+        factors = checks.narrow(WIDTH_FACTORS if bandwidth is None else np.ones(1))
         ridges = checks.narrow(_RIDGES) if ridge is None else ridge[None]
         factor, ridge = _tune(source, target, terms, alpha, factors, ridges, key)
-    return _solve(source, centers, terms, alpha, bandwidth, factor, ridge, tol, max_steps=max_steps)
+    return _solve(source, centers, terms, alpha, width, factor, ridge, tol, max_steps=max_steps)
+
+
+class _Terms(NamedTuple):
+    """For each of the stacked rows.
+
+    Attributes:
+        exponents: Those of the bumps, at the default width.
+        mixture: Its share of the mixture of the domains.
+        in_target: Its share of the target.
+        own: The centre that sits on it, or the number of centres if none does.
+    """
+
+    exponents: jax.Array
+    mixture: jax.Array
+    in_target: jax.Array
+    own: jax.Array
 
 
 @core
 def _terms(
     source: Sample, target: Sample, centers: Sample, alpha: jax.Array, bandwidth: jax.Array
-) -> tuple[jax.Array, ...]:
-    """Each stacked row's exponents, its share of the mixture and the target, and its centre."""
+) -> _Terms:
     x = jnp.concatenate([source.rows, target.rows])
-    exponents = jnp.where(centers.keep, kernels.log_rbf(x, centers.rows, bandwidth), _NO_BUMP)
+    exponents = closeness = centers.masked(
+        kernels.log_rbf(x, centers.rows, bandwidth).T, _NO_BUMP
+    ).T
+    if isinstance(bandwidth, CustomKernel):
+        closeness = centers.masked(-kernels.squared_distances(centers.rows, x), _NO_BUMP).T
     in_source = jnp.pad(source.shares, (0, len(target.rows)))
     in_target = jnp.pad(target.shares, (len(source.rows), 0))
-    custom = isinstance(bandwidth, CustomKernel)
-    apart = (
-        jnp.where(centers.keep, -kernels.squared_distances(x, centers.rows), _NO_BUMP)
-        if custom
-        else exponents
-    )
-    own = jnp.where(in_target > 0, own_centers(apart), exponents.shape[1])
-    return exponents, alpha * in_source + (1 - alpha) * in_target, in_target, own
+    own = jnp.where(in_target > 0, own_centers(closeness), exponents.shape[1])
+    return _Terms(exponents, alpha * in_source + (1 - alpha) * in_target, in_target, own)
 
 
 @core
 def _tune(
     source: Sample,
     target: Sample,
-    terms: tuple[jax.Array, ...],
+    terms: _Terms,
     alpha: jax.Array,
     factors: jax.Array,
     ridges: jax.Array,
@@ -202,41 +176,31 @@ def _tune(
 ) -> tuple[jax.Array, jax.Array]:
     folds = None
     if source.groups is not None or target.groups is not None:
-        each = (
-            Folds.create(key, len(v.rows), v.counts, _FOLDS, v.groups) for v in (source, target)
-        )
+        each = (Folds.create(key, len(v.rows), v.used, _FOLDS, v.groups) for v in (source, target))
         folds = jnp.concatenate([domain.masks() for domain in each], axis=1)
-    terms, share, factors, ridges = jax.lax.stop_gradient(
-        (terms, alpha / source.total, factors, ridges)
-    )
-    if folds is None and len(factors) > _SHORTLIST and len(terms[0]) > 2 * _SCREENED_ROWS:
+    terms, share, ridges = jax.lax.stop_gradient((terms, alpha / source.total, ridges))
+    if folds is None and len(factors) > _SHORTLIST and len(terms.own) > 2 * _SCREENED_ROWS:
         factors = _shortlist(terms, share, factors, ridges)
     losses = _held_out_losses(terms, share, factors, ridges, folds)
-    i, j = jnp.unravel_index(jnp.nan_to_num(losses, nan=jnp.inf).argmin(), losses.shape)
-    return factors[i], ridges[j]
+    return entry(factors, losses.min(axis=1).argmin()), entry(ridges, losses.min(axis=0).argmin())
 
 
-def _shortlist(
-    terms: tuple[jax.Array, ...], share: jax.Array, factors: jax.Array, ridges: jax.Array
-) -> jax.Array:
+def _shortlist(terms: _Terms, share: jax.Array, factors: jax.Array, ridges: jax.Array) -> jax.Array:
     """The widths that do best on a subsample."""
-    exponents, mixture, in_target, own = terms
-    keep = mixture + in_target > 0
-    few, real = rows.sample_indices(len(own), keep, max(_SCREENED_ROWS, len(own) // 8))
-    growth = keep.sum(dtype=float) / real.sum(dtype=float)
-    shares = (rows.row_shares(few, jnp.where(real, v[few], 0)) for v in (mixture, in_target))
-    losses = _held_out_losses(
-        (exponents[few], *shares, own[few]), growth * share, factors, ridges, None
-    )
-    best = jax.lax.top_k(-jnp.nan_to_num(losses, nan=jnp.inf).min(axis=1), _SHORTLIST)[1]
-    return factors[best]
+    keep, n = terms.mixture + terms.in_target > 0, len(terms.own)
+    few, real = rows.sample_indices(n, keep, max(_SCREENED_ROWS, n // 8))
+    exponents, *shares, own = (v[few] for v in terms)
+    growth = keep.sum(dtype=float) / rows.row_count(few, real)
+    terms = _Terms(exponents, *(rows.row_shares(few, rows.masked(v, real)) for v in shares), own)  # type: ignore[call-arg]
+    losses = _held_out_losses(terms, growth * share, factors, ridges, None)
+    return factors[jax.lax.top_k(-losses.min(axis=1), _SHORTLIST)[1]]
 
 
 @core
 def _solve(
     source: Sample,
     centers: Sample,
-    terms: tuple[jax.Array, ...],
+    terms: _Terms,
     alpha: jax.Array,
     bandwidth: jax.Array,
     factor: jax.Array,
@@ -247,15 +211,16 @@ def _solve(
 ) -> LeastSquaresRatio:
     n, (exponents, mixture, in_target, _) = len(source.rows), terms
     fit = _Fit.create(jnp.exp(exponents / factor**2), mixture, in_target, ridge)
-    coef, info = newton.minimize(fit, jnp.zeros(len(centers.rows)), tol, max_steps, quadratic=True)
-    coef = jnp.where(centers.keep, coef * jnp.sign(alpha), 0)
+    coef, info = newton.minimize(
+        fit, jnp.zeros(len(centers.rows)), tol, max_steps, newton.tight, safeguard=False
+    )
+    coef = centers.masked(coef * jnp.sign(alpha))
     g = fit.bumps @ coef
-    keep = source.keep
     # Weights that are all zero, as disjoint domains can give, would be of no use to a fit.
-    floor = jnp.where(alpha == 0, 1, jnp.where((keep & (g[:n] > 0)).any(), 0, epsilon() ** 2))
+    floor = jnp.where(alpha == 0, 1, jnp.where(source.masked(g[:n]).max() > 0, 0, epsilon() ** 2))
     g = jnp.maximum(g, floor)
     return LeastSquaresRatio(
-        weights=jnp.where(keep, g[:n], 0),
+        weights=source.masked(g[:n]),
         # The same as mean_T g - mean g² / 2 - 1/2, but it does not cancel when g is near 1.
         divergence=(in_target - mixture) @ (g - 1) - mixture @ (g - 1) ** 2 / 2,
         bandwidth=jax.tree.map(lambda width: width * factor, bandwidth),
@@ -290,10 +255,8 @@ class _Fit(NamedTuple):
         return (self.mixture @ g**2 + self.ridge * coef @ coef) / 2 - self.in_target @ g
 
     def preconditioner(self, coef: jax.Array) -> tuple[Operator, jax.Array]:
-        def solve(v: jax.Array) -> jax.Array:
-            return self.vectors @ (v @ self.vectors / (self.values + self.ridge))
-
-        return solve, self.vectors**2 @ self.values + self.ridge
+        shifted = self.values + self.ridge
+        return lambda v: self.vectors @ (v @ self.vectors / shifted), self.vectors**2 @ shifted
 
     def step_size(self, coef: jax.Array, step: jax.Array) -> jax.Array:
         shares = self.mixture + self.in_target
@@ -302,7 +265,7 @@ class _Fit(NamedTuple):
 
 
 def _held_out_losses(
-    terms: tuple[jax.Array, ...],
+    terms: _Terms,
     source_share: jax.Array,
     factors: jax.Array,
     ridges: jax.Array,
@@ -332,7 +295,7 @@ def _held_out_losses(
         largest = jnp.max(fitted, axis=0, where=in_target[:, None] > 0, initial=0)
         return (mixture @ held_out**2 + source_share * largest**2) / 2 - in_target @ held_out
 
-    return blocks.map_items(at_width, factors, 4 * exponents.size)
+    return jnp.fmin(jax.lax.map(at_width, factors), jnp.inf)
 
 
 def _leave_one_out(fit: _Fit, own: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -347,9 +310,9 @@ def _leave_one_out(fit: _Fit, own: jax.Array) -> tuple[jax.Array, jax.Array]:
         bumps: jax.Array, own: jax.Array, mixture: jax.Array, in_target: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         rotated = bumps @ fit.vectors
-        link = (rotated * units[own]) @ inverse
-        g = rotated @ coef - link * (units @ coef / pivots)[own]
-        leverage = rotated**2 @ inverse - link**2 / pivots[own]
+        link = (rotated * shards.take(units, own)) @ inverse
+        g = rotated @ coef - link * shards.take(units @ coef / pivots, own)
+        leverage = rotated**2 @ inverse - link**2 / shards.take(pivots, own)
         rest = jnp.maximum(1 - mixture[:, None] * leverage, 1e-3)
         return g, jnp.maximum((g - in_target[:, None] * leverage) / rest, 0)
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 
 from jaxtl._src.base.results import Result, flag_field
 from jaxtl._src.base.rows import Sample, effective_size
-from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.ratios.support import ADVICE, LOW_OVERLAP, MOST_UNSUPPORTED, Support
 from jaxtl._src.running.devices import fetch
@@ -24,8 +23,8 @@ class Trust(Result):
         num_rows: How many there are.
         explained: The share of the domains' entropy that the ratio explains; 0 if it was given.
         support: How much of the target has source rows like it.
-        enough: Whether the effective size is.
-        apart: Whether the domains have next to nothing in common.
+        enough: Whether that effective size is enough.
+        separated: Whether the domains have next to nothing in common.
         validates: Whether weighted validation can choose a model for the supported rows.
         reliable: Whether those are nearly all of the target, too.
     """
@@ -35,7 +34,7 @@ class Trust(Result):
     explained: jax.Array
     support: Support
     enough: jax.Array
-    apart: jax.Array
+    separated: jax.Array
     validates: jax.Array
     reliable: jax.Array = flag_field()
 
@@ -52,22 +51,17 @@ class Trust(Result):
         weights, shares = source.shares * ratio, source.shares
         size, num_rows = (effective_size(source.by_group(v)) for v in (weights, shares))
         enough = size >= jnp.minimum(least[0], least[1] * num_rows)
-        apart = (explained >= _SEPARABLE) | (support.overlap < LOW_OVERLAP)
+        separated = (explained >= _SEPARABLE) | (support.overlap < LOW_OVERLAP)
         return cls(
             effective_size=size,
             num_rows=num_rows,
             explained=jax.lax.stop_gradient(jnp.asarray(explained, float)),
             support=support,
             enough=enough,
-            apart=apart,
-            validates=enough & ~apart,
-            reliable=enough & ~apart & (support.unsupported <= MOST_UNSUPPORTED),
+            separated=separated,
+            validates=enough & ~separated,
+            reliable=enough & ~separated & (support.unsupported <= MOST_UNSUPPORTED),
         )
-
-    def unsupported_throughout(self) -> Self:
-        """The same, once no target row is known to have source rows like it."""
-        no, support = self.apart & False, Support(*Support.full()[::-1])
-        return self._replace(support=support, apart=~no, validates=no, reliable=no)
 
     def cause(self) -> str:
         """In words, why it is not reliable and what to do."""
@@ -85,6 +79,6 @@ class Trust(Result):
         return f"{' and '.join(cause for cause, holds in causes.items() if holds)}; {ADVICE}"
 
     def warn(self, consequence: str) -> None:
-        """Warns unless it is reliable, or traced."""
-        if not is_traced(self) and not (trust := fetch(self)).reliable:
+        """Warns unless it is reliable."""
+        if not (trust := fetch(self)).reliable:
             warn(f"{consequence}, and `reliable` is False: {trust.cause()}.", OverlapWarning)

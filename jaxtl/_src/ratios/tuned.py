@@ -4,43 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
-from jaxtl._src.base import far_cells, reductions, rows, scaling
+from jaxtl._src.base import rows
 from jaxtl._src.base.results import Info, given_field
-from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.rows import Sample, distinct, entry
 from jaxtl._src.base.tracing import is_traced
-from jaxtl._src.inputs import boundary, checks, limits
+from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.domains import Domains, read_domains
-from jaxtl._src.inputs.groups import distinct
-from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.ratios.candidates import BY_FIELD, KINDS, POLYNOMIAL, Basis, create_basis
-from jaxtl._src.ratios.classifiers import (
-    AllRows,
-    Candidate,
-    best_on_path,
-    on_all_rows,
-    sample_problem,
-)
+from jaxtl._src.ratios.classifiers import Candidate, DomainClassifier, Part, best_on_path
 from jaxtl._src.ratios.far_rows import Stratified, stratify
-from jaxtl._src.ratios.result import ClassifierRatio, finish_ratio
+from jaxtl._src.ratios.result import ClassifierRatio, warn_of_ratio
 from jaxtl._src.running.branches import any_in_batch
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers import newton
+from jaxtl._src.solvers.linear import row_space
 
 # Penalties against the summed loss, strongest first, for each kind of feature.
 _STRENGTHS = np.outer(np.where(POLYNOMIAL, 1, 1e-2), np.logspace(3, -2, 11))
 _TUNING_ROWS = 10_240  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
-_ROWS_TO_REPAY = 4096  # With fewer, a second program takes far longer to compile than it saves.
 _MAX_FEATURES = 5000
-_SIMPLEST_FIRST = BY_FIELD.simplicity.argsort().astype(np.int32)
 _CONTENDING = 3.0  # A kind that is more nats behind on the subsample does not meet all the rows.
 _UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parameter.
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
@@ -80,7 +72,22 @@ class TunedRatio(ClassifierRatio, tag="jaxtl/tuned-ratio"):
         return self._basis.logits(x, self._kind, self._coef) + self._level
 
 
-@same_row_order
+def check_width(call: Call) -> None:
+    """Refuses more features than the candidates can hold."""
+    fix = "reduce them first, or use fit_logistic_ratio or fit_kmm"
+    if call.all_rows > _MAX_FEATURES:
+        unit = f"features and over {_MAX_FEATURES:,} rows in all"
+        limits.at_most("x_source", call.width, unit, _MAX_FEATURES, fix)
+
+
+@public(
+    Rows(scaled=True, copies=True),
+    check=check_width,
+    report=warn_of_ratio,
+    fix="rescale the features or enable float64",
+    jit=composite,
+    tol=partial(checks.tolerance, power=0.5),
+)
 def fit_ratio(
     x_source: ArrayLike,
     x_target: ArrayLike,
@@ -132,92 +139,74 @@ def fit_ratio(
         >>> bool(jnp.corrcoef(fit.weights, data.ratio)[0, 1] > 0.95)
         True
     """
-    weights = source_weights, target_weights
-    domains = read_domains(x_source, x_target, mask, weights, (groups, target_groups))
-    check_width(domains)
-    result, _ = boundary.run(
-        tuned_ratio,
-        *distinct(domains.source, domains.target)[:2],
-        checks.key(key),
-        checks.tolerance(tol, 0.5),
-        max_steps=checks.count("max_steps", max_steps),
-    )
-    return finish_ratio("fit_ratio", result, domains, "rescale the features or enable float64")
+    return tuned_ratio(x_source, x_target, key, tol, max_steps)[0]
 
 
-def check_width(domains: Domains) -> None:
-    """Refuses more features than the candidates can hold."""
-    fix = "reduce them first, or use fit_logistic_ratio or fit_kmm"
-    if domains.num_rows > _MAX_FEATURES:
-        unit = f"features and over {_MAX_FEATURES:,} rows in all"
-        limits.at_most("x_source", len(domains.table.origin), unit, _MAX_FEATURES, fix)
-
-
-@composite
 def tuned_ratio(
-    source: Sample, target: Sample, key: jax.Array, tol: jax.Array, *, max_steps: int = MAX_STEPS
+    source: Sample, target: Sample, key: jax.Array, tol: Any = None, max_steps: int = MAX_STEPS
 ) -> tuple[TunedRatio, jax.Array]:
-    """Fits distinct rows. Also gives the share of the domains' entropy that the ratio explains."""
-    mask, near = source.mask, stratify(source, target, far_cells.reach_of((source, target)))
-    source, target = near.source, near.target
-    few = source.at_most(_TUNING_ROWS), target.at_most(_TUNING_ROWS)
-    basis, wanted, groups = basis_for(near, key)
+    """Fits samples that have their scales. Also gives the share of their entropy that it explains."""
+    tol = checks.tolerance("tol", None, 0.5) if tol is None else tol
+    near, few = tuning_rows(source, target)
+    basis, wanted = create_basis(*few, key)
     ids, strengths = np.arange(len(KINDS), dtype=np.int32), checks.narrow(_STRENGTHS)
-
-    def tune(narrow: bool, kind: jax.Array, strengths: jax.Array) -> Candidate:
-        problem = sample_problem(basis, kind, *few, narrow=narrow)
-        return best_on_path(problem, groups, strengths, tol, max_steps=max_steps)
-
-    def refit(narrow: bool, kind: jax.Array, best: Candidate) -> Candidate:
-        problem = sample_problem(basis, kind, *few, narrow=narrow)
-        return on_all_rows(basis, kind, (source, target), problem, best, tol, max_steps=max_steps)
-
-    # So that the polynomial kinds do not pay for the kernel's width. It costs a second program.
-    apart = 2 * (2 * len(basis.mean) + 1) < basis.width and len(few[0].rows) > _ROWS_TO_REPAY
-    families = [(True, POLYNOMIAL), (False, ~POLYNOMIAL)] if apart else [(False, ids >= 0)]
-    found = [
-        _where_wanted(partial(tune, narrow), wanted & own, ids, strengths)
-        for narrow, own in families
-    ]
+    found = _where_wanted(
+        partial(_tune, basis, few, tol, max_steps=max_steps), wanted, ids, strengths
+    )
     if max(len(source.rows), len(target.rows)) > _TUNING_ROWS:
-        wanted = _contenders(_joined(found).loss, wanted)
-        found = [
-            _where_wanted(partial(refit, narrow), wanted & own, ids, kinds)
-            for (narrow, own), kinds in zip(families, found, strict=True)
-        ]
-    return _choose(basis, near, mask, few, _joined(found), wanted)
+        wanted = _contenders(found.loss, wanted)
+        refit = partial(_refit, basis, near, few, tol, max_steps=max_steps)
+        found = _where_wanted(refit, wanted, ids, found)
+    return _choose(basis, near, found, wanted)
 
 
-def basis_for(near: Stratified, key: jax.Array) -> tuple[Basis, jax.Array, Any]:
-    """:func:`create_basis` of the rows that are used for tuning."""
-    few = near.source.at_most(_TUNING_ROWS), near.target.at_most(_TUNING_ROWS)
-    return create_basis(*few, scaling.moments(near.source, near.target, reach=near.far.reach), key)
+def tuning_rows(source: Sample, target: Sample) -> tuple[Stratified, tuple[Sample, Sample]]:
+    """The distinct rows with the far ones set apart, and as many of the rest as tuning uses."""
+    near = stratify(*distinct(source, target))
+    return near, (near.source.at_most(_TUNING_ROWS), near.target.at_most(_TUNING_ROWS))
 
 
 def _where_wanted(fn: Callable[..., Candidate], wanted: jax.Array, *items: Any) -> Candidate:
     """Stacks ``fn`` over the kinds. The entry of one that is not wanted is not to be read."""
-    shapes = jax.eval_shape(fn, *jax.tree.map(itemgetter(0), items))
-
-    def skip(*_: Any) -> Candidate:
-        return jax.tree.map(jnp.zeros_like, shapes)
-
-    return jax.lax.map(lambda p: jax.lax.cond(p[0], fn, skip, *p[1]), (any_in_batch(wanted), items))
-
-
-def _joined(families: list[Candidate]) -> Candidate:
-    """Each kind's entry from its own family, with a narrow one's parameters padded."""
-    if len(families) == 1:
-        return families[0]
-    narrow, wide = families
-    extra = np.zeros(
-        (len(KINDS), 1, wide.params.shape[2] - narrow.params.shape[2]), wide.params.dtype
+    firsts = jax.tree.map(lambda v: jax.ShapeDtypeStruct(v.shape[1:], v.dtype), items)
+    nothing = jax.tree.map(lambda v: np.zeros(v.shape, v.dtype), jax.eval_shape(fn, *firsts))
+    return jax.lax.map(
+        lambda p: jax.lax.cond(p[0], fn, lambda *_: nothing, *p[1]), (any_in_batch(wanted), items)
     )
-    params = jnp.concatenate([narrow.params[..., :-1], extra, narrow.params[..., -1:]], axis=2)
-    return jax.tree.map(
-        lambda a, b: jnp.where(POLYNOMIAL.reshape(-1, *[1] * (a.ndim - 1)), a, b),
-        narrow._replace(params=params),
-        wide,
+
+
+def _classifier(
+    basis: Basis, kind: jax.Array, source: Sample, target: Sample, strength: Any
+) -> DomainClassifier:
+    features, log_odds = Partial(Basis.features, basis, kind), jnp.log(target.total / source.total)
+    return DomainClassifier.create((Part.pooled(source, target),), features, strength, log_odds)
+
+
+@core
+def _tune(
+    basis: Basis,
+    few: tuple[Sample, Sample],
+    tol: jax.Array,
+    kind: jax.Array,
+    strengths: jax.Array,
+    *,
+    max_steps: int,
+) -> Candidate:
+    """Walks one kind's path, on features that are computed once."""
+    problem, span = _classifier(basis, kind, *few, None), None
+    (part,), groups = problem.parts, rows.pooled_groups(*few)
+    x = basis.features(kind, part.rows)
+    if x.shape[1] > len(x):  # The fit lies in the rows' span.
+        span = row_space(rows.masked(x, part.counts))
+        x = x @ span
+    start, part = problem.start[-x.shape[1] - 1 :], part._replace(rows=x)
+    part, tol, span = jax.lax.stop_gradient((part, tol, span))
+    best = best_on_path(
+        DomainClassifier((part,), None, tol, start), start, strengths, groups, tol, max_steps
     )
+    if span is None:
+        return best
+    return best._replace(params=jnp.append(span @ best.params[:-1], best.params[-1]))
 
 
 @core
@@ -226,37 +215,50 @@ def _contenders(losses: jax.Array, wanted: jax.Array) -> jax.Array:
 
 
 @core
-def _choose(
+def _refit(
     basis: Basis,
     near: Stratified,
-    mask: jax.Array | None,
     few: tuple[Sample, Sample],
-    kinds: Candidate,
-    wanted: jax.Array,
-) -> tuple[TunedRatio, jax.Array]:
-    source, target = near.source, near.target
-    good_enough = jnp.min(kinds.loss, where=wanted, initial=jnp.inf) + _MARGIN
-    order = jnp.asarray(_SIMPLEST_FIRST)
-    kind = order[jnp.argmax((wanted & (kinds.loss <= good_enough))[order])]
-    best = jax.tree.map(lambda field: field[kind], kinds)
-    params = best.params
-    if basis.width > len(few[0].rows) + len(few[1].rows):
-        problem, widen = sample_problem(basis, kind, *few).narrowed()
-        problem = problem._replace(penalty=best.strength * problem.penalty)
-        params = widen(newton.differentiable_minimum(problem, params))
-    else:
-        sample = sample_problem(basis, kind, *few)
-        whole = AllRows.create(basis, kind, source, target, sample, best.strength)
-        params = newton.differentiable_minimum(whole, params)
-    coef = jnp.where(good_enough >= _UNIFORM_LOSS, 0, params[0, :-1])
+    tol: jax.Array,
+    kind: jax.Array,
+    best: Candidate,
+    *,
+    max_steps: int,
+) -> Candidate:
+    """Fits and scores a subsample's best on all the rows."""
+    basis, (source, target, *_), few, tol = jax.lax.stop_gradient((basis, near, few, tol))
+    problem = _classifier(basis, kind, source, target, None)
+    start = best.params + problem.start - _classifier(basis, kind, *few, None).start
+    if source.groups is None and target.groups is None:
+        return best_on_path(problem, start, best.strength[None], None, tol, max_steps)
+    # More rows of the same groups say little more, so the subsample's verdict stands.
+    strength = best.strength * (source.total + target.total) / (few[0].total + few[1].total)
+    end, info = problem._replace(strength=strength).descend(start, tol, max_steps)
+    return Candidate(jnp.where(info.converged, best.loss, jnp.inf), strength, end.params(tol), info)
 
-    log_ratio = jnp.where(source.keep, basis.logits(source.rows, kind, coef), -jnp.inf)
-    top = reductions.largest(log_ratio)
-    total = rows.row_counts(log_ratio, source.counts) @ jnp.exp(log_ratio - top)
-    level = near.level - top - jnp.log(total / source.total)
-    weights = near.far.ratio(source.rows, jnp.exp(log_ratio + level))
+
+@core
+def _choose(
+    basis: Basis, near: Stratified, kinds: Candidate, wanted: jax.Array
+) -> tuple[TunedRatio, jax.Array]:
+    source, target, losses = near.source, near.target, jnp.where(wanted, kinds.loss, jnp.inf)
+    good_enough = losses.min() + _MARGIN
+    kind = (
+        jnp.where(
+            wanted & (losses <= good_enough), BY_FIELD.simplicity.astype(np.int32), len(KINDS)
+        )
+        .argmin()
+        .astype(jnp.int32)
+    )
+    best = jax.tree.map(partial(entry, index=kind), kinds)
+    params = newton.differentiable_minimum(
+        _classifier(basis, kind, source, target, best.strength), best.params
+    )
+    coef = jnp.where(good_enough >= _UNIFORM_LOSS, 0, params[:-1])
+    logits = basis.logits(source.rows, kind, coef)
+    level = near.level - source.log_mean_exp(logits)
     ratio = TunedRatio(
-        weights=jnp.where(rows.row_mask(weights, mask), weights, 0),
+        weights=near.weights(logits + level),
         _far=near.far,
         info=best.info,
         _basis=basis,
@@ -264,5 +266,9 @@ def _choose(
         _coef=coef,
         _level=level,
     )
-    n, m = source.total, target.total
-    return ratio, -best.loss / (n * jnp.log(1 + m / n) + m * jnp.log(1 + n / m))
+    return ratio, -best.loss / entropy(source.total, target.total)
+
+
+def entropy(n: jax.Array, m: jax.Array) -> jax.Array:
+    """The summed log loss of the constant model, for so many rows of each domain."""
+    return n * jnp.log(1 + m / n) + m * jnp.log(1 + n / m)

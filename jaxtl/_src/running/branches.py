@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 def select(flag: jax.Array, if_true: T, if_false: T) -> T:
     """``where`` over two pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(flag, a, b), if_true, if_false)
 
 
 @jax.custom_batching.custom_vmap

@@ -19,7 +19,6 @@ from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import iwls
 from jaxtl._src.models.logistic import logistic
-from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import core
 from jaxtl._src.semisupervised.class_prior import shifted
 from jaxtl._src.semisupervised.clusters import k_means
@@ -77,8 +76,8 @@ def candidates_for(num_classes: int | None, num_rows: int) -> list[Candidate]:
     return [
         Candidate("supervised", FEATURES, partial(_supervised, weakness=10)),
         Candidate("supervised, weak ridge", FEATURES, partial(_supervised, weakness=300)),
-        Candidate("smoothed features", BOTH, partial(_smoothed, reach=8)),
-        Candidate("features smoothed far", BOTH, partial(_smoothed, reach=32)),
+        Candidate("smoothed features", BOTH, partial(_smoothed, strength=8)),
+        Candidate("features smoothed far", BOTH, partial(_smoothed, strength=32)),
         Candidate("propagation", GRAPH, partial(_spread, how="plain")),
         *(for_classes if num_classes else []),
         Candidate("few clusters", CLUSTERS, partial(_clustered, count=few)),
@@ -87,12 +86,12 @@ def candidates_for(num_classes: int | None, num_rows: int) -> list[Candidate]:
 
 
 @core
-def features(x: Any, real: jax.Array, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+def features(x: Any, real: jax.Array | None, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
     """The standardised rows; and their principal components, for models and for a graph."""
     if isinstance(x, SparseRows):
         x = Design.of(x)
     else:  # A far cell must neither set its column's scale nor be a component of its own.
-        bound = far_cells.reach_of((Sample(x, real),))
+        bound = far_cells.outlier_bound(Sample(x, real))
         ordinary = jnp.abs(far_cells.bulk(jax.lax.stop_gradient(x), bound)).max(axis=0)
         x = jnp.where(far_cells.is_far(x, bound), jnp.sign(x) * ordinary, x)
     z = (x - scaling.mean_and_deviation(x, real)[0]) / scaling.spread(x, real)
@@ -105,12 +104,12 @@ def features(x: Any, real: jax.Array, key: jax.Array) -> tuple[Any, jax.Array, j
             return z if isinstance(z, jax.Array) else z @ jnp.eye(z.shape[1])
 
         def step(_: Any, basis: jax.Array) -> jax.Array:
-            return orthonormal(z.T @ orthonormal(jnp.where(real[:, None], z @ basis, 0)))
+            return orthonormal(z.T @ orthonormal(rows.masked(z @ basis, real)))
 
         start = jax.random.normal(key, (z.shape[1], count), jnp.float32).astype(float)
         return z @ jax.lax.fori_loop(0, _POWER_STEPS, step, start)
 
-    first = jnp.where(real[:, None], components(z, _FOR_MODELS), 0)
+    first = rows.masked(components(z, _FOR_MODELS), real)
     return z, first, components(first, _FOR_GRAPH)
 
 
@@ -118,9 +117,9 @@ def _supervised(data: Data, _: jax.Array, weakness: float) -> Scorer:
     return partial(_linear, data.z, data.y, data.real, data.chosen, jnp.array(weakness, float))
 
 
-def _smoothed(data: Data, _: jax.Array, reach: float) -> Scorer:
-    """``reach`` is ``lam`` times the mean degree."""
-    z, ok = _smooth(data.components, data.graph, data.real, jnp.array(reach, float))
+def _smoothed(data: Data, _: jax.Array, strength: float) -> Scorer:
+    """``strength`` is ``lam`` times the mean degree."""
+    z, ok = _smooth(data.components, data.graph, data.real, jnp.array(strength, float))
     model = _supervised(data._replace(z=z), _, 10)
     return lambda train: ((found := model(train))[0], found[1] & ok)
 
@@ -159,7 +158,7 @@ def _linear(
     if chosen is not None and not isinstance(z, Design):
         x, mask = z[chosen.rows], train[chosen.rows] & chosen.keep
         own = y._replace(values=y.values[chosen.rows])
-    data = as_design(x, always=x.shape[1] > _FOR_MODELS), own, jnp.ones(len(x)), mask
+    data = as_design(x, always=x.shape[1] > _FOR_MODELS), own, rows.row_shares(mask, mask)
     if not y.num_classes:
         model = iwls(*data, 10 * ridge)  # Squared loss is that much more curved than log loss.
         return model._affine(z), model.info.converged
@@ -170,11 +169,11 @@ def _linear(
 
 @core
 def _smooth(
-    x: jax.Array, graph: Graph, real: jax.Array, reach: jax.Array
+    x: jax.Array, graph: Graph, real: jax.Array, strength: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    lam = divide_or_zero(reach / 2, _mean(graph._degrees()[:, 0], real))
+    lam = divide_or_zero(strength / 2, _mean(graph._degrees()[:, 0], real))
     values = Targets(values=x, origin=jnp.zeros(x.shape[1]), num_classes=None)
-    fit = propagate(graph, values, real, lam, _tolerance(), max_steps=MAX_STEPS)
+    fit = propagate(graph, values, real, lam, _tolerance(), MAX_STEPS)
     return fit.scores, fit.info.converged
 
 
@@ -188,20 +187,16 @@ def _on_graph(
 ) -> tuple[jax.Array, jax.Array]:
     """A node that no label reaches gets even scores, or the labels' mean."""
     if how == "poisson":
-        assert y.num_classes
-        ids, count = y.values, y.num_classes
-        fit: Any = poisson(graph, ids, train, _tolerance(), num_classes=count, max_steps=MAX_STEPS)
+        fit: Any = poisson(graph, y, train, _tolerance(), MAX_STEPS)
     else:
-        fit = propagate(graph, y, train, jnp.zeros(()), _tolerance(), max_steps=MAX_STEPS)
+        fit = propagate(graph, y, train, jnp.zeros(()), _tolerance(), MAX_STEPS)
     if not y.num_classes:
         return fit.scores, fit.info.converged
     scores, free = fit.scores, fit.reached & ~train
     if how == "plain":  # With few labels, each class's scores are nearly constant.
         scores -= _mean(scores, free)
     if how == "shares":
-        scores = shifted(scores, fit.reached, _mean(one_hot_rows(y.values, y.num_classes), train))[
-            0
-        ]
+        scores = shifted(scores, fit.reached, _mean(y.columns, train))[0]
         scores = jnp.maximum(scores - scores.max(axis=1, keepdims=True), -1)
     return _on_one_scale(jnp.where(fit.reached[:, None], scores, 0), free), fit.info.converged
 
@@ -216,8 +211,7 @@ def _votes(
     members: jax.Array, y: Targets, real: jax.Array, train: jax.Array, *, count: int
 ) -> tuple[jax.Array, jax.Array]:
     """Each cluster's mean label, with one more row that is even, or at the mean of all."""
-    values = one_hot_rows(y.values, y.num_classes) if y.num_classes else y.values
-    values, ok = values.reshape(len(members), -1), jnp.array(True)
+    values, ok = y.columns, jnp.array(True)
     prior = 1 / y.num_classes if y.num_classes else _mean(values, train)
     sums = blocks.sum_by(jnp.where(train[:, None], rows.with_ones(values), 0), members, count)
     means = ((sums[:, :-1] + prior) / (sums[:, -1:] + 1))[members]

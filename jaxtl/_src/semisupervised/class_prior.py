@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.tracing import array_module, nan_unless
 from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.objectives.losses import one_hot_rows
-from jaxtl._src.running.cores import core
+from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.solvers.fixed_point import iterate
 
 _MATCHED_ROWS = 16_384
@@ -20,18 +21,17 @@ _FLAT = 0.1  # The scores' variance, as a share of that of one-hot labels.
 _CROWDED = 1.4  # The rows that a class takes, as a multiple of its share of the labels.
 
 
-def read_prior(value: ArrayLike | None, num_classes: int | None) -> Any:
+@reads("class_prior")
+def _read_prior(name: str, value: ArrayLike, call: Call) -> Any:
     """Checks one share for each class."""
-    if value is None:
-        return None
-    if num_classes is None:
+    if (num_classes := call["num_classes"]) is None:
         raise ValueError("class_prior is for classes; pass num_classes too, or leave it out.")
-    array = checks.numeric("class_prior", value)
+    array = checks.numeric(name, value)
     if array.shape != (num_classes,):
         raise ValueError(
             f"class_prior has shape {array.shape}; pass a share for each of {num_classes} classes."
         )
-    prior = checks.in_range("class_prior", array)
+    prior = checks.in_range(name, array)
     total = array_module(prior).sum(prior, keepdims=True).reshape(())
     fix = "pass shares that sum to 1"
     return prior / checks.require(
@@ -39,9 +39,8 @@ def read_prior(value: ArrayLike | None, num_classes: int | None) -> Any:
     )
 
 
-@core
 def against_collapse(
-    scores: jax.Array, ids: jax.Array, labeled: jax.Array, reached: jax.Array
+    scores: jax.Array, y: Targets, labeled: jax.Array, reached: jax.Array
 ) -> jax.Array:
     """Offsets that centre each class's scores, if they are flat and a class crowds out others.
 
@@ -49,7 +48,7 @@ def against_collapse(
     """
     scores, free = jax.lax.stop_gradient(scores), (reached & ~labeled).astype(float)
     shares, num_classes = free / jnp.maximum(free.sum(), 1), scores.shape[1]
-    wanted = rows.row_shares(ids, labeled) @ one_hot_rows(ids, num_classes)
+    wanted = rows.row_shares(labeled, labeled) @ y.columns
     taken = shares @ jax.nn.one_hot(scores.argmax(axis=1), num_classes)
     mean = shares @ scores
     flat = jnp.sum(shares @ (scores - mean) ** 2) < _FLAT * mean @ (1 - mean)
@@ -57,14 +56,14 @@ def against_collapse(
     return jnp.where(collapsed, mean.mean() - mean, 0)
 
 
-@core
 def shifted(scores: jax.Array, reached: jax.Array, prior: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The new scores, and whether they match. Tied scores can keep them from it.
 
     Each step moves every class half way to where it would have its share if the others stayed. That
     takes only ranks, so it copes with scores that are nearly constant.
     """
-    few, real = rows.sample_rows(jax.lax.stop_gradient(scores), reached, _MATCHED_ROWS)
+    sample = Sample(jax.lax.stop_gradient(scores), reached).at_most(_MATCHED_ROWS)
+    few, real = sample.rows, sample.keep
     wanted = jax.lax.stop_gradient(prior) * real.sum(dtype=float)
     places = jnp.round(wanted).astype(jnp.int32)[:, None] + jnp.array([-1, 0], jnp.int32)
     classes = jnp.arange(len(prior), dtype=jnp.int32)[:, None]

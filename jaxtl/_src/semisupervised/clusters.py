@@ -13,13 +13,11 @@ from jaxtl._src.base.results import Info, label_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import neighbors
 from jaxtl._src.geometry.kernels import squared_distances
-from jaxtl._src.inputs import boundary, checks, tables
+from jaxtl._src.inputs import readers
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_function import RowFunction
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.objectives.losses import one_hot
-from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import fixed_point
 
 
@@ -50,7 +48,14 @@ class ClusterClassifier(RowFunction, tag="jaxtl/cluster-classifier"):
         return jnp.where(jnp.isnan(found.squared[:, 0]), -1, classes)
 
 
-@same_row_order
+def _check(call: Call) -> None:
+    if call["num_clusters"] > call.num_rows:
+        raise ValueError(
+            f"num_clusters is {call['num_clusters']} but x has {call.num_rows} rows; use fewer clusters."
+        )
+
+
+@public(check=_check, fix="raise max_steps", tol=readers.share)
 def fit_cluster_labels(
     x: ArrayLike,
     y: ArrayLike,
@@ -90,26 +95,20 @@ def fit_cluster_labels(
         >>> model.predict(x).tolist()
         [1, 1, 0, 0]
     """
-    num_classes = checks.count("num_classes", num_classes, 2)
-    num_clusters = checks.count("num_clusters", num_clusters)
-    table = tables.read("x", x)
-    known = checks.labeled(labeled, len(table.rows))
-    if num_clusters > len(known):
-        raise ValueError(
-            f"num_clusters is {num_clusters} but x has {len(known)} rows; use fewer clusters."
-        )
-    padding = Padding.of(len(known))
-    model = boundary.run(
-        _fit,
-        padding.sample(table.rows),
-        *padding((checks.labels("y", y, len(known), num_classes, known), known)),
-        jax.random.split(checks.key(key), checks.count("num_starts", num_starts)),
-        checks.setting("tol", tol, 1),
-        num_classes=num_classes,
-        num_clusters=num_clusters,
-        max_steps=checks.count("max_steps", max_steps),
+    keys = jax.random.split(key, num_starts)
+    (centers, members, squared), info, unit = k_means(x, keys, num_clusters, tol, max_steps)
+
+    given = (y.columns > 0) & labeled[:, None]
+    votes = blocks.sum_by(given.astype(float), members, num_clusters)
+    closest = jax.ops.segment_min(
+        jnp.where(given, squared[:, None], jnp.inf), members, num_clusters
     )
-    return boundary.finish("fit_cluster_labels", model, table, "raise max_steps")
+    winners = jnp.where(votes == votes.max(axis=1, keepdims=True), closest, jnp.inf).argmin(axis=1)
+    voted = votes.any(axis=1)
+    donors = jnp.where(voted, squared_distances(centers, centers), jnp.inf).argmin(axis=1)
+
+    centers = _means(x.rows, members, unit * centers)
+    return ClusterClassifier(cluster_labels=winners[donors], info=info, _centers=centers)
 
 
 def _seed_centers(key: jax.Array, sample: Sample, num_clusters: int) -> jax.Array:
@@ -175,30 +174,3 @@ def k_means(
     best = runs[0][2].sum(axis=1).argmin()
     found, info = jax.tree.map(lambda leaf: leaf[best], runs)
     return found, info, unit
-
-
-@core
-def _fit(
-    sample: Sample,
-    ids: jax.Array,
-    labeled: jax.Array,
-    keys: jax.Array,
-    tol: jax.Array,
-    *,
-    num_classes: int,
-    num_clusters: int,
-    max_steps: int,
-) -> ClusterClassifier:
-    (centers, members, squared), info, unit = k_means(sample, keys, num_clusters, tol, max_steps)
-
-    given = (one_hot(ids, num_classes) & labeled).T
-    votes = blocks.sum_by(given.astype(float), members, num_clusters)
-    closest = jax.ops.segment_min(
-        jnp.where(given, squared[:, None], jnp.inf), members, num_clusters
-    )
-    winners = jnp.where(votes == votes.max(axis=1, keepdims=True), closest, jnp.inf).argmin(axis=1)
-    voted = votes.any(axis=1)
-    donors = jnp.where(voted, squared_distances(centers, centers), jnp.inf).argmin(axis=1)
-
-    centers = _means(sample.rows, members, unit * centers)
-    return ClusterClassifier(cluster_labels=winners[donors], info=info, _centers=centers)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, cast
+from functools import partial
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -18,18 +19,47 @@ from jaxtl._src.geometry import kernels, sparse_neighbors
 from jaxtl._src.geometry.copies import GraphOfCopies, over_copies
 from jaxtl._src.geometry.graph import Graph, dense_graph, sparse_graph
 from jaxtl._src.geometry.neighbors import Neighbors, nearest
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs import checks, frames, limits, readers, tables
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import READERS, Call, Rows, reads
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.groups import first_copies
+from jaxtl._src.inputs.groups import with_copies
 from jaxtl._src.inputs.padding import Padding, row_by_row
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.inputs.tables import Table
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import beside, fetch
 
 _MAX_DENSE_ROWS = 15_000
 _HUB_SHARE, _HUB_EDGES = 0.5, 10  # A hub is chosen by that share of rows, and that many times k.
 _NARROWEST = 1e-15  # A bandwidth, in typical lengths. Its inverse square must be finite.
+
+
+reads("metric")(partial(checks.choice, options=("euclidean", "cosine")))
+
+
+def _read(name: str, x: ArrayLike, metric: str) -> Table:
+    """For the cosine metric, gives rows of length one."""
+    cosine = READERS["metric"]("metric", metric) == "cosine"
+    table = tables.read(
+        name, tables.matrix(name, x, cosine), None, frames.column_names(x), center=not cosine
+    )
+    return _directed(table) if cosine else table
+
+
+def _read_known(name: str, x: ArrayLike, call: Call) -> Table:
+    table = _read(name, x, call["metric"])
+    call.counted(len(table.rows))
+    return table
+
+
+def _read_new(name: str, x: ArrayLike, call: Call) -> Table:
+    table = tables.read_like(name, x, call.table)
+    return _directed(table) if call["metric"] == "cosine" else table
+
+
+def _limit_rows(call: Call) -> None:
+    fix = "use knn_graph, which does not hold a weight for every pair"
+    limits.at_most("x", call.num_rows, "rows", _MAX_DENSE_ROWS, fix)
 
 
 def knn_graph(
@@ -65,25 +95,30 @@ def knn_graph(
         >>> jaxtl.knn_graph([0.0, 1.0, 3.0], k=1, bandwidth=jnp.inf).to_dense().tolist()
         [[0.0, 1.0, 0.0], [1.0, 0.0, 0.5], [0.0, 0.5, 0.0]]
     """
-    table = _read(x, metric)
-    n, keep = len(table.rows), table.mask
-    k = _check_k(k, table, 1)
-    width = None if bandwidth is None else kernels.check_bandwidth(bandwidth, table, allow_inf=True)
-    padding = Padding.of(n)
+    table = _read("x", x, metric)
+    n, k, padding = len(table.rows), _check_k(k, table, 1), Padding.of(len(table.rows))
+    if bandwidth is not None and np.ndim(bandwidth):
+        bandwidth = kernels.check_bandwidth(bandwidth, len(table.origin))
+    elif bandwidth is not None:  # It may be infinite.
+        bandwidth = checks.require(
+            "bandwidth",
+            checks.narrow(checks.numeric("bandwidth", bandwidth)),
+            lambda v: v > 0,
+            "pass it above 0",
+        )
     key = checks.key(key) if checks.flag("approximate", approximate) else None
-    sample = padding.sample(table.rows, keep)
-    edges = _edges(sample.rows, sample.mask, width, key, k=k)
-    chosen, weights = cast(Any, fetch(edges))  # Their layout depends on their values.
-    chosen, weights = chosen[:n], weights[:n]
-    first = first_copies(sample.sketched())
+    (sample,) = with_copies(Sample(padding(table.rows), padding.mask(table.mask)))
+    edges = _edges(sample.rows, sample.mask, bandwidth, key, k=k)
+    chosen, weights = (v[:n] for v in fetch(edges))  # Their layout depends on their values.
     if not is_traced(chosen):
-        _warn_of_hubs(chosen, fetch(first), table)
-    if first is not None:
-        return GraphOfCopies.create(first, *edges, padding)
+        _warn_of_hubs(chosen, fetch(sample.copies), table)
+    if sample.copies is not None:
+        return GraphOfCopies.create(sample.copies, *edges, padding)
     senders: Any = np.repeat(np.arange(n, dtype=np.int32), k)
     return beside(sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n), edges)
 
 
+@public(Rows(quadratic=True), check=_limit_rows)
 def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:
     """Joins every pair of rows with weight ``exp(-d² / (2 bandwidth²))``, for up to 15,000 rows.
 
@@ -95,16 +130,18 @@ def gaussian_graph(x: ArrayLike, *, bandwidth: ArrayLike | None) -> Graph:
         >>> round(jaxtl.gaussian_graph([0.0, 2.0], bandwidth=2.0).to_dense()[0, 1].item(), 4)
         0.6065
     """
-    table = tables.read("x", x)
-    fix = "use knn_graph, which does not hold a weight for every pair"
-    limits.at_most("x", len(table.rows), "rows", _MAX_DENSE_ROWS, fix)
-    padding = Padding.of(len(table.rows), fine=True)
-    sample = padding.sample(table.rows)
-    width = kernels.choose_bandwidth(bandwidth, table, sample)
-    return boundary.run(_gaussian_graph, sample.rows, width)._trimmed(padding)
+    kernel = kernels.rbf(x.rows, x.rows, kernels.bandwidth_or_default(bandwidth, x))
+    return dense_graph(jnp.where(jnp.eye(len(kernel), dtype=bool), 0, kernel))
 
 
-@same_row_order
+@public(
+    Rows(copies=True),
+    check=lambda call: _check_k(call["k"], call.table, 0),
+    returns=("x_new",),
+    x=_read_known,
+    x_new=_read_new,
+    scores=readers.targets,
+)
 def predict_from_neighbors(
     x: ArrayLike,
     scores: ArrayLike,
@@ -135,32 +172,26 @@ def predict_from_neighbors(
         >>> round(jaxtl.predict_from_neighbors([0, 2, 9], [1.0, 3.0, 8.0], [1], k=2).item(), 3)
         2.0
     """
-    table = _read(x, metric)
-    values = read_targets("scores", scores, len(table.rows), None)
-    like = "x", table.origin, table.columns, table.is_sparse
-    queries, placed = tables.read_like("x_new", x_new, *like), None
-    if metric == "cosine":
-        queries, _, placed, *_ = _directed(table._replace(rows=queries))
-    padding = Padding.of(len(table.rows))
-    known = (
-        None if reached is None else checks.flags("reached", reached, len(table.rows), "reached")
+    values = scores.columns
+    if x.copies is not None:  # All of a row's copies have a say, not just the first few.
+        values, _ = over_copies(values, x.copies)
+    found = nearest(x.rows, x_new.rows, x.mask, k=k)
+    known = rows.row_mask(x.rows, reached)[found.indices]
+    weights = jnp.where(known, _local_weights(found), 0)
+    shares = divide_or_zero(weights, weights.sum(axis=1, keepdims=True))
+    means = nan_unless(
+        known[:, 0] & x_new.keep, jnp.einsum("mk,mkc->cm", shares, values[found.indices])
     )
-    sample = padding.sample(table.rows, table.mask)
-    known_rows = sample, *padding((values, known)), first_copies(sample.sketched())
-    return row_by_row(_predict, (queries, placed), *known_rows, k=_check_k(k, table, 0))
+    return scores.origin + means.T.reshape(-1, *scores.values.shape[1:])
 
 
-def _read(x: ArrayLike, metric: str) -> tables.Table:
-    if checks.choice("metric", metric, ("euclidean", "cosine")) == "euclidean":
-        return tables.read("x", x)
-    return _directed(tables.read("x", x, center=False, sparse=True))
-
-
-def _directed(table: tables.Table) -> tables.Table:
+def _directed(table: Table) -> Table:
     """With rows of length one, and those of zeros masked."""
     x, xp = table.rows, array_module(table.rows)
     if not table.is_sparse:
-        return table._replace(rows=row_by_row(_directions, (x,)), mask=xp.any(x != 0, axis=1))
+        return table._replace(
+            rows=row_by_row(_directions, (x,)), mask=xp.any(fetch(x) != 0, axis=1), given=None
+        )
     lengths = x._replace(data=checks.narrow(xp.asarray(x.data) != 0)) @ np.ones(x.shape[1])
     found = _sparse_directions(Padding.of(len(x))(x))
     return table._replace(rows=found._replace(shape=x.shape), mask=fetch(lengths) > 0)
@@ -175,7 +206,7 @@ def _directions(x: jax.Array) -> jax.Array:
     return divide_or_zero(x, sqrt_or_zero(jnp.vecdot(x, x))[:, None])
 
 
-def _check_k(k: int, x: tables.Table, spare: int) -> int:
+def _check_k(k: int, x: Table, spare: int) -> int:
     k, n = checks.count("k", k), len(x.rows)
     kept = n if x.mask is None or is_traced(x.mask) else int(x.mask.sum())
     if k > kept - spare:
@@ -186,7 +217,7 @@ def _check_k(k: int, x: tables.Table, spare: int) -> int:
     return k
 
 
-def _warn_of_hubs(chosen: np.ndarray, first: jax.Array | None, table: tables.Table) -> None:
+def _warn_of_hubs(chosen: np.ndarray, first: jax.Array | None, table: Table) -> None:
     choosers = np.ones(len(chosen), bool) if table.mask is None else np.asarray(table.mask)
     if first is not None:  # Copies that choose only each other make no hub.
         ids = np.asarray(first)[: len(chosen)]
@@ -228,31 +259,3 @@ def _edges(
             -found.squared * jnp.maximum(bandwidth / found.unit, _NARROWEST) ** -2 / 2
         )
     return found.indices, jnp.where(rows.row_mask(x, mask)[:, None], weights, 0)
-
-
-@core
-def _gaussian_graph(x: jax.Array, bandwidth: jax.Array) -> Graph:
-    kernel = kernels.rbf(x, x, bandwidth)
-    return dense_graph(jnp.where(jnp.eye(len(x), dtype=bool), 0, kernel))
-
-
-@core
-def _predict(
-    queries: jax.Array,
-    placed: jax.Array | None,
-    x: Sample,
-    scores: Targets,
-    reached: jax.Array | None,
-    first: jax.Array | None,
-    *,
-    k: int,
-) -> jax.Array:
-    if first is not None:  # All of a row's copies have a say, not just the first few.
-        means, _ = over_copies(scores.values.reshape(len(first), -1), first)
-        scores = scores._replace(values=means.reshape(scores.values.shape))
-    found = nearest(x.rows, queries, x.mask, k=k)
-    known = rows.row_mask(x.rows, reached)[found.indices]
-    weights = jnp.where(known, _local_weights(found), 0)
-    shares = divide_or_zero(weights, weights.sum(axis=1, keepdims=True))
-    means = scores.origin + jnp.einsum("mk,mk...->m...", shares, scores.values[found.indices])
-    return nan_unless(known[:, 0] & rows.row_mask(queries, placed), means.T).T

@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Self, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import rows, scaling
-from jaxtl._src.base.design import Design, as_design, is_matrix_free
-from jaxtl._src.base.results import Result
-from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.geometry.graph import Graph, check_graph
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.base.design import as_design, is_matrix_free
+from jaxtl._src.base.floats import one_if_zero
+from jaxtl._src.base.results import Info, static_field
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.geometry.graph import Graph
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import check_conditioning
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.inputs.conditioning import Conditioning
+from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
-from jaxtl._src.models.linear import LinearClassifier, LinearRegressor, rescale
+from jaxtl._src.models.linear import Linear, LinearClassifier, LinearRegressor
 from jaxtl._src.models.logistic import SEPARABLE_FIX, logistic, ridge_or_default
 from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
-from jaxtl._src.running.cores import composite, core
-from jaxtl._src.solvers.fixed_point import Pair
+from jaxtl._src.running.cores import composite
+from jaxtl._src.solvers.least_squares import Line
 from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Split, Validation, powers
 
-Model: TypeAlias = LinearRegressor | LinearClassifier
+
+def _check(call: Call) -> None:
+    limits.linear(call)
+    tuning.require_two(call)
+    call.fix = SEPARABLE_FIX if call["num_classes"] else COLLINEAR_FIX
 
 
-@same_row_order
+@public(Rows(sparse=True), check=_check, jit=composite)
 def fit_laplacian_ridge(
     x: ArrayLike,
     y: ArrayLike,
@@ -82,192 +89,109 @@ def fit_laplacian_ridge(
         >>> round(jaxtl.fit_laplacian_ridge(x, x, labeled, graph, lam=1.5).coef.item(), 3)
         0.5
     """
-    table, _ = tables.read("x", x, sparse=True).compacted()
-    limits.linear("x", table.rows)
-    check_graph(graph, "x", len(table.rows))
-    known = checks.labeled(labeled, len(table.rows))
-    targets = read_targets("y", y, len(known), known, num_classes)
-    graph, padding = graph._padded()
-    settings = tuning.switch("standardize", standardize, True if lam is None else None)
-    settings |= tuning.temperature(temperature, targets.num_classes)
-    penalties = {"ridge": ridge, "lam": lam}
-    settings |= {k: checks.setting(k, v) for k, v in penalties.items() if v is not None}
-    data = *padding((table.rows, targets, known)), padding.mask(), graph, settings
-    tol, steps = checks.tolerance(tol), checks.count("max_steps", max_steps)
-    if lam is None:
-        validation = Validation.read(key, known, groups, padding, "pass lam")
-        model = boundary.run(_tuned, *data, tol, validation, max_steps=steps)
-    else:
-        model = boundary.run(_as_given, *data, tol, max_steps=steps)
-    ridge = _ridge((model.settings or settings).get("ridge"), targets, len(known))
-    scaled = settings.get("standardize")
-    by_qr = not targets.num_classes and is_matrix_free(table.rows)  # Or the energy is a square.
-    model = check_conditioning(
-        model, table, None, ridge, intercept=True, by_qr=by_qr, standardize=scaled
+    if ridge is None and lam is not None:  # By default, regression has none.
+        ridge = ridge_or_default(None, labeled.sum(dtype=float)) * (1.0 if num_classes else 0.0)
+    model = tuning.fit(
+        _pose,
+        (x, y, labeled, graph, tol),
+        {"ridge": ridge, "lam": lam},
+        Validation(key, labeled, x.groups),
+        (max_steps,),
+        standardize=standardize,
+        temperature=temperature,
     )
-    fix = SEPARABLE_FIX if targets.num_classes else COLLINEAR_FIX
-    return boundary.finish("fit_laplacian_ridge", model, table, fix)
-
-
-class _Problem(NamedTuple):
-    """The columns over their ``scale``, and the graph penalty's quadratic form at ``lam = 1``."""
-
-    z: Any
-    scale: jax.Array
-    energy: Any
-
-    @classmethod
-    def create(
-        cls, x: jax.Array, nodes: jax.Array | None, graph: Graph, settings: Settings
-    ) -> Self:
-        scale = tuning.column_scales(x := as_design(x), nodes, settings)
-        return cls(x / scale, scale, 1 / rows.row_count(x, nodes) * _energy(x / scale, graph))
-
-    def solve(
-        self, y: Targets, shares: jax.Array, settings: Settings, tol: jax.Array, max_steps: int
-    ) -> Model:
-        # The labels enter as weights, not as a mask, so that folds share the energy.
-        data = self.z, y, len(self.z) * shares, None, settings["ridge"]
-        coupling = settings["lam"] * self.energy
-        if y.num_classes is None:
-            return iwls(*data, coupling)
-        return logistic(*data, tol, coupling, max_steps=max_steps)
-
-
-@core
-def _in_units(model: Model, scale: jax.Array, y: Pair, settings: Settings) -> Model:
-    origin, unit = y
-    coef, level = (unit * v / settings.get("temperature", 1) for v in (model.coef, model._level))
-    return model._from_scaled(coef, level + origin, 0 * scale, scale, model.info)
-
-
-@core
-def _as_given(
-    x: jax.Array,
-    y: Targets,
-    labeled: jax.Array,
-    nodes: jax.Array | None,
-    graph: Graph,
-    settings: Settings,
-    tol: jax.Array,
-    *,
-    max_steps: int,
-) -> Model:
-    problem = _Problem.create(x, nodes, graph, settings)
-    settings = settings | {"ridge": _ridge(settings.get("ridge"), y, rows.row_count(x, labeled))}
-    plain = y._replace(origin=0 * y.origin)
-    model = problem.solve(plain, rows.row_shares(x, labeled), settings, tol, max_steps)
-    return _in_units(model, problem.scale, (y.origin, jnp.ones(())), settings)
-
-
-def _ridge(ridge: Any, y: Targets, num_rows: Any) -> Any:
-    """By default, regression has none."""
-    return (
-        0.0 * num_rows if ridge is None and not y.num_classes else ridge_or_default(ridge, num_rows)
+    used = model.settings or {"ridge": ridge, "standardize": standardize}
+    refined = not num_classes and is_matrix_free(x.rows)  # Otherwise the penalty is a square.
+    return model, Conditioning(
+        ridge=used["ridge"], standardize=used["standardize"], refined=refined
     )
 
 
-class _Energy(Result):
-    """The graph penalty on a design's outputs, whose matrix is never formed."""
+class _Smoothness(NamedTuple):
+    """The graph penalty on a model's outputs, as a ``Coupling``."""
 
-    z: Design
     graph: Graph
     strength: jax.Array
 
-    def __rmul__(self, factor: jax.Array) -> Self:
-        return self._replace(strength=factor * self.strength)
-
-    def value(self, params: jax.Array) -> jax.Array:
-        return self.strength * self.graph._variation(self.z @ params[:, :-1].T)
+    def value(self, outputs: jax.Array) -> jax.Array:
+        return self.strength * self.graph._variation(outputs)
 
     def matrix(self, z: jax.Array) -> jax.Array:
-        """Its quadratic form on a few dense columns."""
-        return self.strength * _quadratic_form(z, self.graph)
+        half = z.T @ self.graph._laplacian(z)
+        return self.strength * (half + half.T)
 
     def curvature(self) -> jax.Array:
-        """About what it adds to the loss's curvature at each row."""
         return 4 * self.strength * self.graph._degrees().T
 
 
-def _energy(x: Any, graph: Graph) -> Any:
-    """The graph penalty as a quadratic form, in the units of ``rescale``."""
-    shift, scale, _ = rescale(x, None, jnp.zeros(()), True)
-    z = (x - shift) / scale
-    if isinstance(z, Design):
-        return _Energy(z=z, graph=graph, strength=jnp.ones(()))
-    return _quadratic_form(z, graph)
+class _Problem(tuning.Problem):
+    """``z`` is the columns over their ``scale``, and ``y`` the labels over their ``unit``."""
 
+    z: Any
+    nodes: jax.Array | None
+    scale: jax.Array
+    origin: jax.Array
+    unit: jax.Array
+    graph: Graph
+    max_steps: int = static_field()
 
-def _quadratic_form(z: jax.Array, graph: Graph) -> jax.Array:
-    energy = z.T @ graph._laplacian(z)
-    return energy + energy.T
+    def plan(self) -> tuning.Plan:
+        # At this lam, the penalty is the mean squared change along an edge.
+        lam = rows.row_count(self.z, self.nodes) / one_if_zero(self.graph._degrees().sum())
+        ridge = jnp.sum(scaling.spread(self.z, self.nodes) ** 2) * self.weights.max()
+        grids = {"ridge": ridge * powers(1, -5, 6), "lam": lam * powers(5, -4)}
+        return tuning.Plan(grids, self.y.strata, self.tol, self.unit)
 
-
-@composite
-def _tuned(
-    x: jax.Array,
-    y: Targets,
-    labeled: jax.Array,
-    nodes: jax.Array | None,
-    graph: Graph,
-    given: Settings,
-    tol: jax.Array,
-    validation: Validation,
-    *,
-    max_steps: int,
-) -> Model:
-    problem, grids, splits, whole, (y, unit) = _plan(x, y, labeled, nodes, graph, given, validation)
-
-    def trial(settings: Settings, split: Split, _: None) -> tuple[None, jax.Array]:
-        return None, _attempt(problem, y, settings, split, tol, max_steps=max_steps)[1]
-
-    grids = {name: grids[name] for name in ("ridge", "lam") if name not in given}
-    settings, cv = tuning.search(trial, splits, None, given, grids)
-    final = {name: settings[name] for name in (*given, *grids)}  # So that it shares their program.
-    model, _ = _attempt(problem, y, final, whole, tol, max_steps=max_steps)
-    model = _in_units(model, problem.scale, (y.origin, unit), settings)
-    return model._replace(
-        settings=tuning.reported(settings), cv=cv._replace(value=cv.value * unit**2)
-    )
-
-
-@core
-def _plan(
-    x: jax.Array,
-    y: Targets,
-    labeled: jax.Array,
-    nodes: jax.Array | None,
-    graph: Graph,
-    given: Settings,
-    validation: Validation,
-) -> tuple[_Problem, Settings, Split, Split, tuple[Targets, jax.Array]]:
-    problem, shares = _Problem.create(x, nodes, graph, given), rows.row_shares(x, labeled)
-    # At this lam, the penalty is the mean squared change along an edge.
-    weight = graph._degrees().sum()
-    lam = rows.row_count(x, nodes) / jnp.where(weight > 0, weight, 1)
-    ridge = jnp.sum(scaling.spread(problem.z, nodes) ** 2) * shares.max()
-    grids = {"ridge": ridge * powers(1, -5, 6), "lam": lam * powers(5, -4)}
-    splits = validation.splits(shares, y.values.astype(jnp.int32) if y.num_classes else None)
-    return problem, grids, splits, Split(shares, shares), y.rescaled()
-
-
-@core
-def _attempt(
-    problem: _Problem,
-    y: Targets,
-    settings: Settings,
-    split: Split,
-    tol: jax.Array,
-    *,
-    max_steps: int,
-) -> tuple[Model, jax.Array]:
-    """The model of the scaled columns, and its held-out loss."""
-    model = problem.solve(y._replace(origin=0 * y.origin), split.training, settings, tol, max_steps)
-    outputs = model._affine(problem.z)
-    if y.num_classes:
-        loss = tuning.tempered_losses(
-            lambda logits: class_losses(logits, y.values), outputs.T, split, settings
+    def solve(self, settings: Settings, weights: jax.Array, start: None) -> tuple[Linear, Info]:
+        # The labels enter as weights, since every row counts toward the penalty.
+        data = self.z, self.y, weights, settings["ridge"]
+        coupling = _Smoothness(self.graph, settings["lam"] / rows.row_count(self.z, self.nodes))
+        model: Linear = (
+            logistic(*data, self.tol, self.max_steps, True, coupling)
+            if self.y.num_classes
+            else iwls(*data, True, coupling)
         )
-    else:
-        loss = split.held_out @ jnp.sum((outputs - y.values).reshape(len(outputs), -1) ** 2, axis=1)
-    return model, nan_unless(model.info.converged, loss)
+        return model, model.info
+
+    def held_out_loss(
+        self, fit: Linear, split: Split, settings: Settings, unit: jax.Array
+    ) -> jax.Array:
+        outputs = fit._affine(self.z)
+        if self.y.num_classes:
+            return tuning.tempered_losses(
+                partial(class_losses, ids=self.y.values), outputs.T, split, settings
+            )
+        return jnp.sum(split.held_out @ (outputs - self.y.values) ** 2)
+
+    def model(self, fit: Linear, info: Info, settings: Settings) -> Linear:
+        coef, level = (
+            self.unit * v / settings.get("temperature", 1) for v in (fit.coef, fit._level)
+        )
+        return fit._of(Line(coef, level + self.origin, 0 * self.scale, self.scale), info)
+
+
+def _pose(
+    x: Sample,
+    y: Targets,
+    labeled: jax.Array,
+    graph: Graph,
+    tol: jax.Array,
+    max_steps: int,
+    settings: Settings,
+) -> _Problem:
+    scale, (rescaled, unit) = (
+        tuning.column_scales(z := as_design(x.rows), x.mask, settings),
+        y.rescaled(),
+    )
+    return _Problem(
+        y=rescaled,
+        weights=rows.row_shares(z, labeled),
+        tol=tol,
+        z=z / scale,
+        nodes=x.mask,
+        scale=scale,
+        origin=y.origin,
+        unit=unit,
+        graph=graph,
+        max_steps=max_steps,
+    )

@@ -8,17 +8,14 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import blocks, far_cells, scaling
+from jaxtl._src.base import blocks, far_cells, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero
 from jaxtl._src.base.results import Info, Result
-from jaxtl._src.base.rows import Sample
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.classifier import ABSENT_LOGIT, RowClassifier
-from jaxtl._src.objectives.losses import one_hot
-from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import fixed_point
 from jaxtl._src.solvers.linear import whitening
 
@@ -105,7 +102,7 @@ class GaussianMixture(RowClassifier, tag="jaxtl/gaussian-mixture"):
         return self._gaussians.log_joint(_standardize(rows, self._center, self._scale)).T
 
 
-@same_row_order
+@public(Rows(scaled=True), check=limits.square, fix="raise max_steps or shrinkage")
 def fit_gaussian_mixture(
     x: ArrayLike,
     y: ArrayLike,
@@ -146,68 +143,15 @@ def fit_gaussian_mixture(
         >>> model.predict(x).tolist()
         [0, 0, 0, 1, 1, 1]
     """
-    num_classes = checks.count("num_classes", num_classes, 2)
-    table = tables.read("x", x)
-    limits.features("x", len(table.origin), num_classes)
-    known = checks.labeled(labeled, len(table.rows))
-    padding = Padding.of(len(known))
-    model = boundary.run(
-        _fit,
-        padding.sample(table.rows),
-        padding(checks.labels("y", y, len(known), num_classes, known)),
-        padding(known),
-        checks.setting("unlabeled_weight", unlabeled_weight),
-        checks.setting("shrinkage", shrinkage, positive=True),
-        checks.tolerance(tol),
-        num_classes=num_classes,
-        max_steps=checks.count("max_steps", max_steps),
+    bound = far_cells.lone_bound(x)
+    used = labeled | far_cells.without_far_rows(x, bound).keep
+    near, weights = (
+        rows.masked(x.rows, used),
+        jnp.where(labeled, 1, jnp.where(used, unlabeled_weight, 0)),
     )
-    return boundary.finish("fit_gaussian_mixture", model, table, "raise max_steps or shrinkage")
-
-
-def _standardize(x: jax.Array, center: jax.Array, scale: jax.Array) -> jax.Array:
-    return (x - center) * divide_or_zero(1.0, scale)
-
-
-class _Problem(NamedTuple):
-    """``given`` has a one-hot column for each labelled row, and zeros for the others."""
-
-    z: jax.Array
-    weights: jax.Array
-    shrinkage: jax.Array
-    given: jax.Array
-    constant: jax.Array
-
-    def estimate(self, p: jax.Array) -> _Gaussians:
-        """The M step."""
-        return _Gaussians.estimate(self.z, p * self.weights, self.shrinkage, self.constant)
-
-    def update(self, p: jax.Array) -> jax.Array:
-        """An M step and an E step."""
-        posterior = jax.nn.softmax(self.estimate(p).log_joint(self.z), axis=0)
-        present = self.given.any(axis=1, keepdims=True)
-        return jnp.where(self.given.any(axis=0), self.given, jnp.where(present, posterior, 0))
-
-
-@core
-def _fit(
-    sample: Sample,
-    ids: jax.Array,
-    labeled: jax.Array,
-    unlabeled_weight: jax.Array,
-    shrinkage: jax.Array,
-    tol: jax.Array,
-    *,
-    num_classes: int,
-    max_steps: int,
-) -> GaussianMixture:
-    reach = far_cells.lone_reach((sample,), far_cells.reach_of((sample,)))
-    used = labeled | far_cells.without_far_rows(sample, reach).keep
-    x = jnp.where(used[:, None], sample.rows, 0)
-    weights = jnp.where(labeled, 1, jnp.where(used, unlabeled_weight, 0))
-    center, scale = scaling.mean_and_deviation(x, weights, reach)
-    given = (one_hot(ids, num_classes) & labeled).astype(float)
-    problem = _Problem(_standardize(x, center, scale), weights, shrinkage, given, scale == 0)
+    center, scale = scaling.mean_and_deviation(near, weights, bound)
+    given = rows.masked(y.columns, labeled).T
+    problem = _Problem(_standardize(near, center, scale), weights, shrinkage, given, scale == 0)
     fixed = jax.lax.stop_gradient(problem)
 
     def step(p: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -233,3 +177,27 @@ def _fit(
         _center=center,
         _scale=scale,
     )
+
+
+def _standardize(x: jax.Array, center: jax.Array, scale: jax.Array) -> jax.Array:
+    return (x - center) * divide_or_zero(1.0, scale)
+
+
+class _Problem(NamedTuple):
+    """``given`` has a one-hot column for each labelled row, and zeros for the others."""
+
+    z: jax.Array
+    weights: jax.Array
+    shrinkage: jax.Array
+    given: jax.Array
+    constant: jax.Array
+
+    def estimate(self, p: jax.Array) -> _Gaussians:
+        """The M step."""
+        return _Gaussians.estimate(self.z, p * self.weights, self.shrinkage, self.constant)
+
+    def update(self, p: jax.Array) -> jax.Array:
+        """An M step and an E step."""
+        posterior = jax.nn.softmax(self.estimate(p).log_joint(self.z), axis=0)
+        present = self.given.any(axis=1, keepdims=True)
+        return jnp.where(self.given.any(axis=0), self.given, jnp.where(present, posterior, 0))

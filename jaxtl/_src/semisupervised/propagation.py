@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Self, TypeVar
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,16 @@ from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info, Result, row_field
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.base.warning_types import UnreachedWarning, warn
-from jaxtl._src.geometry.graph import Graph, check_graph
-from jaxtl._src.inputs import boundary, checks
+from jaxtl._src.geometry.graph import Graph
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest, over_classes
-from jaxtl._src.objectives.losses import one_hot_rows
-from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 from jaxtl._src.semisupervised import laplace_system
-from jaxtl._src.semisupervised.class_prior import against_collapse, read_prior, shifted
+from jaxtl._src.semisupervised.class_prior import against_collapse, shifted
 
 
 class NodeScores(Result, tag="jaxtl/node-scores"):
@@ -63,10 +61,19 @@ class NodeLabels(NodeScores, tag="jaxtl/node-labels"):
         return jax.device_put(xp.where(xp.asarray(self.reached), best, -1))
 
 
-S = TypeVar("S", bound=NodeScores)
+def warn_of_unreached(call: Call, fit: Any, tied: Any = False) -> None:
+    """Warns of the rows that no label bears on."""
+    if count := np.sum(~fetch(fit.reached)[: call.num_rows]):
+        warn(
+            f"{count} of {call.num_rows} rows are in components of the graph with no label, so "
+            "their `reached` is False; label a row in each, or add edges that join them.",
+            UnreachedWarning,
+        )
+    if fetch(tied):
+        call.fix = "tied scores keep the shares from class_prior, so check it, or add edges"
 
 
-@same_row_order
+@public(report=warn_of_unreached, fix=laplace_system.FIX)
 def fit_label_propagation(
     graph: Graph,
     y: ArrayLike,
@@ -110,19 +117,13 @@ def fit_label_propagation(
         >>> print(jaxtl.fit_label_propagation(chain, y, labeled, lam=0).scores)
         [1. 2. 3.]
     """
-    known = checks.labeled(labeled, check_graph(graph).num_nodes)
-    settings = checks.setting("lam", lam), checks.tolerance(tol)
-    max_steps = checks.count("max_steps", max_steps)
-    targets = read_targets("y", y, len(known), known, num_classes)
-    prior, (graph, padding) = read_prior(class_prior, targets.num_classes), graph._padded()
-    targets, known = padding((targets, known))
-    fit = boundary.run(propagate, graph, targets, known, *settings, max_steps=max_steps)
-    if targets.num_classes and prior is None:
-        fit = fit._replace(offsets=against_collapse(fit.scores, targets.values, known, fit.reached))
-    return _reported("fit_label_propagation", fit, prior, padding)
+    fit = propagate(graph, y, labeled, lam, tol, max_steps)
+    if num_classes and class_prior is None:
+        return fit._replace(offsets=against_collapse(fit.scores, y, labeled, fit.reached))
+    return _with_prior(fit, class_prior)
 
 
-@same_row_order
+@public(report=warn_of_unreached, fix=laplace_system.FIX)
 def fit_poisson_learning(
     graph: Graph,
     y: ArrayLike,
@@ -157,18 +158,20 @@ def fit_poisson_learning(
         >>> jaxtl.fit_poisson_learning(graph, [0, 0, 0, 1], labeled, num_classes=2).labels.tolist()
         [0, 0, 1, 1]
     """
-    known = checks.labeled(labeled, check_graph(graph).num_nodes)
-    num_classes = checks.count("num_classes", num_classes, 2)
-    prior, (graph, padding) = read_prior(class_prior, num_classes), graph._padded()
-    fit = boundary.run(
-        poisson,
-        graph,
-        *padding((checks.labels("y", y, len(known), num_classes, known), known)),
-        checks.tolerance(tol),
-        num_classes=num_classes,
-        max_steps=checks.count("max_steps", max_steps),
-    )
-    return _reported("fit_poisson_learning", fit, prior, padding)
+    return _with_prior(poisson(graph, y, labeled, tol, max_steps), class_prior)
+
+
+def _with_prior(fit: NodeScores, prior: jax.Array | None) -> Any:
+    """Shifts the scores to any prior. Also says whether only ties kept them from it."""
+    if prior is None:
+        return fit
+    scores, matched = shifted(fit.scores, fit.reached, prior)
+    return fit._replace(scores=scores, info=fit.info._and(matched)), fit.info.converged & ~matched
+
+
+def _read_values(name: str, value: ArrayLike, call: Call) -> Targets:
+    count = call.counted(sum(checks.numeric(name, value, stay=True).shape[:1]))
+    return read_targets(name, value, count, None)
 
 
 def smooth(x: ArrayLike, graph: Graph, *, lam: ArrayLike) -> jax.Array:
@@ -186,36 +189,16 @@ def smooth(x: ArrayLike, graph: Graph, *, lam: ArrayLike) -> jax.Array:
         >>> jaxtl.smooth([0.0, 3.0], jaxtl.Graph.from_edges([0], [1], num_nodes=2), lam=1).round()
         Array([1., 2.], dtype=float32)
     """
-    values = checks.numeric("x", x, stay=True)
-    n = check_graph(graph, "x", len(values) if values.ndim else 0).num_nodes
-    graph, padding = graph._padded()
-    data = padding(read_targets("x", x, n, None)), padding.mask(np.ones(n, bool))
-    settings = checks.setting("lam", lam) / 2, checks.tolerance(None)
-    fit = boundary.run(propagate, graph, *data, *settings, max_steps=laplace_system.MAX_STEPS)
-    fit = boundary.finish("smooth", padding.trim(fit), None, "lower lam, or enable float64")
+    fit = _smoothed(x, graph, lam)
     return nan_unless(fit.info.converged, fit.scores) if is_traced(fit) else fit.scores
 
 
-def _reported(name: str, fit: S, prior: jax.Array | None, padding: Padding) -> S:
-    fix = laplace_system.FIX
-    if prior is not None:
-        scores, matched = shifted(fit.scores, fit.reached, prior)
-        if not is_traced(matched, fit) and fetch(fit.info.converged):
-            fix = "tied scores keep the shares from class_prior, so check it, or add edges"
-        fit = fit._replace(scores=scores, info=fit.info._and(matched))
-    fit = padding.trim(fit)
-    warn_of_unreached(fit.reached)
-    return boundary.finish(name, fit, None, fix)
-
-
-def warn_of_unreached(reached: jax.Array) -> None:
-    """Warns of the rows that no label bears on, unless they are traced."""
-    if not is_traced(reached) and (count := np.sum(~np.asarray(fetch(reached)))):
-        warn(
-            f"{count} of {len(reached)} rows are in components of the graph with no label, so "
-            "their `reached` is False; label a row in each, or add edges that join them.",
-            UnreachedWarning,
-        )
+@public(name="smooth", fix="lower lam, or enable float64", x=_read_values)
+def _smoothed(
+    x: ArrayLike, graph: Graph, lam: ArrayLike, mask: ArrayLike | None = None
+) -> NodeScores:
+    real, tol = rows.row_mask(x.values, mask), checks.tolerance("tol", None)
+    return propagate(graph, x, real, lam / 2, tol, laplace_system.MAX_STEPS)
 
 
 def component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
@@ -223,17 +206,16 @@ def component_sums(values: jax.Array, components: jax.Array) -> jax.Array:
     return jax.ops.segment_sum(values, components, len(components))[components]
 
 
-@core
 def propagate(
-    graph: Graph, y: Targets, labeled: jax.Array, lam: jax.Array, tol: jax.Array, *, max_steps: int
+    graph: Graph, y: Targets, labeled: jax.Array, lam: jax.Array, tol: jax.Array, max_steps: int
 ) -> NodeScores:
     """:func:`fit_label_propagation` of checked input."""
     components, settings = graph._components(), (lam, tol, max_steps)
     reached = component_sums(labeled.astype(float), components) > 0
     if y.num_classes:
-        fit = _smooth(graph, one_hot_rows(y.values, y.num_classes), labeled, reached, *settings)
+        fit = _smooth(graph, y.columns, labeled, reached, *settings)
         return NodeLabels(**vars(fit), offsets=jnp.zeros(y.num_classes))
-    values = y.values.reshape(len(labeled), -1)
+    values = y.columns
     mean, scale = (v[components] for v in scaling.by_part(values, labeled, components, len(values)))
     fit = _smooth(graph, (values - mean) / scale, labeled, reached, *settings)
     overall = rows.row_shares(values, labeled) @ values
@@ -260,15 +242,8 @@ def _smooth(
     return NodeScores(scores=clipped + (f - fixed), reached=reached, info=info)
 
 
-@core
 def poisson(
-    graph: Graph,
-    ids: jax.Array,
-    labeled: jax.Array,
-    tol: jax.Array,
-    *,
-    num_classes: int,
-    max_steps: int,
+    graph: Graph, y: Targets, labeled: jax.Array, tol: jax.Array, max_steps: int
 ) -> NodeLabels:
     """:func:`fit_poisson_learning` of checked input."""
     components, degrees = graph._components(), graph._degrees()
@@ -277,16 +252,16 @@ def poisson(
         total = component_sums(weights, components)
         return component_sums(divide_or_zero(weights, total) * values, components)
 
-    known, targets = labeled[:, None].astype(float), one_hot_rows(ids, num_classes)
+    known, targets = labeled[:, None].astype(float), y.columns
     shares = mean(targets, known)
     # Holding one labelled node of each component at zero makes the solution unique.
-    nodes = jnp.arange(len(ids), dtype=jnp.int32)
-    first = jax.ops.segment_min(jnp.where(labeled, nodes, len(ids)), components, len(ids))
-    ground, reached = first[components] == nodes, first[components] < len(ids)
+    nodes = jnp.arange(len(labeled), dtype=jnp.int32)
+    first = jax.ops.segment_min(jnp.where(labeled, nodes, len(labeled)), components, len(labeled))
+    ground, reached = first[components] == nodes, first[components] < len(labeled)
     sources = (known - ground[:, None].astype(float)) * (targets - shares)
     u, info = laplace_system.solve(graph, sources, ground, reached, jnp.zeros(()), tol, max_steps)
     # Where a component has one class, its scores are all zero, and this picks that class.
     present = shares > 0
     tie_break = jnp.where(present & (present.sum(axis=1, keepdims=True) == 1), epsilon() ** 2, 0)
     scores = u - mean(u, degrees) + tie_break
-    return NodeLabels(scores=scores, reached=reached, info=info, offsets=jnp.zeros(num_classes))
+    return NodeLabels(scores=scores, reached=reached, info=info, offsets=jnp.zeros(y.num_classes))

@@ -9,15 +9,16 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.results import row_field
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.inputs import limits
+from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.row_order import same_row_order
+from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
+from jaxtl._src.models.logistic_objective import MAX_STEPS
 from jaxtl._src.models.logistic_problem import LogisticProblem
-from jaxtl._src.running.cores import core
 from jaxtl._src.solvers import fixed_point, newton
+from jaxtl._src.solvers.least_squares import penalty_for
 
 
 class SelfTrainedClassifier(LinearClassifier, tag="jaxtl/self-trained-classifier"):
@@ -37,7 +38,7 @@ class _Round(NamedTuple):
     converged: jax.Array
 
 
-@same_row_order
+@public(check=limits.square, fix=SEPARABLE_FIX)
 def fit_self_training(
     x: ArrayLike,
     y: ArrayLike,
@@ -75,64 +76,30 @@ def fit_self_training(
         >>> jaxtl.fit_self_training(x, y, labeled, num_classes=2, threshold=0.7).labels.tolist()
         [0, 0, 1, 1]
     """
-    num_classes = checks.count("num_classes", num_classes, 2)
-    table = tables.read("x", x)
-    limits.features("x", len(table.origin), num_classes)
-    known = checks.labeled(labeled, len(table.rows))
-    padding = Padding.of(len(known))
-    model = boundary.run(
-        _self_train,
-        *padding((table.rows, checks.labels("y", y, len(known), num_classes, known), known)),
-        padding.mask(),
-        checks.setting("threshold", threshold),
-        checks.optional_setting("ridge", ridge),
-        checks.tolerance(tol),
-        num_classes=num_classes,
-        max_steps=checks.count("max_steps", max_steps),
-    )
-    return boundary.finish("fit_self_training", padding.trim(model), table, SEPARABLE_FIX)
-
-
-@core
-def _self_train(
-    x: jax.Array,
-    ids: jax.Array,
-    labeled: jax.Array,
-    mask: jax.Array | None,
-    threshold: jax.Array,
-    ridge: jax.Array | None,
-    tol: jax.Array,
-    *,
-    num_classes: int,
-    max_steps: int,
-) -> SelfTrainedClassifier:
-    shift, scale, unit_penalty = rescale(x, None, jnp.ones(()), True)
-    inputs = (x - shift) / scale, ridge
+    shift, scale = rescale(x.rows, x.mask, True)
+    inputs = (x.rows - shift) / scale, ridge
     fixed, threshold = jax.lax.stop_gradient((inputs, threshold))
 
     def problem(state: _Round, z: jax.Array, ridge: jax.Array | None) -> LogisticProblem:
         shares = rows.row_shares(z, state.known)
-        penalty = ridge_or_default(ridge, 1 / shares.max()) * unit_penalty
-        return LogisticProblem.create(z, state.ids, num_classes, shares, penalty)
+        penalty = penalty_for(ridge_or_default(ridge, 1 / shares.max()), scale)
+        return LogisticProblem.create(z, y._replace(values=state.ids), shares, penalty)
 
-    def refit_and_adopt(
-        states: tuple[_Round, _Round],
-    ) -> tuple[tuple[_Round, _Round], jax.Array]:
+    def refit_and_adopt(states: tuple[_Round, _Round]) -> tuple[tuple[_Round, _Round], jax.Array]:
         _, state = states
         current = problem(state, *fixed)
-        params, info = current.solve(state.params, tol)
+        params, info = newton.minimize(current, state.params, tol, MAX_STEPS)
         fitted = state._replace(params=params, converged=info.converged)
-        p = current.probabilities(params)
-        adopt = rows.row_mask(x, mask) & ~state.known & (p.max(axis=0) > threshold)
+        p = jax.nn.softmax(current.outputs(all_classes(params)), axis=0)
+        adopt = x.keep & ~state.known & (p.max(axis=0) > threshold)
         guesses = jnp.where(adopt, p.argmax(axis=0).astype(float), state.ids)
         following = fitted._replace(ids=guesses, known=state.known | adopt)
         return (fitted, following), adopt.sum(dtype=float)
 
-    first = _Round(jax.lax.stop_gradient(ids), labeled, jnp.zeros(()), jnp.array(False))
+    first = _Round(jax.lax.stop_gradient(y.values), labeled, jnp.zeros(()), jnp.array(False))
     first = first._replace(params=problem(first, *fixed).start)
     (last, _), info = fixed_point.iterate(refit_and_adopt, (first, first), 0, max_steps)
     params = newton.differentiable_minimum(problem(last, *inputs), last.params)
     info = info._replace(converged=info.converged & last.converged)
     labels = jnp.where(last.known, last.ids, -1).astype(jnp.int32)
-    model = LinearClassifier._from_params(params, shift, scale, info)
-    return SelfTrainedClassifier(**vars(model), labels=labels)
+    return SelfTrainedClassifier._from_params(params, shift, scale, info, labels=labels)

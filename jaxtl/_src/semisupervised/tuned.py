@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base.results import Info, Result, row_field, static_field
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import array_module, is_traced
-from jaxtl._src.geometry.graph import Graph, check_graph
-from jaxtl._src.inputs import boundary, checks, tables
+from jaxtl._src.geometry.graph import Graph
+from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows, reads
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.padding import Padding, padded_sample
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.classifier import likeliest, over_classes
-from jaxtl._src.objectives.losses import one_hot_rows
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.running.devices import fetch
 from jaxtl._src.semisupervised.candidates import Data, candidates_for, features
 from jaxtl._src.semisupervised.graphs import knn_graph
 from jaxtl._src.semisupervised.propagation import component_sums, warn_of_unreached
 from jaxtl._src.solvers.fixed_point import Pair
+from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Validation
 
 _NEIGHBORS = 10
@@ -92,7 +94,36 @@ class SemiSupervisedFit(Result, tag="jaxtl/semi-supervised-fit"):
         return best if best.ndim else best.item()
 
 
-@same_row_order
+@reads("shares", "temperatures")
+def _read_by_candidate(name: str, value: ArrayLike, call: Call) -> jax.Array:
+    count = len(candidates_for(call["num_classes"], 1))
+    if name == "temperatures" and not call["num_classes"]:
+        raise ValueError("temperatures is for classes; pass num_classes too, or leave it out.")
+    if np.shape(value) != (count,):
+        raise ValueError(f"{name} has shape {np.shape(value)}; pass {count} numbers.")
+    found = checks.weights(name, value)
+    return checks.in_range(name, found, positive=True) if name == "temperatures" else found
+
+
+def _check(call: Call) -> None:
+    """Also builds the default graph, whose layout needs the host."""
+    tuning.require_two(call)
+    if call["graph"] is None:
+        x, k, key = call.samples[0], min(_NEIGHBORS, call.num_rows - 1), call["key"]
+        if call.table.is_sparse:
+            call.read["graph"] = knn_graph(call.table.given, k=k, metric="cosine")
+        else:
+            few = call.padding().trim(features(x.rows, x.mask, key)[2])
+            call.read["graph"] = knn_graph(few, k=k, approximate=True, key=key)
+
+
+@public(
+    Rows(sparse=True),
+    check=_check,
+    report=warn_of_unreached,
+    fix="give a share only to candidates with a validation loss, or enable float64",
+    jit=None,
+)
 def fit_semi_supervised(
     x: ArrayLike,
     y: ArrayLike,
@@ -137,58 +168,33 @@ def fit_semi_supervised(
         >>> fit.labels[28:32].tolist()
         [0, 0, 1, 1]
     """
-    table, _ = tables.read("x", x, sparse=True).compacted()
-    n, key = len(table.rows), checks.key(key)
-    known = checks.labeled(labeled, n)
-    targets = read_targets("y", y, n, known, num_classes)
-    padding = Padding.of(n) if graph is None else check_graph(graph, "x", n)._padded()[1]
-    validation = Validation.read(key, known, groups, padding, "label more rows")
-    given = _read_settings(shares, temperatures, targets.num_classes)
-    real: Any = padding(np.ones(n, bool))
-    x = padding(table.rows)
-    z, components, few = features(x, real, key)
-    if graph is None and table.is_sparse:
-        graph = knn_graph(table.given, k=min(_NEIGHBORS, n - 1), metric="cosine")
-    elif graph is None:
-        graph = knn_graph(padding.trim(few), k=min(_NEIGHBORS, n - 1), approximate=True, key=key)
-    chosen = None if is_traced(known) else padded_sample(np.flatnonzero(known).astype(np.int32))
-    data = Data(z, components, graph._padded()[0], padding(targets), real, chosen)
-    count = min(n, 4 * (targets.num_classes or 8))  # The most clusters.
-    fit = padding.trim(boundary.run(_fit, data, x, validation, given, num_rows=count))
-    warn_of_unreached(cast(jax.Array, fit.reached))
-    fix = "give a share only to candidates with a validation loss, or enable float64"
-    return boundary.finish("fit_semi_supervised", fit, None, fix)
-
-
-def _read_settings(shares: Any, temperatures: Any, num_classes: int | None) -> Settings:
-    if temperatures is not None and not num_classes:
-        raise ValueError("temperatures is for classes; pass num_classes too, or leave it out.")
-    count, found = len(candidates_for(num_classes, 1)), {}
-    for name, value in ("shares", shares), ("temperatures", temperatures):
-        if value is not None:
-            if np.shape(value) != (count,):
-                raise ValueError(f"{name} has shape {np.shape(value)}; pass {count} numbers.")
-            found[name] = checks.weights(name, value)
-    if "temperatures" in found:
-        checks.require("temperatures", found["temperatures"], _is_positive, "pass positive ones")
-    return found
-
-
-def _is_positive(values: Any) -> Any:
-    return values > 0
+    chosen = None
+    if not is_traced(labeled):  # Their places are then known, so the linear fits need no others.
+        places = np.flatnonzero(labeled).astype(np.int32)
+        chosen = Sample((padding := Padding.of(len(places)))(places), padding.mask())
+    given = {
+        k: v for k, v in {"shares": shares, "temperatures": temperatures}.items() if v is not None
+    }
+    return _fit(x, y, graph, chosen, Validation(key, labeled, x.groups), given)
 
 
 @composite
 def _fit(
-    data: Data, x: Any, validation: Validation, given: Settings, *, num_rows: int
+    x: Sample,
+    labels: Targets,
+    graph: Graph,
+    chosen: Sample | None,
+    validation: Validation,
+    given: Settings,
 ) -> SemiSupervisedFit:
-    (y, unit), candidates = _scaled(data.y), candidates_for(data.y.num_classes, num_rows)
-    trains = _trains(validation, y)
-    scorers = (v.prepare(data._replace(y=y), validation.key) for v in candidates)
+    (y, unit), candidates = labels.rescaled(), candidates_for(labels.num_classes, len(x.rows))
+    z, components, _ = features(x.rows, x.mask, validation.key)
+    data, trains = Data(z, components, graph, y, x.keep, chosen), _trains(validation, y)
+    scorers = (v.prepare(data, validation.key) for v in candidates)
     found = [_held_out_and_whole(jax.lax.map(scorer, trains), trains) for scorer in scorers]
-    reached = _reached(x, data.graph, trains[-1])
+    reached = _reached(x.rows, graph, trains[-1])
     scores, settings, losses, info = _mix(
-        found, y, (trains[-1], reached), unit, data.y.origin, given
+        found, y, (trains[-1], reached), unit, labels.origin, given
     )
     names = tuple((v.name, v.assumption) for v in candidates)
     return SemiSupervisedFit(
@@ -197,16 +203,11 @@ def _fit(
 
 
 @core
-def _scaled(y: Targets) -> tuple[Targets, jax.Array]:
-    return y._replace(origin=0 * y.origin).rescaled()
-
-
-@core
 def _trains(validation: Validation, y: Targets) -> jax.Array:
     """The rows that each fold trains on, and last all the labelled ones."""
     assert validation.dealt is not None
     labeled = validation.dealt.astype(float)
-    splits = validation.splits(labeled, y.values.astype(jnp.int32) if y.num_classes else None)
+    splits = validation.splits(labeled, y.strata)
     return jnp.vstack([splits.training, labeled]) > 0
 
 
@@ -240,7 +241,7 @@ def _mix(
     count, settings = labeled.sum(dtype=float), dict(given)
     weights = labeled.astype(float) / count
     if y.num_classes:
-        labels = one_hot_rows(y.values, y.num_classes)
+        labels = y.columns
         # One even row keeps a method that is always right from being certain.
         soft = labels + (1 / y.num_classes - labels) / (count + 2)
 

@@ -75,7 +75,7 @@ def _by_active_set(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array
             lambda: features.T @ jnp.where(free[:, None], features, 0),
             lambda: old.gram + gram_of_changes(free.astype(float) - old.free.astype(float)),
         )
-        root = jittered_whitening(gram + old.curvature * jnp.eye(len(gram)), jnp.zeros((), float))
+        root = jittered_whitening(gram + old.curvature * jnp.eye(len(gram)), 0.0)
         bound = jnp.where(low, qp.lower, qp.upper)
         forced = jnp.where(free, 0, bound - old.x)
         # By the Woodbury identity: the step, and how it answers a change in the multiplier.

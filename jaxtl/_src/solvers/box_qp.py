@@ -11,14 +11,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.floats import divide_or_zero, epsilon
-from jaxtl._src.base.reductions import largest, least, total
+from jaxtl._src.base.floats import divide_or_zero, epsilon, one_if_zero
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.solvers import proximal
 from jaxtl._src.solvers.conjugate_gradient import solve_for_gradient
 from jaxtl._src.solvers.fixed_point import Pair
 from jaxtl._src.solvers.implicit import differentiable_root
+from jaxtl._src.solvers.linear import diagonal_of
 
 _PROJECTION_STEPS = 100
 LOOSEST_BOUND = 0.05
@@ -67,14 +67,14 @@ class _Descent(NamedTuple):
         return image
 
     def inner(self, a: jax.Array, b: jax.Array, curvature: jax.Array) -> jax.Array:
-        return curvature * a @ b + self.stiffness * total(a) * total(b)
+        return curvature * a @ b + self.stiffness * jnp.sum(a) * jnp.sum(b)
 
     def prox(self, state: proximal.State, slope: jax.Array) -> tuple[jax.Array, _Notes]:
         curvature = state.curvature
         x, shift = _project(
             self.qp,
             state.ahead - (slope + self.qp.linear) / curvature,
-            total(state.ahead),
+            jnp.sum(state.ahead),
             curvature / jnp.maximum(self.stiffness, epsilon() * curvature / self.size),
             state.notes.multiplier / curvature,
         )
@@ -104,10 +104,10 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
     """
     fixed, tol = jax.lax.stop_gradient((qp, tol))
     present = (fixed.lower < fixed.upper).astype(float)
-    count = jnp.maximum(total(present), 1)
+    count = jnp.maximum(jnp.sum(present), 1)
     stiffness = 2 * jnp.abs(present @ fixed.matrix @ present) / count**2
-    diagonal = largest(present * jnp.diag(fixed.matrix)) + fixed.ridge
-    diagonal = jnp.where(diagonal == 0, 1, diagonal)
+    diagonal = jnp.max(present * diagonal_of(fixed.matrix)) + fixed.ridge
+    diagonal = one_if_zero(diagonal)
 
     zero, never = jnp.zeros((), float), jnp.array(jnp.inf, float)
     state, _ = proximal.accelerate(
@@ -121,7 +121,7 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
     )
     end = state.notes
     useful = (fixed.ridge == 0) | (end.residual <= jnp.maximum(tol, LOOSEST_BOUND) * fixed.ridge)
-    valid = ~jnp.isnan(end.goal + end.residual + fixed.max_sum + total(fixed.upper))
+    valid = ~jnp.isnan(end.goal + end.residual + fixed.max_sum + jnp.sum(fixed.upper))
     info = Info(
         converged=valid & useful & (end.residual <= end.goal),
         num_steps=state.step,
@@ -144,17 +144,17 @@ def _project(
         shift, low, high, _, step = search
         x = jnp.clip(point - shift, qp.lower, qp.upper)
         wanted = old_sum + give * shift
-        gap = total(x) - jnp.clip(wanted, -qp.max_sum, qp.max_sum)
-        free = total(((x > qp.lower) & (x < qp.upper)).astype(float))
+        gap = jnp.sum(x) - jnp.clip(wanted, -qp.max_sum, qp.max_sum)
+        free = jnp.sum(((x > qp.lower) & (x < qp.upper)).astype(float))
         slope = free + jnp.where(jnp.abs(wanted) < qp.max_sum, give, 0)
         low, high = jnp.where(gap > 0, shift, low), jnp.where(gap > 0, high, shift)
         newton = jnp.where(gap == 0, shift, shift + gap / slope)
-        done = ~(jnp.abs(gap) > epsilon() * (total(jnp.abs(x)) + slope * jnp.abs(shift)))
+        done = ~(jnp.abs(gap) > epsilon() * (jnp.sum(jnp.abs(x)) + slope * jnp.abs(shift)))
         inside = (newton > low) & (newton < high)
         shift = jnp.where(inside, newton, jnp.where(done, shift, (low + high) / 2))
         return shift, low, high, done | (shift == low) | (shift == high), step + 1
 
-    low, high = least(point - qp.upper), largest(point - qp.lower)
+    low, high = jnp.min(point - qp.upper), jnp.max(point - qp.lower)
     shift, *_ = jax.lax.while_loop(
         lambda search: ~search[3] & (search[4] < _PROJECTION_STEPS),
         refine,
@@ -167,11 +167,11 @@ def with_gradient(qp: BoxQP, x: jax.Array, multiplier: jax.Array) -> jax.Array:
     """Returns ``x``, differentiable as the minimiser on the face of the constraints it lies on."""
     at_lower, at_upper = x <= qp.lower, x >= qp.upper
     free = (~at_lower & ~at_upper).astype(float)
-    on_sum = jnp.abs(total(x)) >= qp.max_sum - 8 * epsilon() * (len(x) + total(jnp.abs(x)))
-    share = jnp.where(on_sum, divide_or_zero(free, total(free)), 0)
+    on_sum = jnp.abs(jnp.sum(x)) >= qp.max_sum - 8 * epsilon() * (len(x) + jnp.sum(jnp.abs(x)))
+    share = jnp.where(on_sum, divide_or_zero(free, jnp.sum(free)), 0)
 
     corner = jnp.where(at_lower, qp.lower, jnp.where(at_upper, qp.upper, 0))
-    corner += share * (jnp.sign(multiplier) * qp.max_sum - total(corner))
+    corner += share * (jnp.sign(multiplier) * qp.max_sum - jnp.sum(corner))
     base = x + (corner - jax.lax.stop_gradient(corner))
 
     move = differentiable_root(

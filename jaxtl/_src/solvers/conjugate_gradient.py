@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import reductions
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
@@ -38,10 +37,10 @@ def conjugate_gradient(
     That is ``error(x, precondition(residual))``; by default, the relative preconditioned residual.
     """
     # Without this scaling, inner products could overflow or underflow.
-    largest = reductions.largest(jnp.abs(b))
+    largest = jnp.max(jnp.abs(b))
     b = divide_or_zero(b, largest)
     first = precondition(b)
-    stretch = jnp.sqrt(reductions.largest(jnp.abs(first)))
+    stretch = jnp.sqrt(jnp.max(jnp.abs(first)))
     size, b, first = largest * stretch, divide_or_zero(b, stretch), divide_or_zero(first, stretch)
     first_norm = jnp.vdot(b, first)
 

@@ -34,7 +34,7 @@ def differentiable_root(
         factors: Anything that helps it to.
         solve_transposed: The same for its transpose, unless the Jacobian is symmetric.
     """
-    return _root(equation, (solve, solve_transposed), data, *jax.lax.stop_gradient((root, factors)))
+    return _root(equation, (solve, solve_transposed), data, jax.lax.stop_gradient(root), factors)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -47,7 +47,8 @@ def _root(equation: Equation, solvers: Any, data: Any, root: jax.Array, factors:
 def _root_jvp(
     equation: Equation, solvers: Any, primals: Any, tangents: Any
 ) -> tuple[jax.Array, jax.Array]:
-    (data, _, factors), root = primals, _root(equation, solvers, *primals)
+    data, factors = primals[0], jax.lax.stop_gradient(primals[2])
+    root = _root(equation, solvers, *primals)
     _, change = jax.jvp(lambda data: equation(root, data), (data,), tangents[:1])
     _, jacobian = jax.linearize(lambda x: equation(x, data), root)
 

@@ -2,36 +2,62 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import cho_solve
 
-from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.floats import divide_or_zero, epsilon, unit_of
 from jaxtl._src.running.cores import precise
 from jaxtl._src.running.versions import uses_lapack
 from jaxtl._src.solvers.implicit import differentiable_root
 
+_TINY = 4  # Up to this side, plain operations invert a matrix. Under vmap they become vector code.
 
-def scaled_cholesky(
-    matrix: jax.Array, diagonal: jax.Array, jitter: jax.Array | float
-) -> tuple[jax.Array, jax.Array]:
-    """The Cholesky factor of ``matrix / outer(scale, scale)``, and ``scale = sqrt(diagonal)``.
 
-    A zero row is treated as the identity's.
-    """
-    empty = diagonal == 0
-    scale = jnp.sqrt(jnp.where(empty, 1, diagonal))
-    scaled = matrix / scale / scale[:, None] + jnp.diag(jnp.where(empty, 1.0, jitter))
-    return jnp.linalg.cholesky(scaled, symmetrize_input=False), scale
+def diagonal_of(matrix: jax.Array) -> jax.Array:
+    """``jnp.diag`` of a matrix, as a strided slice."""
+    return matrix.ravel()[:: len(matrix) + 1]
+
+
+def as_diagonal(v: jax.Array) -> jax.Array:
+    """``jnp.diag`` of a vector, by padding between its entries."""
+    return jax.lax.pad(v, v.dtype.type(0), [(0, 0, len(v))]).reshape(len(v), -1)
+
+
+def scaled_cholesky(matrix: jax.Array, jitter: jax.Array | float) -> tuple[jax.Array, jax.Array]:
+    """The Cholesky factor of ``matrix / outer(scale, scale)``, and that scale."""
+    scaled, scale = _unit_diagonal(matrix, jitter)
+    return jax.lax.linalg.cholesky(scaled, symmetrize_input=False), scale
+
+
+def _unit_diagonal(matrix: jax.Array, jitter: jax.Array | float) -> tuple[jax.Array, jax.Array]:
+    """Scales a matrix, and raises its diagonal by a share. A zero row becomes the identity's."""
+    empty = (diagonal := diagonal_of(matrix)) == 0
+    scale = jnp.sqrt(diagonal + (filler := empty.astype(float)))
+    return matrix / (scale * scale[:, None]) + as_diagonal(filler + jitter), scale
 
 
 def invert_factor(lower: jax.Array, scale: jax.Array) -> jax.Array:
     """The whitening matrix of a scaled Cholesky factor."""
-    return solve_triangular(lower, jnp.diag(1 / scale), lower=True)
+    return jax.lax.linalg.triangular_solve(
+        lower, as_diagonal(1 / scale), left_side=True, lower=True
+    )
 
 
 @uses_lapack
-def jittered_whitening(matrix: jax.Array, jitter: jax.Array) -> jax.Array:
+def _inverse_cholesky(matrix: jax.Array, jitter: jax.Array) -> jax.Array:
+    return invert_factor(*scaled_cholesky(matrix, jitter))
+
+
+def jittered_whitening(matrix: jax.Array, jitter: jax.Array | float) -> jax.Array:
     """:func:`whitening` with the diagonal raised by a given share. NaN if that is too little."""
-    return invert_factor(*scaled_cholesky(matrix, jnp.diag(matrix), jitter))
+    if (d := len(matrix)) > _TINY:
+        return _inverse_cholesky(matrix, jnp.asarray(jitter, float))
+    scaled, scale = _unit_diagonal(matrix, jitter)
+    rest, found = jnp.hstack([scaled, as_diagonal(1 / scale)]), []
+    for _ in range(d):  # Gaussian elimination, which takes off the first row and column.
+        row = rest[0, 1:] / (pivot := jnp.sqrt(rest[0, 0]))
+        rest = rest[1:, 1:] - rest[1:, :1] / pivot * row
+        found.append(row[-d:])
+    return jnp.stack(found)
 
 
 @jax.custom_jvp
@@ -40,7 +66,7 @@ def whitening(matrix: jax.Array) -> jax.Array:
 
     The diagonal is first raised by just enough to survive rounding.
     """
-    return jittered_whitening(matrix, jnp.array(rounding_jitter(matrix), float))
+    return jittered_whitening(matrix, rounding_jitter(matrix))
 
 
 @whitening.defjvp
@@ -57,7 +83,7 @@ def _whitening_jvp(
 @uses_lapack
 def solve_definite(matrix: jax.Array, b: jax.Array) -> jax.Array:
     """Applies the inverse that :func:`whitening` stands for to ``b``, without forming it."""
-    lower, scale = scaled_cholesky(matrix, jnp.diag(matrix), rounding_jitter(matrix))
+    lower, scale = scaled_cholesky(matrix, rounding_jitter(matrix))
     scale = scale.reshape(-1, *[1] * (b.ndim - 1))
     return cho_solve((lower, True), b / scale) / scale
 
@@ -88,8 +114,8 @@ def rounding_jitter(matrix: jax.Array) -> float:
 def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Ascending eigenvalues, and eigenvectors in columns."""
     # A TPU iterates until a sum of squares is small, which must neither overflow nor underflow.
-    unit = 2 ** jnp.floor(jnp.log2(jnp.fmax(jnp.abs(matrix).max(), jnp.finfo(matrix.dtype).tiny)))
-    values, vectors = jnp.linalg.eigh(matrix / unit)
+    unit = unit_of(matrix)
+    values, vectors = jnp.linalg.eigh(matrix / unit, symmetrize_input=False)
     return values * unit, vectors
 
 

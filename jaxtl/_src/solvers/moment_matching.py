@@ -15,7 +15,6 @@ from jaxtl._src.base.floats import default_tolerance, divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import whitening
 
 _LOOSEST_ERROR = 0.05
 _HALVINGS = 24
@@ -71,24 +70,25 @@ class Moments(NamedTuple):
         if self.mean_weight is None:
             tie = jnp.vstack([jnp.eye(len(sums)), self.means])
             hessian = tie.T @ hessian @ tie
-        root = whitening(hessian)
-        return lambda v: (root @ v) @ root, jnp.diag(hessian)
+        return newton.inverted(hessian)
 
-    def direction(self, params: jax.Array) -> newton.Direction:
+    def step(self, params: jax.Array, last: jax.Array) -> newton.Step:
         """The Newton step, taken to just past the minimum along it.
 
         Backtracking would stop short of the rows that are about to leave a bound, again and again.
         """
-        found = newton.conjugate(self, params)
-        t, dt, slopes = self._affine(params), self._affine(found.step), found.step[: len(self.gap)]
+        found = newton.conjugate(self, params, last)
+        t, dt, slopes = self._affine(params), self._affine(found.move), found.move[: len(self.gap)]
 
         def halve(_: jax.Array, ends: jax.Array) -> jax.Array:
             length = ends.mean()
             moved = jnp.clip(t + length * dt, 0, self.cap) - jnp.clip(t, 0, self.cap)
             rise = self.shares @ (moved * dt) + length * self.strength * slopes @ slopes
-            return ends.at[(rise + found.gradient @ found.step > 0).astype(int)].set(length)
+            return ends.at[(rise + found.gradient @ found.move > 0).astype(int)].set(length)
 
-        return found._replace(length=jax.lax.fori_loop(0, _HALVINGS, halve, jnp.arange(2.0))[1])
+        return found._replace(
+            move=found.move * jax.lax.fori_loop(0, _HALVINGS, halve, jnp.arange(2.0))[1]
+        )
 
     def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
         """The root-mean-square change in the weights, with allowance for their rounding error."""
@@ -103,7 +103,7 @@ def match_moments(
     """The weights, with implicit gradients, and the slopes. A slack of ``None`` is surely zero."""
 
     def solve(problem: Moments, start: jax.Array) -> tuple[jax.Array, Info]:
-        return newton.minimize(problem, start, tol, max_steps, direction=Moments.direction)
+        return newton.minimize(problem, start, tol, max_steps, Moments.step, safeguard=False)
 
     mean, steps, converged = jnp.ones(()), jnp.int32(0), jnp.array(True)
     if slack is not None:  # The objective is convex in the mean, so its free optimum is clipped.

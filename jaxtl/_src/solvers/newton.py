@@ -1,21 +1,28 @@
-"""Newton's method for smooth convex objectives, with conjugate-gradient steps."""
+"""Newton's method for smooth convex objectives. How a step is solved for is an argument.
+
+Each turn evaluates the objective, its gradient and the next step together. If the objective has
+risen, that step is dropped and the last one is halved, so there is no separate line search.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base.design import frozen, has_design
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.running.branches import select
 from jaxtl._src.solvers.conjugate_gradient import conjugate_gradient, solve_for_gradient
 from jaxtl._src.solvers.implicit import Operator, differentiable_root
-from jaxtl._src.solvers.linear import solve_definite, whitening
+from jaxtl._src.solvers.linear import diagonal_of, whitening
 
 _STEP_TOL = 0.05
-_QUADRATIC_STEP_TOL = 1e-3
+_TIGHT_STEP_TOL = 1e-3
 _FAR = 0.15
 _STEP_ITERATIONS = 250
 _SHORTEST_STEP = 1e-9
@@ -32,92 +39,150 @@ class Convex(Protocol):
         """An approximate inverse of the Hessian, and the Hessian's diagonal."""
 
 
-class Problem(Convex, Protocol):
-    """A convex objective that can tell when it is solved."""
+class Step(NamedTuple):
+    """The Newton step from a point.
 
-    def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
-        """How much a step matters, in the units of the tolerance."""
-
-
-class Direction(NamedTuple):
-    """The objective's value and gradient at a point, and the Newton step from it.
-
-    ``length`` is the share of the step to take. ``None`` leaves that to backtracking.
+    Attributes:
+        value: The objective at the point.
+        gradient: Its gradient there.
+        move: The step.
+        size: How much the step matters, in the units of the tolerance.
+        root: The Hessian's whitening, if the rule gives it.
     """
 
     value: jax.Array
     gradient: jax.Array
-    step: jax.Array
-    length: jax.Array | None = None
+    move: jax.Array
+    size: jax.Array
+    root: jax.Array | None = None
 
 
-DirectionRule = Callable[[Any, jax.Array], Direction]
+# From a problem, a point and the last step's size. That is zero for a batch's finished members.
+Rule = Callable[[Any, jax.Array, jax.Array], Step]
 
 
-class _State(NamedTuple):
-    params: jax.Array
-    residual: jax.Array
-    value: jax.Array
-    first_value: jax.Array
-    step: jax.Array
+def conjugate(
+    problem: Any, params: jax.Array, last: jax.Array, *, tol: Any = None, shared: Any = None
+) -> Step:
+    """Solves for the step by conjugate gradient. A ``shared`` preconditioner replaces its own."""
+    if (
+        tol is None
+    ):  # A design's products are dear, and a step that is far from the end may be rough.
+        tol = (
+            jnp.where(jnp.isfinite(last) & (last > _FAR), _FAR, _STEP_TOL)
+            if has_design(problem)
+            else _STEP_TOL
+        )
+    (value, gradient), linear = jax.linearize(jax.value_and_grad(problem.objective), params)
+    precondition, diagonal = shared or problem.preconditioner(params)
+    # The damping keeps rounding errors from driving steps along flat directions.
+    damping, tol = 8 * epsilon() * diagonal, jnp.where(last == 0, 2, tol)
+    move, _ = conjugate_gradient(
+        lambda v: linear(v)[1] + damping * v,
+        -gradient,
+        precondition,
+        tol=tol,
+        max_steps=_STEP_ITERATIONS,
+    )
+    return Step(value, gradient, move, problem.step_size(params, move))
 
 
-def minimize(
-    problem: Problem,
+tight = partial(conjugate, tol=_TIGHT_STEP_TOL)
+
+
+def direct(problem: Any, params: jax.Array, _: jax.Array) -> Step:
+    """Factors the Hessian that ``problem.derivatives`` gives with the objective and its gradient.
+
+    It is quicker than conjugate gradient, to compile too, but needs well-scaled features.
+    """
+    value, gradient, hessian = problem.derivatives(params)
+    root = whitening(hessian)
+    move = -(root @ gradient) @ root
+    return Step(value, gradient, move, problem.step_size(params, move))
+
+
+def inverted(hessian: jax.Array) -> tuple[Operator, jax.Array]:
+    """The ``preconditioner`` of a problem whose Hessian is at hand."""
+    root = whitening(hessian)
+    return lambda v: v @ root.T @ root, diagonal_of(hessian)
+
+
+class Descent(NamedTuple):
+    """The last point at which the objective fell, with the step from it."""
+
+    point: jax.Array
+    step: Step
+    length: jax.Array  # The share of that step to try next.
+    highest: jax.Array  # Of the objective's values.
+    num_steps: jax.Array
+
+    def params(self, tol: jax.Array | float) -> jax.Array:
+        """Takes the last step too, unless it is still long and so has not been checked."""
+        return jnp.where(self.step.size > tol, self.point, self.point + self.step.move)
+
+
+def descend(
+    problem: Any,
     start: jax.Array,
     tol: jax.Array | float,
     max_steps: int,
-    quadratic: bool = False,
-    direction: DirectionRule | None = None,
-) -> tuple[jax.Array, Info]:
-    """Takes Newton steps until one is smaller than ``tol``. Gradients are implicit.
+    rule: Rule = conjugate,
+    *,
+    safeguard: bool = True,
+    root: jax.Array | None = None,
+) -> tuple[Descent, Info]:
+    """Takes steps until one is smaller than ``tol``. The arguments must have no gradient.
 
-    For a ``quadratic`` objective this is iterative refinement: tighter steps, and no line search.
-    ``direction(problem, params)`` replaces conjugate gradient.
+    Without the ``safeguard`` every step is kept, as suits a quadratic objective. If the rule gives
+    a ``root``, pass one of its shape.
     """
-    fixed, start, tol = frozen((problem, start, tol))
 
-    def by_conjugate_gradient(state: _State) -> Direction:
-        step_tol: Any = _QUADRATIC_STEP_TOL if quadratic else _STEP_TOL
-        if not quadratic and has_design(fixed):  # Its steps are dear, and far ones may be rough.
-            step_tol = jnp.where(
-                jnp.isfinite(state.residual) & (state.residual > _FAR), _FAR, step_tol
-            )
-        # A member of a batch that has finished must not hold up the others.
-        return conjugate(fixed, state.params, tol=jnp.where(state.residual > tol, step_tol, 2))
-
-    def iterate(state: _State) -> _State:
-        found = direction(fixed, state.params) if direction else by_conjugate_gradient(state)
-        value, gradient, step, length = found
-        if quadratic:
-            length = jnp.ones(())
-        elif length is None:
-            length = backtrack(fixed, state.params, step, value, jnp.vdot(gradient, step))
-        return _State(
-            params=state.params + length * step,
-            residual=fixed.step_size(state.params, step),
-            value=value,
-            first_value=jnp.maximum(state.first_value, value),
-            step=state.step + 1,
+    def turn(old: Descent) -> Descent:
+        last, point = old.step, old.point + old.length * old.step.move
+        step = rule(problem, point, jnp.where(last.size > tol, last.size, 0))
+        new = Descent(point, step, one, jnp.maximum(old.highest, step.value), old.num_steps + 1)
+        if not safeguard:
+            return new
+        allowed = 1e-4 * old.length * jnp.vdot(last.gradient, last.move) + 16 * epsilon() * jnp.abs(
+            last.value
         )
+        fell = (step.value <= last.value + allowed) | (old.num_steps == 0)
+        return select(fell, new, old._replace(length=old.length / 2))
 
-    def has_minimum(state: _State) -> jax.Array:
+    def has_minimum(state: Descent) -> Any:
         # An objective that falls toward zero for ever would seem to converge once it underflowed.
-        return quadratic | (jnp.abs(state.value) >= epsilon() ** 3 * state.first_value)
+        return not safeguard or jnp.abs(state.step.value) >= epsilon() ** 3 * state.highest
 
-    zero = jnp.zeros((), float)
-    end = jax.lax.while_loop(
-        lambda state: (state.residual > tol) & has_minimum(state) & (state.step < max_steps),
-        iterate,
-        _State(start, zero + jnp.inf + tol, zero, zero, jnp.int32(0)),
+    def unfinished(state: Descent) -> jax.Array:
+        going = (state.num_steps < max_steps) & (state.length > _SHORTEST_STEP)
+        return going & (state.step.size > tol) & has_minimum(state)
+
+    zeros, zero, one = jnp.zeros_like(start), np.zeros((), start.dtype), np.ones((), start.dtype)
+    first = Descent(
+        start, Step(zero, zeros, zeros, jnp.inf + tol * one, root), one, zero, np.int32(0)
+    )  # type: ignore[arg-type]
+    end = jax.lax.while_loop(unfinished, turn, first)
+    return end, Info(
+        converged=(end.step.size <= tol) & has_minimum(end),
+        num_steps=end.num_steps,
+        residual=end.step.size,
     )
 
-    info = Info(
-        converged=(end.residual <= tol) & has_minimum(end),
-        num_steps=end.step,
-        residual=end.residual,
-    )
-    return nan_unless(~jnp.isnan(end.residual), differentiable_minimum(problem, end.params)), info
+
+def minimize(
+    problem: Convex,
+    start: jax.Array,
+    tol: jax.Array | float,
+    max_steps: int,
+    rule: Rule = conjugate,
+    *,
+    safeguard: bool = True,
+) -> tuple[jax.Array, Info]:
+    """The minimiser, from :func:`descend`, with implicit gradients."""
+    fixed, start, tol = frozen((problem, start, tol))
+    end, info = descend(fixed, start, tol, max_steps, rule, safeguard=safeguard)
+    params = end.params(tol) if safeguard else end.point + end.step.move
+    return nan_unless(~jnp.isnan(info.residual), differentiable_minimum(problem, params)), info
 
 
 def differentiable_minimum(problem: Convex, params: jax.Array) -> jax.Array:
@@ -134,51 +199,3 @@ def _inverse_hessian(hessian: Operator, b: jax.Array, at: tuple[Convex, jax.Arra
     u = solve_for_gradient(lambda v: hessian(v) + epsilon() * diagonal * v, b, precondition)
     # Where the damping carries a part of the answer, the Hessian did not determine it.
     return nan_unless(epsilon() * jnp.vdot(diagonal * u, u) <= _DAMPED * jnp.vdot(u, b), u)
-
-
-def direct(problem: Any, params: jax.Array) -> Direction:
-    """Factors the Hessian that ``problem.derivatives`` gives for a single row of parameters.
-
-    It is quicker than conjugate gradient, to compile too, but needs well-scaled features.
-    """
-    value, gradient, hessian = problem.derivatives(params)
-    return Direction(value, gradient, -solve_definite(hessian, gradient[0])[None])
-
-
-def factored(problem: Any, params: jax.Array) -> tuple[Operator, jax.Array]:
-    """The ``preconditioner`` of a problem that takes :func:`direct` steps."""
-    hessian = problem.derivatives(params)[2]
-    root = whitening(hessian)
-    return lambda v: v @ root.T @ root, jnp.diag(hessian)[None]
-
-
-def conjugate(
-    problem: Convex, params: jax.Array, *, tol: Any = _STEP_TOL, shared: Any = None
-) -> Direction:
-    """Solves for the step by conjugate gradient. A ``shared`` preconditioner replaces its own."""
-    (value, gradient), linear = jax.linearize(jax.value_and_grad(problem.objective), params)
-    precondition, diagonal = shared or problem.preconditioner(params)
-    # The damping keeps rounding errors from driving steps along flat directions.
-    step, _ = conjugate_gradient(
-        lambda v: linear(v)[1] + 8 * epsilon() * diagonal * v,
-        -gradient,
-        precondition,
-        tol=tol,
-        max_steps=_STEP_ITERATIONS,
-    )
-    return Direction(value, gradient, step)
-
-
-def backtrack(
-    problem: Problem, params: jax.Array, step: jax.Array, value: jax.Array, slope: jax.Array
-) -> jax.Array:
-    """Halves the step until the objective falls, to within its rounding error."""
-
-    def halve(trial: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        length = trial[0] / 2
-        allowed = value + 1e-4 * length * slope + 16 * epsilon() * jnp.abs(value)
-        too_long = ~(problem.objective(params + length * step) <= allowed) & ~jnp.isnan(allowed)
-        return length, too_long & (length > _SHORTEST_STEP)
-
-    # The verdict is carried because vmap evaluates a loop's condition twice.
-    return jax.lax.while_loop(lambda t: t[1], halve, (jnp.array(2, float), jnp.array(True)))[0]

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 from jaxtl._src.base import blocks
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
+from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.fixed_point import Pair, iterate
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import whitening
+from jaxtl._src.solvers.linear import as_diagonal, whitening
 from jaxtl._src.solvers.newton import differentiable_minimum
 
 _BARRIER_DECAY = 0.1
@@ -75,6 +76,4 @@ class _Barrier(NamedTuple):
 
     def preconditioner(self, w: jax.Array) -> tuple[Operator, jax.Array]:
         hessian = blocks.gram(self.likelihoods / (self.likelihoods @ w)[:, None], self.shares)
-        hessian += jnp.diag(self.barrier / w**2)
-        root = whitening(hessian)
-        return lambda v: (root @ v) @ root, jnp.diag(hessian)
+        return newton.inverted(hessian + as_diagonal(self.barrier / w**2))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import blocks
-from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.floats import divide_or_zero, epsilon, unit_of
 from jaxtl._src.running.branches import any_in_batch
 from jaxtl._src.running.cores import precise
 from jaxtl._src.running.versions import uses_lapack
@@ -21,7 +21,7 @@ def principal_directions(x: jax.Array, count: int, num_rows: jax.Array) -> jax.A
     ``num_rows`` leaves out padding. With fewer than the features, directions beyond the rank
     vanish.
     """
-    x = x / jax.lax.stop_gradient(jnp.maximum(jnp.abs(x).max(), jnp.finfo(x.dtype).tiny))
+    x = x / unit_of(x)
     wide = x.shape[1] > len(x)
     tall = x.T if wide else x
     values, vectors = _eigenpairs(blocks.gram(tall, jnp.ones(len(tall))))
@@ -73,7 +73,7 @@ def _square_roots(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     # factor is indifferent to units, and differs from the symmetric root by a rotation.
     used = jnp.diag(matrix) != 0
     filled = matrix + jnp.diag(jnp.where(used, 0, jnp.diag(matrix).max()))
-    lower, scale = linear.scaled_cholesky(filled, jnp.diag(filled), linear.rounding_jitter(matrix))
+    lower, scale = linear.scaled_cholesky(filled, linear.rounding_jitter(matrix))
     factor, inverse = lower.T * scale, linear.invert_factor(lower, scale)
     # One Newton step toward that rotation takes the square root of the condition number.
     balanced = factor / jnp.abs(factor).max() + inverse / jnp.abs(inverse).max()
@@ -147,7 +147,7 @@ def transport_matrix(first: jax.Array, second: jax.Array) -> jax.Array:
         return root.T @ root
 
     def step(state: jax.Array) -> tuple[jax.Array, jax.Array]:
-        new = (state + blocks.map_items(inverse, state[::-1], 4 * first.size)) / 2
+        new = (state + jax.vmap(inverse)(state[::-1])) / 2
         change = jnp.diagonal(new - state, axis1=1, axis2=2) / jnp.diagonal(new, axis1=1, axis2=2)
         return new, jnp.abs(change).max() > 16 * linear.rounding_jitter(first)
 

@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.results import Info, Result, is_result, over_batch
-from jaxtl._src.inputs.boundary import invalid_unless
+from jaxtl._src.base.results import Info, Result, invalid_unless, is_result, over_batch
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.running.cores import core
 from jaxtl._src.sweeps.layout import take

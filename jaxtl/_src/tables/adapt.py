@@ -146,4 +146,4 @@ def fit_inputs(
             )
             bar.update()
     fix = "look for extreme values, or enable float64"
-    return boundary.finish("adapt", fit._warned("adapt"), None, fix)
+    return boundary.finish("adapt", fit._warned("adapt"), fix)

@@ -8,9 +8,9 @@ value on its side does. The order of the values is kept.
 import numpy as np
 
 from jaxtl._src.base import far_cells
-from jaxtl._src.base.rows import evenly_spaced
+from jaxtl._src.base.rows import Sample, evenly_spaced
 from jaxtl._src.inputs import checks
-from jaxtl._src.inputs.padding import padded_sample
+from jaxtl._src.inputs.padding import Padding
 
 _SAMPLE_ROWS = 256
 _SUBGROUP = 0.02  # More than this share of the target's rows, and four, are no slips.
@@ -26,8 +26,11 @@ def find_bounds(source: np.ndarray, target: np.ndarray, y: np.ndarray) -> np.nda
     """
     few = [table[evenly_spaced(len(table), _SAMPLE_ROWS)] for table in (source, target)]
     middle = np.quantile(np.vstack(few), 0.5, axis=0, method="higher")
-    samples = tuple(padded_sample(checks.narrow(table - middle)) for table in few)
-    limits, n = np.asarray(far_cells.reach_of(samples), float), len(source)
+    paddings = [Padding.of(len(table)) for table in few]
+    samples = (
+        Sample(p(checks.narrow(v - middle)), p.mask()) for v, p in zip(few, paddings, strict=True)
+    )
+    limits, n = np.asarray(far_cells.outlier_bound(*samples), float), len(source)
     bounds = np.stack([np.zeros_like(limits), np.full_like(limits, np.inf)])
     for i in np.flatnonzero(np.isfinite(limits)):
         offsets = np.append(source[:, i], target[:, i]) - middle[i]

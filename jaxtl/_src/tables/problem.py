@@ -5,9 +5,11 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import checks, tables
-from jaxtl._src.inputs.groups import copy_groups
-from jaxtl._src.inputs.padding import Padding, padded_sample
+from jaxtl._src.inputs.groups import copy_groups, with_copies
+from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.running.cores import core
 from jaxtl._src.tables import distant_folds
 from jaxtl._src.tables.candidates import Rows
 from jaxtl._src.tables.distant_folds import Folds, Places
@@ -114,9 +116,11 @@ class Problem(NamedTuple):
 
 def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Copies of a row share an id."""
-    sample = padded_sample(tables.read("x", x).rows)
-    copies = copy_groups(sample, Padding.of(len(y))(checks.narrow(y)))
-    return np.arange(len(y)) if copies is None else np.asarray(copies)[: len(y)]
+    padding = Padding.of(len(y))
+    (sample,) = with_copies(Sample(padding(tables.read("x", x).rows), padding.mask()))
+    if sample.copies is None:
+        return np.arange(len(y))
+    return np.asarray(_copy_groups(sample, padding(checks.narrow(y))))[: len(y)]
 
 
 def _parts(
@@ -149,3 +153,6 @@ def _folds(
     places = Places.of(prepared.source[:, used], y, prepared.target[:, used])
     folds = distant_folds.matching(places, groups, shift.to_validate(np.ones(len(y))), key, how)
     return folds, places.regions(groups)
+
+
+_copy_groups = core(copy_groups)

@@ -17,12 +17,10 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.running.cores import core, precise
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import whitening
 from jaxtl._src.training import parameters
 from jaxtl._src.training.objective import Captured, capture, scalar
 
 _DENSE = 512  # Up to so many parameters, the Hessian is factored.
-_STEP_TOL = 1e-3
 
 
 class Minimum(Result, tag="jaxtl/minimum"):
@@ -81,11 +79,11 @@ def minimize(
     loss, constants = capture("objective", objective, call, (start, args), key)
     problem = _Problem(loss=loss, constants=constants, key=key, start=start, args=args)
     found = _minimize(
-        problem, checks.tolerance(tol), max_steps=checks.count("max_steps", max_steps)
+        problem, checks.tolerance("tol", tol), max_steps=checks.count("max_steps", max_steps)
     )
     fix = "check that the objective is smooth, convex and bounded below, or enable float64"
     return boundary.finish(
-        "minimize", found._replace(params=parameters.merge(found.params, params)), None, fix
+        "minimize", found._replace(params=parameters.merge(found.params, params)), fix
     )
 
 
@@ -108,9 +106,7 @@ class _Problem(Result):
             signs = jnp.asarray(np.random.default_rng(0).choice([-1.0, 1.0], len(flat)), float)
             product = jax.jvp(jax.grad(self.objective), (flat,), (signs,))[1]
             return lambda v: v, jnp.full_like(flat, jnp.abs(signs @ product) / len(flat))
-        hessian = jax.hessian(self.objective)(flat)
-        root = whitening(hessian)
-        return lambda v: root @ v @ root, jnp.diag(hessian)
+        return newton.inverted(jax.hessian(self.objective)(flat))
 
     def step_size(self, flat: jax.Array, step: jax.Array) -> jax.Array:
         scale = jnp.sqrt(self.preconditioner(flat)[1])
@@ -120,19 +116,19 @@ class _Problem(Result):
         # A slope that only fades, as it does with no minimum, ends by underflowing to a flat.
         return jnp.where(jnp.any((scale == 0) & (flat + step != start)), 1, change)
 
-    def direction(self, flat: jax.Array) -> newton.Direction:
+    def step(self, flat: jax.Array, last: jax.Array) -> newton.Step:
         if len(flat) > _DENSE:
-            return newton.conjugate(self, flat, tol=_STEP_TOL)
-        value, gradient = jax.value_and_grad(self.objective)(flat)
-        return newton.Direction(value, gradient, -self.preconditioner(flat)[0](gradient))
+            return newton.tight(self, flat, last)
+        return newton.direct(self, flat, last)
+
+    def derivatives(self, flat: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        return *jax.value_and_grad(self.objective)(flat), jax.hessian(self.objective)(flat)
 
 
 @core
 def _minimize(problem: _Problem, tol: jax.Array, *, max_steps: int) -> Minimum:
     start, unravel = ravel_pytree(problem.start)
-    flat, info = newton.minimize(
-        problem, start.astype(float), tol, max_steps, direction=_Problem.direction
-    )
+    flat, info = newton.minimize(problem, start.astype(float), tol, max_steps, _Problem.step)
     value = problem.objective(flat)
     # A minimum of exactly zero is as good as any other here.
     info = info._replace(converged=(info.residual <= tol) & jnp.isfinite(value))

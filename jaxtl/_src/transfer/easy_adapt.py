@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,16 +11,20 @@ import numpy as np
 
 from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
-from jaxtl._src.inputs import checks, frames, limits, sparse, tables
+from jaxtl._src.inputs import checks, frames, limits, readers, sparse, tables
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.groups import read_groups
 from jaxtl._src.inputs.padding import row_by_row
 from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.multitask import fits
-from jaxtl._src.multitask.inputs import read
+from jaxtl._src.multitask.inputs import Data
 from jaxtl._src.multitask.models import TaskModels
 from jaxtl._src.multitask.tasks import stack, task_ids
 from jaxtl._src.running.cores import core
+from jaxtl._src.validation import tuning
+from jaxtl._src.validation.tuning import Validation
 
 
 @same_row_order
@@ -83,37 +88,96 @@ def fit_easy_adapt(
         >>> round(model.predict([1.0], 1).item())  # Half the source's slope, at the target's level.
         6
     """
-    strength = checks.setting("agreement", agreement)
-    if x_unlabeled is None and (is_traced(strength) or strength > 0):
-        raise ValueError(
-            "agreement needs x_unlabeled; pass unlabelled target rows, or leave it out."
-        )
     xs = {"x_source": x_source, "x_target": x_target}
     x, y, task = stack(xs, {"y_source": y_source, "y_target": y_target})
     for domain, name in enumerate(xs):
         if domain not in task:
             raise ValueError(f"{name} is empty; pass at least one row.")
-    names = "x_source, followed by x_target,", "y_source, followed by y_target,"
     x = x if sparse.is_sparse(x) else frames.with_columns(x, xs.values())
-    extra = 0 if x_unlabeled is None else sum(np.shape(x_unlabeled)[:1])
-    options = num_classes, weights, mask, fit_intercept, tol, max_steps
-    inputs = read(x, y, task, 2, *options, names=names, num_unlabeled=extra, sparse=True)
-    columns = frames.column_names(x_source) or frames.column_names(x_target)
-    table, rows = inputs.table._replace(columns=columns), None
-    if x_unlabeled is not None:
-        like = "x_source", table.origin, columns, table.is_sparse
-        rows = tables.read_like("x_unlabeled", x_unlabeled, *like)
-    inputs, unlabeled = inputs._replace(table=table).compacted(rows)
-    settings = inputs.conventions(lam is None, standardize, temperature, equal_tasks)
-    validation = None
-    if lam is None:
-        groups = read_groups("target_groups", target_groups, int(task.sum()))
-        if groups is not None:
-            groups = array_module(groups).pad(groups, (len(task) - len(groups), 0))
-        validation = inputs.validation(key, groups, task == 1)
-    penalties = shared_lam, lam
-    return fits.shared(
-        "fit_easy_adapt", inputs, settings, penalties, validation, strength, unlabeled
+    return _fit_stacked(
+        x,
+        y,
+        task,
+        x_unlabeled,
+        lam,
+        shared_lam,
+        agreement,
+        standardize,
+        equal_tasks,
+        temperature,
+        num_classes,
+        weights,
+        mask,
+        fit_intercept,
+        tol,
+        max_steps,
+        target_groups,
+        key,
+    )
+
+
+def _stacked(reader: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a reader call its argument by the two that it was stacked from."""
+    return lambda name, value, call: reader(
+        f"{name}_source, followed by {name}_target,", value, call
+    )
+
+
+def _read_groups(name: str, value: Any, call: Call) -> Any:
+    """Reads the target's groups, and puts the source's rows, which are never held out, before them."""
+    groups = read_groups("target_groups", value, int(call.given["task"].sum()))
+    return array_module(groups).pad(groups, (call.num_rows - len(groups), 0))
+
+
+def _check(call: Call) -> None:
+    strength = call["agreement"]
+    if call["x_unlabeled"] is None and (is_traced(strength) or strength > 0):
+        raise ValueError(
+            "agreement needs x_unlabeled; pass unlabelled target rows, or leave it out."
+        )
+    mask, in_target = call["mask"], call.given["task"] == 1
+    tuning.require_two(call, among=in_target if mask is None else mask & in_target)
+
+
+@public(
+    Rows(sparse=True),
+    name="fit_easy_adapt",
+    check=_check,
+    fix=fits.SHARED_FIX,
+    x=_stacked(readers.table),
+    y=_stacked(readers.targets),
+    groups=_read_groups,
+    **fits.DECLARATION,
+)
+def _fit_stacked(
+    x: Any,
+    y: Any,
+    task: Any,
+    x_unlabeled: Any = None,
+    lam: Any = None,
+    shared_lam: Any = None,
+    agreement: Any = 0.0,
+    standardize: Any = None,
+    equal_tasks: Any = None,
+    temperature: Any = None,
+    num_classes: Any = None,
+    weights: Any = None,
+    mask: Any = None,
+    fit_intercept: Any = True,
+    tol: Any = None,
+    max_steps: Any = None,
+    groups: Any = None,
+    key: Any = None,
+    num_tasks: int = 2,
+) -> TaskModels:
+    return fits.fit_shared(
+        (Data(x, y, task, weights, tol, x_unlabeled), {"agreement": agreement}),
+        {"shared_lam": shared_lam, "lam": lam},
+        Validation(key, x.keep & (task.ids == 1), x.groups),
+        (fit_intercept, max_steps),
+        standardize=standardize,
+        equal_tasks=equal_tasks,
+        temperature=temperature,
     )
 
 
@@ -145,8 +209,12 @@ def easy_adapt_features(
         checks.same_rows("shared", common, len(rows))
         ids = task_ids(task, len(rows), num_tasks)
         return sparse.like(_sparse_features(rows, common, ids, num_tasks), x)
-    own = tables.read("x", x, center=False).rows
-    first = own if shared is None else tables.read("shared", shared, center=False).rows
+    own = tables.read("x", tables.matrix("x", x), None, frames.column_names(x), center=False).rows
+    first = (
+        own
+        if shared is None
+        else tables.read("shared", tables.matrix("shared", shared), center=False).rows
+    )
     checks.same_rows("shared", first, len(own))
     shape = len(own), first.shape[1] + num_tasks * own.shape[1]
     limits.entries("The result", shape, "use fit_multitask_shared, which does not build it")
@@ -169,4 +237,5 @@ def _sparse_features(x: SparseRows, shared: SparseRows, task: Any, num_tasks: in
 @core
 def _easy_adapt(shared: jax.Array, x: jax.Array, task: jax.Array, *, num_tasks: int) -> jax.Array:
     parts = jax.nn.one_hot(task, num_tasks)[:, :, None] * x[:, None]
-    return nan_unless(task[:, None] >= 0, jnp.hstack([shared, parts.reshape(len(x), -1)]))
+    features = jnp.hstack([shared, parts.reshape(len(x), -1)])
+    return nan_unless((task[:, None] >= 0) & jnp.isfinite(features), features)

@@ -10,20 +10,22 @@ import numpy as np
 
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.design import Design, as_design
-from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
-from jaxtl._src.inputs import boundary, checks, limits, tables
+from jaxtl._src.base.results import Info, static_field
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, Rows, reads
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.conditioning import check_conditioning
+from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.inputs.log_probs import read_log_probs
-from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.targets import Weighted, read_weighted
-from jaxtl._src.models.classifier import floored, from_logits
+from jaxtl._src.inputs.targets import Targets, read_targets
+from jaxtl._src.models.classifier import all_classes, floored, from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX
 from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
-from jaxtl._src.objectives.losses import one_hot
-from jaxtl._src.running.cores import composite, core
+from jaxtl._src.running.cores import composite
 from jaxtl._src.transfer import posterior_problem
 from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Split, Tunable, Validation, powers
@@ -57,7 +59,54 @@ class PosteriorRatio(Linear, Tunable, tag="jaxtl/posterior-ratio"):
         return floored(log_probs) + self._affine(rows)
 
 
-@same_row_order
+def _read_y(name: str, value: ArrayLike, call: Call) -> Targets:
+    return read_targets(name, value, call.num_rows, call["mask"], call["source_log_probs"].shape[1])
+
+
+def _read_ridge(name: str, value: ArrayLike) -> jax.Array:
+    """Reads a setting that may be infinite. The largest float stands for that."""
+    array = checks.numeric(name, value, "pass a number, or leave it out to have it chosen")
+    return checks.setting(name, checks.narrow(array).clip(max=_largest()))
+
+
+def _largest() -> Any:
+    return np.finfo(jnp.result_type(float)).max
+
+
+def _read_l1(name: str, value: ArrayLike) -> jax.Array | None:
+    """Gives ``None`` for a penalty that is known to be zero, which saves a search."""
+    l1 = checks.setting(name, value)
+    return l1 if is_traced(l1) or l1 > 0 else None
+
+
+@reads("source_coef")
+def _read_coef(name: str, value: ArrayLike, call: Call) -> jax.Array:
+    """Gives shape ``(d, C)``."""
+    array, shape = checks.numeric(name, value), (call.width, call["source_log_probs"].shape[1])
+    if shape[1] == 2 and array.shape == shape[:1]:
+        array = array[:, None] * np.array([[0, 1]], array.dtype)
+    if array.shape != shape:
+        raise ValueError(
+            f"source_coef has shape {array.shape}; pass a row for each feature and a column for "
+            f"each class, {shape}."
+        )
+    return checks.finite(name, array)
+
+
+def _check(call: Call) -> None:
+    limits.linear(call)
+    tuning.require_two(call, "ridge")
+
+
+@public(
+    Rows(sparse=True),
+    check=_check,
+    fix=SEPARABLE_FIX,
+    jit=composite,
+    y=_read_y,
+    ridge=_read_ridge,
+    l1=_read_l1,
+)
 def fit_posterior_ratio(
     x: ArrayLike,
     y: ArrayLike,
@@ -113,55 +162,20 @@ def fit_posterior_ratio(
         >>> jaxtl.fit_posterior_ratio(x, [0, 0, 1, 1], even, ridge=0.1).predict(x, even).tolist()
         [0, 0, 1, 1]
     """
-    fit_intercept = checks.flag("fit_intercept", fit_intercept)
-    table = tables.read("x", x, mask, center=fit_intercept, sparse=True)
-    if source_coef is None:  # With one, an empty column has a coefficient too.
-        table, _ = table.compacted()
-    limits.linear("x", table.rows)
-    n, d = table.rows.shape
-    log_probs = read_log_probs("source_log_probs", source_log_probs, n, table.mask)
-    strength = checks.setting("l1", l1)
-    data = read_weighted(table, y, weights, log_probs.shape[1]).padded()
-    sparse = strength if is_traced(strength) or strength > 0 else None
-    terms = Padding.of(n)(log_probs), sparse, _read_coef(source_coef, d, log_probs.shape[1])
-    args = data, *terms, checks.tolerance(tol)
-    static: Any = {
-        "fit_intercept": fit_intercept,
-        "max_steps": checks.count("max_steps", max_steps),
+    own = {
+        "y": y,
+        "weights": weights * x.shares,
+        "tol": tol,
+        "log_probs": source_log_probs,
+        "l1": l1,
+        "source_coef": source_coef,
     }
-    settings = tuning.switch("standardize", standardize, True if ridge is None else None)
-    if ridge is None:
-        validation = Validation.read(key, table.mask, groups, Padding.of(n), "pass ridge")
-        model = boundary.run(_tuned, args, settings, validation, **static)
-    else:
-        settings["ridge"] = _read_ridge(ridge)
-        model = boundary.run(_as_given, args, settings, **static)
-    ridge, scaled = (model.settings or settings)["ridge"], settings.get("standardize")
-    model = check_conditioning(
-        model, table, data.mask, ridge, intercept=fit_intercept, standardize=scaled
+    validation, static = Validation(key, x.mask, x.groups), (fit_intercept, max_steps)
+    model = tuning.fit(
+        _pose, (x, own), {"ridge": ridge}, validation, static, standardize=standardize
     )
-    return boundary.finish("fit_posterior_ratio", model, table, SEPARABLE_FIX)
-
-
-def _read_ridge(value: ArrayLike) -> jax.Array:
-    """A setting that may be infinite."""
-    array = checks.numeric("ridge", value, "pass a number, or leave it out to have it chosen")
-    xp = array_module(array)
-    finite = checks.setting("ridge", xp.where(array == np.inf, 0, array))
-    return checks.narrow(xp.where(array == np.inf, np.inf, finite))
-
-
-def _read_coef(value: ArrayLike | None, d: int, num_classes: int) -> jax.Array:
-    """Gives shape ``(d, C)``."""
-    array = checks.numeric("source_coef", np.zeros((d, num_classes)) if value is None else value)
-    if num_classes == 2 and array.shape == (d,):
-        array = array[:, None] * np.array([[0, 1]], array.dtype)
-    if array.shape != (d, num_classes):
-        raise ValueError(
-            f"source_coef has shape {array.shape}; pass a row for each feature and a column for "
-            f"each class, {(d, num_classes)}."
-        )
-    return checks.finite("source_coef", array)
+    used = model.settings or {"ridge": ridge, "standardize": standardize}
+    return model, Conditioning(ridge=used["ridge"], standardize=used["standardize"])
 
 
 def _by_class(columns: jax.Array) -> jax.Array:
@@ -169,96 +183,88 @@ def _by_class(columns: jax.Array) -> jax.Array:
     return columns.T[1:] - columns.T[0] if columns.shape[1] == 2 else columns.T
 
 
-@core
-def _as_given(
-    terms: Any, settings: Settings, *, fit_intercept: bool, max_steps: int
-) -> PosteriorRatio:
-    data = terms[0]
-    weights = data.weights * rows.row_shares(data.x, data.mask)
-    return _solve(terms, weights, settings, fit_intercept, max_steps)
+class _Problem(tuning.Problem):
+    """``x`` is the rows less ``mean``, and ``units`` is what multiplies each column's ridge."""
+
+    x: Any
+    mask: jax.Array | None
+    mean: jax.Array
+    units: jax.Array
+    log_probs: jax.Array
+    l1: jax.Array | None
+    source_coef: jax.Array | None
+    fit_intercept: bool = static_field()
+    max_steps: int = static_field()
+
+    handicaps = _HANDICAPS
+
+    def plan(self) -> tuning.Plan:
+        variance = jnp.sum(scaling.spread(self.x, self.mask) ** 2 / self.units)
+        usual = variance * self.weights.sum() / rows.effective_size(self.weights)
+        return tuning.Plan(
+            {"ridge": jnp.append(jnp.full(1, jnp.inf), usual * powers(3, -3))},
+            self.y.strata,
+            self.tol,
+        )
+
+    def solve(self, settings: Settings, weights: jax.Array, start: None) -> tuple[jax.Array, Info]:
+        x, d, frozen = self.x, len(self.mean), settings["ridge"] >= _largest()
+        every_class = jnp.all(weights @ self.y.columns != 0)
+        level = jnp.where(every_class & self.fit_intercept, 1.0, 0.0)
+        design = (
+            x._replace(ones=level)
+            if isinstance(x, Design)
+            else jnp.column_stack([x, jnp.full(len(x), level)])
+        )
+        coef = (
+            jnp.zeros((d, self.log_probs.shape[1]))
+            if self.source_coef is None
+            else self.source_coef
+        )
+        kinks = -jnp.pad(_by_class(coef), ((0, 0), (0, 1)))
+        problem = posterior_problem.PosteriorProblem(
+            design=design,
+            offsets=_by_class(floored(self.log_probs)),
+            ids=self.y.values,
+            weights=weights,
+            ridge=jnp.pad(jnp.where(frozen, 1, settings["ridge"]) * self.units, (0, 1)),
+            kinks=kinks,
+            slopes=jnp.zeros_like(kinks),
+            free=jnp.ones(kinks.shape, bool),
+        )
+        l1 = None if self.l1 is None else jnp.pad(jnp.full(d, self.l1), (0, 1))
+        params, info = posterior_problem.solve(problem, l1, self.tol, self.max_steps)
+        return jnp.where(frozen, 0, params), info
+
+    def held_out_loss(
+        self, fit: jax.Array, split: Split, settings: Settings, unit: jax.Array
+    ) -> jax.Array:
+        """The log loss, whose scale the source sets."""
+        source = floored(self.log_probs)
+        logits = source + rows.with_ones(self.x) @ all_classes(fit).T
+        # A few labels may all fall on one side of a plane by luck. Imagined rows, which the source
+        # labels, keep that from rewarding certainty.
+        source = jax.nn.log_softmax(source)
+        departure = jnp.vecdot(jnp.exp(source), source - jax.nn.log_softmax(logits))
+        share = _IMAGINED_ROWS / rows.effective_size(self.weights)
+        return split.held_out @ (class_losses(logits.T, self.y.values) + share * departure)
+
+    def model(self, fit: jax.Array, info: Info, settings: Settings) -> PosteriorRatio:
+        return PosteriorRatio._from_params(fit, self.mean, jnp.ones_like(self.mean), info)
 
 
-def _units(data: Weighted, settings: Settings) -> jax.Array:
-    """What multiplies each column's ridge."""
-    return tuning.column_scales(data.x, data.mask, settings) ** 2
-
-
-def _solve(
-    terms: Any,
-    weights: jax.Array,
-    settings: Settings,
-    fit_intercept: bool,
-    max_steps: int,
-) -> PosteriorRatio:
-    data, log_probs, l1, source_coef, tol = terms
-    x, ids, keep = as_design(data.x), data.y.values, jnp.isinf(settings["ridge"])
-    ridge = jnp.where(keep, 1, settings["ridge"]) * _units(data, settings)
-    mean = scaling.mean_and_deviation(x, data.mask)[0] * float(fit_intercept)
-    every_class = jnp.all(one_hot(ids, log_probs.shape[1]).astype(float) @ weights != 0)
-    level = jnp.where(every_class & fit_intercept, 1.0, 0.0)
-    penalized, x = jnp.ones(x.shape[1]), x - mean
-    if isinstance(x, Design):
-        design: Any = x._replace(ones=level)
-    else:
-        design = jnp.column_stack([x, jnp.full(len(x), level)])
-    kinks = -jnp.pad(_by_class(source_coef), ((0, 0), (0, 1)))
-    problem = posterior_problem.PosteriorProblem(
-        design=design,
-        offsets=_by_class(floored(log_probs)),
-        ids=ids,
-        weights=weights,
-        ridge=jnp.pad(ridge, (0, 1)),
-        kinks=kinks,
-        slopes=jnp.zeros_like(kinks),
-        free=jnp.ones(kinks.shape, bool),
+def _pose(
+    sample: Sample, own: dict[str, Any], fit_intercept: bool, max_steps: int, settings: Settings
+) -> _Problem:
+    x, mask = as_design(sample.rows), sample.mask
+    mean = scaling.mean_and_deviation(x, mask).mean * float(fit_intercept)
+    units = tuning.column_scales(x, mask, settings) ** 2
+    return _Problem(
+        x=x - mean,
+        mask=mask,
+        mean=mean,
+        units=units,
+        fit_intercept=fit_intercept,
+        max_steps=max_steps,
+        **own,
     )
-    l1 = None if l1 is None else jnp.pad(l1 * penalized, (0, 1))
-    params, info = posterior_problem.solve(problem, l1, tol, max_steps)
-    return PosteriorRatio._from_params(jnp.where(keep, 0, params), mean, penalized, info)
-
-
-@composite
-def _tuned(
-    terms: Any, given: Settings, validation: Validation, *, fit_intercept: bool, max_steps: int
-) -> PosteriorRatio:
-    ridges, splits, whole, handicaps = _plan(terms[0], given, validation)
-    static: Any = {"fit_intercept": fit_intercept, "max_steps": max_steps}
-
-    def trial(settings: Settings, split: Split, _: None) -> tuple[None, jax.Array]:
-        return None, _attempt(terms, settings, split, **static)[1]
-
-    settings, cv = tuning.search(trial, splits, None, given, {"ridge": ridges}, handicaps=handicaps)
-    model, _ = _attempt(terms, settings, whole, **static)
-    return model._replace(settings=tuning.reported(settings), cv=cv)
-
-
-@core
-def _plan(
-    data: Weighted, given: Settings, validation: Validation
-) -> tuple[jax.Array, Split, Split, jax.Array]:
-    weights = data.weights * rows.row_shares(data.x, data.mask)
-    variance = jnp.sum(scaling.spread(data.x, data.mask) ** 2 / _units(data, given))
-    usual = variance * weights.sum() / rows.effective_size(weights)
-    return (
-        jnp.append(jnp.full(1, jnp.inf), usual * powers(3, -3)),
-        validation.splits(weights, data.y.values.astype(jnp.int32)),
-        Split(weights, weights),
-        jnp.asarray(_HANDICAPS, float) / rows.effective_size(weights),
-    )
-
-
-@core
-def _attempt(
-    terms: Any, settings: Settings, split: Split, *, fit_intercept: bool, max_steps: int
-) -> tuple[PosteriorRatio, jax.Array]:
-    """The model and its held-out log loss, whose scale the source sets."""
-    data, log_probs, *_ = terms
-    model = _solve(terms, split.training, settings, fit_intercept, max_steps)
-    logits = model._corrected(data.x, log_probs)
-    # A few labels may all fall on one side of a plane by luck. Imagined rows, which the source
-    # labels, keep that from rewarding certainty.
-    source = jax.nn.log_softmax(floored(log_probs))
-    departure = jnp.vecdot(jnp.exp(source), source - jax.nn.log_softmax(logits))
-    doubt = _IMAGINED_ROWS / rows.effective_size(data.weights)
-    losses = class_losses(logits.T, data.y.values) + doubt * departure
-    return model, nan_unless(model.info.converged, split.held_out @ losses)

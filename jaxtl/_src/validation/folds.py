@@ -8,24 +8,66 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base import rows
+from jaxtl._src.base import rows, shards
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
+from jaxtl._src.inputs.boundary import public
+from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.groups import num_groups, read_groups
+from jaxtl._src.inputs.groups import num_groups
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 
 _CHUNKS_A_FOLD = 4  # Of uneven folds, whose last chunks then waste a quarter.
 
 
-@same_row_order
+def count_units(call: Call, dealt: Any = None) -> tuple[float, str]:
+    """How many rows, or groups, can be dealt to folds, and which of those they are."""
+    dealt, groups = call["labeled"] if dealt is None else dealt, call["groups"]
+    dealt = (call.samples[0].mask if call.samples else call["mask"]) if dealt is None else dealt
+    dealt = dealt if dealt is None or is_traced(dealt) else fetch(dealt)[: call.num_rows]
+    if groups is not None and (count := num_groups(groups, dealt)) is not None:
+        return count, "groups"
+    return call.num_rows if dealt is None or is_traced(dealt) else np.count_nonzero(dealt), "rows"
+
+
+def check_num_folds(call: Call) -> None:
+    """Requires a kept row or group for each fold; with no ``num_folds``, for two."""
+    (count, unit), num_folds = count_units(call), call["num_folds"] or 2
+    if num_folds > count:
+        raise ValueError(f"num_folds is {num_folds} but there are {count} {unit}; use fewer folds.")
+
+
+def _read_num_samples(name: str, value: int, call: Call) -> np.ndarray:
+    """Reads the count as so many rows, which are then padded."""
+    return np.zeros(Padding.of(call.counted(checks.count(name, value))).size, bool)
+
+
+@reads("folds")
+def _read_folds(name: str, folds: Any, call: Call) -> Any:
+    """Reads masks to train on and to score. Gives 1 for the first, -1 for the second, else 0."""
+    fix = f"pass (training, scored), two boolean arrays of shape (num_folds, {call.num_rows})"
+    if not isinstance(folds, tuple | list) or len(folds) != 2:
+        raise TypeError(f"folds is a {type(folds).__name__}; {fix}.")
+    training, scored = (checks.numeric(name, v) for v in folds)
+    for v in (training, scored):
+        if v.dtype != bool or v.shape != (*training.shape[:1], call.num_rows) or len(v) < 2:
+            raise ValueError(f"folds holds {v.dtype} of shape {v.shape}; {fix}, for two or more.")
+    fix = "a fold must not score a row that it trains on, or that another fold scores"
+    sound = ~(training & scored) & (scored.sum(axis=0, keepdims=True) <= 1)
+    marks = checks.require(name, 1 - checks.narrow(sound), _is_zero, fix)
+    return call.padding()(checks.narrow(training) - checks.narrow(scored) + marks, axis=1)
+
+
+def _is_zero(v: Any) -> Any:
+    return v == 0
+
+
+@public(check=check_num_folds, returns=(None, "mask"), num_samples=_read_num_samples)
 def kfold_masks(
     key: jax.Array | None,
-    num_samples: int,
+    num_samples: Any,
     *,
     num_folds: int,
     groups: Any = None,
@@ -54,48 +96,7 @@ def kfold_masks(
         >>> jaxtl.kfold_masks(jax.random.key(0), 6, num_folds=3).sum(axis=1).tolist()
         [4, 4, 4]
     """
-    num_samples = checks.count("num_samples", num_samples)
-    keep = checks.mask(mask, num_samples)
-    groups = read_groups("groups", groups, num_samples, keep)
-    classes = read_groups("stratify", stratify, num_samples, keep)
-    num_folds = check_num_folds(num_folds, num_samples, keep, groups)
-    padding = Padding.of(num_samples)
-    data = padding.mask(keep), *padding((groups, classes))
-    masks = _masks(checks.key(key), *data, num_rows=padding.size, num_folds=num_folds)
-    return padding.trim(masks, axis=1)
-
-
-def check_num_folds(num_folds: int, num_rows: int, mask: Any = None, groups: Any = None) -> int:
-    """Requires two folds or more, and a kept row or group for each."""
-    num_folds = checks.count("num_folds", num_folds, 2)
-    count, unit = (
-        num_rows if mask is None or is_traced(mask) else np.count_nonzero(fetch(mask)),
-        "rows",
-    )
-    if groups is not None and (found := num_groups(groups, mask)) is not None:
-        count, unit = found, "groups"
-    if num_folds > count:
-        raise ValueError(f"num_folds is {num_folds} but there are {count} {unit}; use fewer folds.")
-    return num_folds
-
-
-def read_folds(folds: Any, num_rows: int) -> Any:
-    """Checks masks to train on and to score. Gives 1 for the first, -1 for the second, else 0."""
-    fix = f"pass (training, scored), two boolean arrays of shape (num_folds, {num_rows})"
-    if not isinstance(folds, tuple | list) or len(folds) != 2:
-        raise TypeError(f"folds is a {type(folds).__name__}; {fix}.")
-    training, scored = (checks.numeric("folds", v) for v in folds)
-    for v in (training, scored):
-        if v.dtype != bool or v.shape != (*training.shape[:1], num_rows) or len(v) < 2:
-            raise ValueError(f"folds holds {v.dtype} of shape {v.shape}; {fix}, for two or more.")
-    roles = checks.narrow(training) - checks.narrow(scored)
-    fix = "a fold must not score a row that it trains on, or that another fold scores"
-    sound = ~(training & scored) & (scored.sum(axis=0, keepdims=True) <= 1)
-    return roles + checks.require("folds", 1 - checks.narrow(sound), _is_zero, fix)
-
-
-def _is_zero(v: Any) -> Any:
-    return v == 0
+    return Folds.create(key, len(num_samples), mask, num_folds, groups, stratify).masks()
 
 
 def best_elsewhere(losses: Any, slack: Any = None) -> Any:
@@ -136,7 +137,9 @@ class Folds(Result):
         ranks = jnp.cumsum(dealt, dtype=jnp.int32) - 1
         draws = jax.random.bits(key, (-(-num_rows // num_folds), num_folds), jnp.uint32)
         if classes is None:  # A tie, once in a billion runs, puts two rows in one fold.
-            ids = jnp.sum(draws[:, None] < draws[..., None], axis=2, dtype=jnp.int32).ravel()[ranks]
+            ids = shards.take(
+                jnp.sum(draws[:, None] < draws[..., None], axis=2, dtype=jnp.int32).ravel(), ranks
+            )
         else:
             order = jnp.lexsort((draws.ravel()[ranks], classes, ~dealt))
             ids = own.at[order].set(own % num_folds)
@@ -165,16 +168,3 @@ class Folds(Result):
         order = jnp.full(count * size, -1, jnp.int32).at[places].set(own, mode="drop")
         owners = jnp.sum(jnp.arange(count, dtype=jnp.int32)[:, None] >= ends[:-1], axis=1)
         return order.reshape(count, size), owners
-
-
-@core
-def _masks(
-    key: jax.Array,
-    mask: jax.Array | None,
-    groups: jax.Array | None,
-    classes: jax.Array | None,
-    *,
-    num_rows: int,
-    num_folds: int,
-) -> jax.Array:
-    return Folds.create(key, num_rows, mask, num_folds, groups, classes).masks()

@@ -1,30 +1,28 @@
 """How a fit chooses its own penalties: one at a time, each along a cross-validated path."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import scaling
-from jaxtl._src.base.results import Result
+from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.rows import effective_size
-from jaxtl._src.base.tracing import is_traced
+from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import checks
-from jaxtl._src.inputs.groups import num_groups, read_groups
-from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.inputs.call import Call, reads
+from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.running.cores import core
 from jaxtl._src.sweeps.result import SweepResult
-from jaxtl._src.validation.folds import Folds
+from jaxtl._src.validation.folds import Folds, count_units
 
 NUM_FOLDS = 5
-_SWITCHES = "standardize", "equal_tasks"
+_SWITCHES = {"standardize": 1, "equal_tasks": 0}  # With their defaults in a fit that is tuned.
 _TEMPERATURES = 2 ** (np.arange(6, -31, -1) / 3)
 Settings = dict[str, jax.Array]
-# From the settings, a split and a start, to the next start and the held-out loss. A classifier's
-# may be a vector, from ``tempered_losses``.
-Trial = Callable[[Settings, "Split", Any], tuple[Any, jax.Array]]
 
 
 class Tunable(Result):
@@ -53,38 +51,176 @@ class Validation(NamedTuple):
     dealt: jax.Array | None
     groups: jax.Array | None
 
-    @classmethod
-    def read(cls, key: Any, dealt: Any, groups: Any, padding: Padding, fix: str) -> Self:
-        """Requires two rows or groups to deal. Fewer than the folds leave some empty."""
-        ids = read_groups("groups", groups, padding.num_rows, dealt)
-        count = num_groups(np.arange(padding.num_rows) if ids is None else ids, dealt)
-        if count is not None and count < 2:
-            unit = "labelled row" if ids is None else "group"
-            raise ValueError(f"There is only one {unit} to validate on; {fix}.")
-        return cls(checks.key(key), padding.mask(dealt), padding(ids))
-
     def splits(self, weights: jax.Array, strata: jax.Array | None) -> Split:
         """One for each fold, which gets its share of every stratum."""
-        folds = Folds.create(self.key, len(weights), self.dealt, NUM_FOLDS, self.groups, strata)
-        held_out = jnp.where(folds.masks(), 0, weights)
-        return Split(jnp.where(folds.masks(), weights, 0), held_out / held_out.sum())
+        masks = Folds.create(
+            self.key, len(weights), self.dealt, NUM_FOLDS, self.groups, strata
+        ).masks()
+        held_out = jnp.where(masks, 0, weights)
+        return Split(jnp.where(masks, weights, 0), held_out / held_out.sum())
 
 
-def switch(name: str, value: Any, default: bool | None) -> Settings:
-    """A setting of True or False, as a number, so that it may be traced. Unset, it is left out."""
-    value = default if value is None else value
-    if value is None:
-        return {}
-    return {name: checks.setting(name, value if is_traced(value) else checks.flag(name, value), 1)}
+def require_two(call: Call, penalty: str = "lam", among: Any = None) -> None:
+    """Requires two rows or groups to validate on, unless the penalty is given."""
+    if call[penalty] is None and (found := count_units(call, among))[0] < 2:
+        unit = "labelled row" if found[1] == "rows" else "group"
+        fix = f"pass {penalty}" if penalty in call.given else "label more rows"
+        raise ValueError(f"There is only one {unit} to validate on; {fix}.")
 
 
-def temperature(value: Any, num_classes: int | None) -> Settings:
-    """What divides a classifier's logits, if it is given."""
-    if value is None:
-        return {}
-    if num_classes is None:
+@reads(*_SWITCHES)
+def _read_switch(name: str, value: Any) -> jax.Array:
+    """Reads True or False as a number, so that it may be traced."""
+    return checks.setting(name, value if is_traced(value) else checks.flag(name, value), 1)
+
+
+@reads("temperature")
+def _read_temperature(name: str, value: Any, call: Call) -> jax.Array:
+    if call["num_classes"] is None:
         raise ValueError("temperature is for classes; pass num_classes too, or leave it out.")
-    return {"temperature": checks.setting("temperature", value, positive=True)}
+    return checks.setting(name, value, positive=True)
+
+
+class Problem(Result):
+    """What :func:`fit` needs of a method.
+
+    Attributes:
+        y: The labels.
+        weights: Each row's share of the loss.
+        tol: The solver's tolerance.
+    """
+
+    y: Targets
+    weights: jax.Array
+    tol: jax.Array
+
+    handicaps: ClassVar[Any] = 0.0  # In nats, for each value of a grid.
+
+    def plan(self) -> "Plan":
+        """Says what to try, and how."""
+        raise NotImplementedError
+
+    def solve(self, settings: Settings, weights: jax.Array, start: Any) -> tuple[Any, Info]:
+        """Fits the rows with those weights, from an earlier fit or from ``None``."""
+        raise NotImplementedError
+
+    def held_out_loss(
+        self, fit: Any, split: Split, settings: Settings, unit: jax.Array
+    ) -> jax.Array:
+        """Scores a fit. A classifier's loss may be a vector, from :func:`tempered_losses`."""
+        raise NotImplementedError
+
+    def model(self, fit: Any, info: Info, settings: Settings) -> Any:
+        """Puts a fit in the data's units."""
+        raise NotImplementedError
+
+
+class Plan(NamedTuple):
+    """How a problem is tuned.
+
+    Attributes:
+        grids: Each setting's candidates, from the strongest penalty to the weakest.
+        strata: What each fold should have its share of.
+        tol: The tolerance that is enough for validation.
+        unit: The labels' unit, in which squared errors do not overflow.
+        start: If each fit is to start from the last, what the first starts from.
+    """
+
+    grids: Settings
+    strata: jax.Array | None
+    tol: Any
+    unit: Any = 1.0
+    start: Any = None
+
+
+def fit(
+    pose: Callable[..., Problem],
+    data: tuple[Any, ...],
+    penalties: dict[str, Any],
+    validation: Validation,
+    static: tuple[Any, ...],
+    **conventions: Any,
+) -> Any:
+    """Fits ``pose(*data, *static, settings)``, and first tunes it if the last of the penalties is ``None``.
+
+    It then chooses each penalty that is ``None`` in turn, and last any temperature. One that is yet
+    to be searched is held at its strongest. ``conventions`` are the other settings, or ``None``.
+    """
+    given = {name: v for name, v in (conventions | penalties).items() if v is not None}
+    if [*penalties][-1] in given:
+        return _as_given(data, given, pose=pose, static=static)
+    given = {
+        name: np.array(v, jnp.result_type(float))
+        for name, v in _SWITCHES.items()
+        if name in conventions
+    } | given
+    problem, plan, splits, settings = _plan(data, given, validation, pose=pose, static=static)
+    free = [name for name in penalties if name not in given]
+    rough, settings = (
+        problem._replace(tol=plan.tol),
+        {name: settings[name] for name in free} | given,
+    )
+
+    def path(split: Split, name: str) -> jax.Array:
+        def trial(start: Any, value: jax.Array) -> tuple[Any, jax.Array]:
+            return _attempt(rough, settings | {name: value}, split, start, plan.unit)[:2]
+
+        return jax.lax.scan(trial, plan.start, plan.grids[name])[1]
+
+    for name in free:
+        losses = jax.lax.map(partial(path, name=name), splits)
+        settings[name], temperature, cv = _best(losses, plan.grids[name], problem, name=name)
+    whole = Split(problem.weights, problem.weights)
+    *_, found, info = _attempt(problem, settings, whole, plan.start, plan.unit)
+    return _tuned_model(problem, found, info, temperature | settings, cv, plan.unit)
+
+
+@core
+def _as_given(
+    data: tuple[Any, ...],
+    settings: Settings,
+    *,
+    pose: Callable[..., Problem],
+    static: tuple[Any, ...],
+) -> Any:
+    problem = pose(*data, *static, settings)
+    return problem.model(*problem.solve(settings, problem.weights, None), settings)
+
+
+@core
+def _plan(
+    data: tuple[Any, ...],
+    given: Settings,
+    validation: Validation,
+    *,
+    pose: Callable[..., Problem],
+    static: tuple[Any, ...],
+) -> tuple[Problem, Plan, Split, Settings]:
+    problem = pose(*data, *static, given)
+    plan = problem.plan()
+    plan = plan._replace(tol=jnp.array(plan.tol, float), unit=jnp.array(plan.unit, float))
+    firsts = {name: values[0] for name, values in plan.grids.items()}
+    return problem, plan, validation.splits(problem.weights, plan.strata), firsts
+
+
+@core
+def _attempt(
+    problem: Problem, settings: Settings, split: Split, start: Any, unit: jax.Array
+) -> tuple[Any, jax.Array, Any, Info]:
+    """One program for every fold and for the last fit: the next start, the loss, and the fit."""
+    found, info = problem.solve(settings, split.training, start)
+    loss = nan_unless(info.converged, problem.held_out_loss(found, split, settings, unit))
+    return None if start is None else jnp.where(info.converged, found, start), loss, found, info
+
+
+@core
+def _tuned_model(
+    problem: Problem, found: Any, info: Info, settings: Settings, cv: SweepResult, unit: jax.Array
+) -> Any:
+    reported = {name: v > 0 if name in _SWITCHES else v for name, v in settings.items()}
+    return problem.model(found, info, settings)._replace(
+        settings=reported, cv=cv._replace(value=cv.value * unit**2)
+    )
 
 
 def column_scales(x: jax.Array, mask: jax.Array | None, settings: Settings) -> jax.Array:
@@ -92,11 +228,6 @@ def column_scales(x: jax.Array, mask: jax.Array | None, settings: Settings) -> j
     if "standardize" not in settings:
         return jnp.ones(x.shape[1])
     return jnp.where(settings["standardize"] > 0, scaling.spread(x, mask), 1)
-
-
-def reported(settings: Settings) -> Settings:
-    """The settings as a user would pass them."""
-    return {k: v > 0 if k in _SWITCHES else v for k, v in settings.items()}
 
 
 def tempered_losses(
@@ -113,53 +244,17 @@ def tempered_losses(
         split: Its ``held_out`` is in the order of the logits.
         settings: Of the fit.
     """
-    doubt = 1 / (effective_size(split.training + split.held_out) + 2)
+    smoothing = 1 / (effective_size(split.training + split.held_out) + 2)
     logits = jnp.vstack([0 * logits, logits]) if len(logits) == 1 else logits
 
     def loss(temperature: jax.Array) -> jax.Array:
         evenly = -jax.nn.log_softmax(logits / temperature, axis=0).mean(axis=0)
-        return split.held_out @ ((1 - doubt) * losses(logits / temperature) + doubt * evenly)
+        return split.held_out @ (
+            (1 - smoothing) * losses(logits / temperature) + smoothing * evenly
+        )
 
     given = settings.get("temperature")
     return jax.lax.map(loss, jnp.asarray(_TEMPERATURES, float) if given is None else given[None])
-
-
-def search(
-    trial: Trial,
-    splits: Split,
-    start: Any,
-    settings: Settings,
-    grids: Settings,
-    *,
-    handicaps: Any = 0.0,
-) -> tuple[Settings, SweepResult]:
-    """Chooses each setting in ``grids`` in turn, and then any temperature.
-
-    A grid goes from the strongest penalty to the weakest, since each fit starts from the last. One
-    that is yet to be searched is held at its first. ``handicaps`` are added to the values'
-    losses for the choice.
-    """
-    settings = _firsts(grids) | settings
-    for name, values in grids.items():
-        losses = _path(trial, splits, start, settings, name, values)
-        settings[name], heat, cv = _best(losses, values, handicaps, name=name)
-    return heat | settings, cv
-
-
-@core
-def _firsts(grids: Settings) -> Settings:
-    return {name: values[0] for name, values in grids.items()}
-
-
-def _path(
-    trial: Trial, splits: Split, start: Any, settings: Settings, name: str, values: jax.Array
-) -> jax.Array:
-    def path(_: None, split: Split) -> tuple[None, jax.Array]:
-        return None, jax.lax.scan(
-            lambda s, v: trial(settings | {name: v}, split, s), start, values
-        )[1]
-
-    return jax.lax.scan(path, None, splits)[1]
 
 
 def powers(high: int, low: int, base: float = 4.0) -> jax.Array:
@@ -169,12 +264,12 @@ def powers(high: int, low: int, base: float = 4.0) -> jax.Array:
 
 @core
 def _best(
-    losses: jax.Array, values: jax.Array, handicaps: jax.Array, *, name: str
+    losses: jax.Array, values: jax.Array, problem: Problem, *, name: str
 ) -> tuple[jax.Array, Settings, SweepResult]:
     """From losses by fold, value and perhaps temperature: the best of both, and the curve."""
     tempered, losses = losses.ndim == 3, jnp.atleast_3d(losses).sum(axis=0)
     total = losses.min(axis=1)
-    score = total + handicaps
+    score = total + jnp.asarray(problem.handicaps, float) / effective_size(problem.weights)
     places = jnp.asarray(_TEMPERATURES, float)[losses.argmin(axis=1)]
     # A tie goes to the stronger penalty.
     chosen, (_, heat) = SweepResult._from_grid((score, places), {name: values}).best(lambda v: v[0])
