@@ -203,7 +203,7 @@ def _regress(
     at_source = jnp.take_along_axis(
         rows.with_ones(design) @ best.T, folds.ids[:, None].clip(0), axis=1
     )[:, 0]
-    coef, level = jnp.split(best.mean(axis=0), [-1])
+    coef, level = jnp.split(best.mean(axis=0), [design.shape[1]])
     coef = coef if span is None else span @ coef
     at_target = blocks.map_rows(lambda x: features(x) @ coef + level, basis.block, target)
     low, high = source.masked(y, jnp.inf).min(), source.masked(y, -jnp.inf).max()
