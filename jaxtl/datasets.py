@@ -129,14 +129,14 @@ def impose_selection_bias(
     """
     if tracing.is_traced(key, x, y, strength, score):
         raise TypeError("impose_selection_bias has random sizes; call it outside jit and vmap.")
-    centered = tables.read("x", x).rows
+    centered = tables.read("x", tables.matrix("x", x)).rows
     features, labels = checks.numeric("x", x).reshape(centered.shape), np.asarray(y)
     checks.same_rows("y", labels, len(features))
     checks.setting("abs(strength)", abs(checks.numeric("strength", strength)))
     if score is None:
         score = _first_component(np.asarray(centered, np.float64))
     values = checks.vector("score", checks.numeric("score", score), len(features))
-    z = np.asarray(tables.read("score", values).rows, np.float64)[:, 0]
+    z = np.asarray(tables.read("score", values[:, None]).rows, np.float64)[:, 0]
     if z.std() == 0:
         raise ValueError("score is the same for every row; pass a score, or an x, that varies.")
     logits = strength * (z - z.mean()) / z.std()

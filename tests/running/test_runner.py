@@ -83,7 +83,7 @@ def test_static_combinations_share_stages_and_an_edit_compiles_one():
         np.testing.assert_allclose(value[:, 0], np.mean(np.abs(errors) ** power), rtol=1e-4)
         return names(events)
 
-    assert run(2).count("jit(iwls)") == 1
+    assert run(2).count("jit(fit_iwls)") == 1
     assert run(3) == ["jit(stage)"]
 
 
@@ -176,14 +176,14 @@ def test_old_programs_are_dropped_and_the_users_are_not(monkeypatch):
         assert len(compiled) == expected
 
 
-def test_a_sweep_compiles_the_qr_fallback_only_when_it_is_needed():
+def test_a_sweep_compiles_the_second_pass_only_when_it_is_needed():
     x, y, _ = regression()
     run = jaxtl.sweep(lambda x, *, ridge: jaxtl.fit_iwls(x, y, ridge=ridge), {"ridge": [0.0, 1.0]})
     assert run(x).value.info.num_steps.tolist() == [1, 1]
     x[:, 3] = x[:, 2]
     with compilations() as compiled:
         found = run(x).value
-    assert names(compiled) == ["jit(iwls)"]
+    assert names(compiled) == ["jit(fit_iwls)"]
     assert found.info.num_steps.tolist() == [2, 1] and found.info.converged.all()
     np.testing.assert_allclose(found.coef[0], jaxtl.fit_iwls(x, y).coef, rtol=1e-4)
 

@@ -42,7 +42,7 @@ def read_kernel(kernel: Any, x: jax.Array, *, positive: bool = False) -> CustomK
         raise TypeError(
             f"kernel is {shown(kernel)}; pass a function kernel(a, b), or None for the RBF."
         )
-    a, b = (jnp.asarray(x[:count]) for count in (_PROBED_ROWS, _PROBED_ROWS - 1))
+    a = b = jnp.asarray(x[:_PROBED_ROWS])
     matrix = checks.narrow(checks.numeric("kernel", precise(kernel)(a, b)))
     if matrix.shape != (len(a), len(b)):
         raise ValueError(

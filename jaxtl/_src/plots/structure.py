@@ -62,7 +62,7 @@ def graph(
     if not reached.all():
         ax.scatter(*points[~reached].T, s=14, color="grey", marker="x", label="unreached")
     if labeled is not None:
-        given = points[checks.labeled(labeled, len(points))]
+        given = points[checks.flags("labeled", labeled, len(points), "with a label")]
         ax.scatter(*given.T, s=90, facecolors="none", edgecolors="black", label="labelled")
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize="small", **_BESIDE if isinstance(result, NodeLabels) else {})
