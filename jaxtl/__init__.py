@@ -64,7 +64,7 @@ from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.sweeps.sweep import sweep
 from jaxtl._src.tables.adapt import adapt
 from jaxtl._src.tables.assess import assess
-from jaxtl._src.tables.table_encoder import fit_table_encoder
+from jaxtl._src.tables.reading.encoder import fit_table_encoder
 from jaxtl._src.training.batches import sample_batch
 from jaxtl._src.training.convex import minimize
 from jaxtl._src.training.train import train

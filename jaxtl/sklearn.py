@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from jaxtl._src.inputs import checks, frames
 from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.tables.adapt import fit_inputs
-from jaxtl._src.tables.estimators import check_estimators
-from jaxtl._src.tables.reading import read_inputs
-from jaxtl._src.tables.table_encoder import read_tables
+from jaxtl._src.tables.fitting.estimators import check_estimators
+from jaxtl._src.tables.reading.encoder import read_tables
+from jaxtl._src.tables.reading.inputs import read_inputs
 
 __all__ = ["AdaptedClassifier", "AdaptedRegressor"]
 

@@ -40,8 +40,8 @@ from jaxtl._src.semisupervised.tuned import SemiSupervisedFit
 from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.tables.adapted import AdaptedFit
 from jaxtl._src.tables.assess import Assessment
-from jaxtl._src.tables.changes import TableShift
-from jaxtl._src.tables.table_encoder import TableEncoder
+from jaxtl._src.tables.reading.encoder import TableEncoder
+from jaxtl._src.tables.reports.changes import TableShift
 from jaxtl._src.training.convex import Minimum
 from jaxtl._src.training.optimizers import OptState
 from jaxtl._src.training.train import Training

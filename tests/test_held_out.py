@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxtl
-from jaxtl._src.tables.boosted_trees import boost
+from jaxtl._src.tables.fitting.boosted_trees import boost
 
 pytestmark = pytest.mark.slow
 N, D, TRIALS = 250, 40, 8

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import jaxtl
-from jaxtl._src.tables.reading import read_inputs
+from jaxtl._src.tables.reading.inputs import read_inputs
 from tests.helpers import regression
 
 X, Y, _ = regression(n=20, d=2)

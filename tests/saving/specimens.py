@@ -16,9 +16,9 @@ import pandas as pd
 import scipy.sparse
 
 import jaxtl
-from jaxtl._src.tables.boosted_trees import boost
-from jaxtl._src.tables.distant_folds import Folds
-from jaxtl._src.tables.level_effects import fit_effects
+from jaxtl._src.tables.fitting.boosted_trees import boost
+from jaxtl._src.tables.fitting.folds import Folds
+from jaxtl._src.tables.fitting.level_effects import fit_effects
 
 _RNG = np.random.default_rng(0)
 X, Z = _RNG.normal(size=(30, 2)) + 50, 0.6 * _RNG.normal(size=(24, 2)) + 50.7

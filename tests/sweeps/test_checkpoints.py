@@ -106,7 +106,7 @@ def test_a_callback_is_refused_but_printing_is_not(tmp_path, capsys):
 
 def test_a_folder_from_before_functions_were_read_at_each_call_is_refused(tmp_path):
     (old := tmp_path / ("0123456789ab-" * 3 + "0-0.npz")).write_bytes(b"kept")
-    with pytest.raises(ValueError, match="earlier jaxtl, which could store a function's old"):
+    with pytest.raises(ValueError, match="pass a folder of its own"):
         run(tmp_path)
     assert old.read_bytes() == b"kept"
 

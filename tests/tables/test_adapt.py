@@ -17,8 +17,8 @@ import benchmarks.cases
 import jaxtl
 from benchmarks.tables import accuracy, cases, peers
 from jaxtl._src.base.warning_types import warn
+from jaxtl._src.tables.fitting.importance import importance
 from jaxtl._src.tables.host import on_the_host
-from jaxtl._src.tables.importance import importance
 from tests.helpers import needs_data
 
 

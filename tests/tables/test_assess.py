@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxtl
 from benchmarks.tables import few_labels
-from jaxtl._src.tables import intervals
-from jaxtl._src.tables.metrics import Scored, metrics_for
-from jaxtl._src.tables.predictions import class_order
+from jaxtl._src.tables.assessing import intervals
+from jaxtl._src.tables.assessing.metrics import Scored, metrics_for
+from jaxtl._src.tables.reading.predictions import class_order
 from tests.tables.test_adapt import Y_TARGET, T, X, Y, clinic
 
 N = 1000

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from jaxtl._src.tables import boosted_trees
+from jaxtl._src.tables.fitting import boosted_trees
 
 N = 2000
 FOLDS = np.arange(N) % 5 != np.arange(5)[:, None]

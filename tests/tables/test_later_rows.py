@@ -7,8 +7,8 @@ import pytest
 
 import jaxtl
 from benchmarks.tables import few_labels
-from jaxtl._src.tables.columns import Column
-from jaxtl._src.tables.ranges import Ranges
+from jaxtl._src.tables.reading.columns import Column
+from jaxtl._src.tables.reading.ranges import Ranges
 from tests.helpers import needs_data
 
 

@@ -13,8 +13,8 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import jaxtl
 from benchmarks.tables import cases, shifts
-from jaxtl._src.tables.estimators import Wrapped
-from jaxtl._src.tables.outcomes import read_outcome
+from jaxtl._src.tables.fitting.estimators import Wrapped
+from jaxtl._src.tables.reading.outcomes import read_outcome
 from jaxtl.sklearn import AdaptedRegressor
 from tests.helpers import needs_data
 

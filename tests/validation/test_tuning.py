@@ -7,7 +7,7 @@ import pytest
 import jaxtl
 from benchmarks.several_tasks import accuracy
 from benchmarks.work import relative_error
-from jaxtl._src.models.logistic_objective import class_losses
+from jaxtl._src.models.objective import class_losses
 from jaxtl._src.running.cores import core
 from jaxtl._src.validation import tuning
 from tests.helpers import classification, needs_data, tasks

@@ -13,7 +13,7 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.solvers.spectral import square_roots
+from jaxtl._src.solvers.spectral import transport_matrix
 
 
 @public(Rows(separate=True), check=maps.check_onto_target, fix=maps.FIX)
@@ -53,11 +53,15 @@ def fit_coral(
         ridge = d / jnp.minimum(source.total, target.total)
         shrinkage = (d - 1) * ridge  # The correlations are that many, for each row to fix them.
 
-    def roots(x: Sample) -> tuple[jax.Array, jax.Array]:
-        covariance = blocks.gram(x.rows / scale, x.counts / jnp.maximum(x.total - 1, 1))
-        return square_roots(covariance + jnp.eye(d) * (ridge + shrinkage * covariance))
+    def covariance(x: Sample) -> jax.Array:
+        plain = blocks.gram(x.rows / scale, x.counts / jnp.maximum(x.total - 1, 1))
+        return plain + identity * (ridge + shrinkage * plain)
 
-    matrix = roots(source)[1] @ roots(target)[0] * scale / scale[:, None]
+    identity = jnp.eye(d)
+    whitening, coloring = jax.vmap(transport_matrix)(
+        jnp.stack([covariance(source), identity]), jnp.stack([identity, covariance(target)])
+    )
+    matrix = whitening @ coloring * scale / scale[:, None]
     return FeatureAlignment._from_maps(
         FeatureMap.create(source.origin, source_mean, matrix, target.origin + target_mean)
     )

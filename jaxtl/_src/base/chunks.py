@@ -28,18 +28,13 @@ def group_rows(
     """
     counts = jnp.zeros(num_groups, jnp.int32).at[groups].add(1)
     num_chunks = -(-counts // size)
-    length = most_chunks(len(groups), filled or num_groups, size)
+    length = (len(groups) + (filled or num_groups) * (size - 1)) // size
     ids = jnp.arange(num_groups, dtype=jnp.int32)
     owners = jnp.repeat(ids, num_chunks, total_repeat_length=length)
     chunk = jnp.arange(length, dtype=jnp.int32) - _preceding(num_chunks)[owners]
     place = chunk * size + jnp.arange(size, dtype=jnp.int32)[:, None]
     order = jnp.pad(jnp.argsort(groups) if order is None else order, (0, 1), constant_values=-1)
     return order[jnp.where(place < counts[owners], _preceding(counts)[owners] + place, -1)], owners
-
-
-def most_chunks(num_rows: int, num_groups: int, size: int) -> int:
-    """How many chunks :func:`group_rows` may need."""
-    return (num_rows + num_groups * (size - 1)) // size
 
 
 def _preceding(counts: jax.Array) -> jax.Array:

@@ -151,11 +151,6 @@ def frozen(tree: T) -> T:
     )
 
 
-def has_design(tree: Any) -> bool:
-    """Whether a pytree holds one."""
-    return any(map(_is_design, jax.tree.leaves(tree, _is_design)))
-
-
 def _is_design(node: Any) -> bool:
     return isinstance(node, Design)
 

@@ -24,7 +24,7 @@ from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import iwls
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import logistic
-from jaxtl._src.models.logistic_objective import MAX_STEPS
+from jaxtl._src.models.objective import MAX_STEPS
 from jaxtl._src.objectives.losses import softplus
 from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios import tuned

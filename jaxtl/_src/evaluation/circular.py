@@ -14,7 +14,7 @@ from jaxtl._src.inputs import checks, frames, tables
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.targets import read_targets
-from jaxtl._src.running.devices import beside, fetch
+from jaxtl._src.running.devices import fetch, placed_with
 from jaxtl._src.validation.folds import kfold_masks
 
 
@@ -93,7 +93,7 @@ def circular_risk(
         guessed = predict(source[kept], y[kept], target, target)
         back = predict(target, guessed, source[kept], source[held_out])
         total += _summed_loss(back, y[held_out], guessed, num_classes)
-    return beside(checks.narrow(array_module(total).asarray(total / n)), x_source)
+    return placed_with(checks.narrow(array_module(total).asarray(total / n)), x_source)
 
 
 def _read_predictions(value: Any, num_rows: int, y: Any, num_classes: int | None) -> Any:

@@ -79,18 +79,19 @@ class GraphOfCopies(Graph, tag="jaxtl/graph-of-copies"):
         cliques = diagonal(self._weights) @ (members @ members.T - diagonal(np.ones(n)))
         return shares @ self._between._as_scipy() @ shares.T + cliques
 
-    def _edges(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._between._edges()  # Copies are drawn at one place.
-
-    def _padded_edges(self, nodes: Padding) -> dict[str, Any]:
-        lone = np.arange(self.num_nodes, nodes.size, dtype=np.int32)
-        return {
-            "_weights": nodes(self._weights),
-            "_sizes": nodes(self._sizes, 1),
-            "_pulls": nodes(self._pulls),
-            "_first": np.append(self._first, lone),
-            "_between": self._between._padded_to(nodes),
-        }
+    def _padded_to(self, padding: Padding) -> Self:
+        lone = np.arange(self.num_nodes, padding.size, dtype=np.int32)
+        return (
+            super()
+            ._padded_to(padding)
+            ._replace(
+                _weights=padding(self._weights),
+                _sizes=padding(self._sizes, 1),
+                _pulls=padding(self._pulls),
+                _first=np.append(self._first, lone),
+                _between=padding(self._between),
+            )
+        )
 
 
 def over_copies(f: jax.Array, first: jax.Array) -> tuple[jax.Array, jax.Array]:

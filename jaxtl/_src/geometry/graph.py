@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.chunks import group_rows, most_chunks
+from jaxtl._src.base.chunks import group_rows
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero
 from jaxtl._src.base.results import Result, over_batch, static_field
 from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
@@ -21,7 +21,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.sparse import as_scipy, is_scipy
 from jaxtl._src.running.cores import core
-from jaxtl._src.running.devices import beside, fetch
+from jaxtl._src.running.devices import fetch, placed_with
 
 # Maps an edge's weight, the value at a node and the value at its neighbour to a term.
 EdgeTerm = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
@@ -67,11 +67,11 @@ class Graph(Result):
             a = _edge_weights("a", a)
             if is_traced(a) or np.count_nonzero(a) > _DENSEST_SPARSE * a.size:
                 padding = Padding.of(len(a), fine=True)
-                return beside(padding.trim(dense_graph(padding(padding(a), axis=1))), given)
+                return placed_with(padding.trim(dense_graph(padding(padding(a), axis=1))), given)
             senders, receivers = np.nonzero(a)
             values = a[senders, receivers]
         ends = senders.astype(np.int32), receivers.astype(np.int32)
-        return beside(sparse_graph(*ends, values, num_nodes=a.shape[0]), given)
+        return placed_with(sparse_graph(*ends, values, num_nodes=a.shape[0]), given)
 
     @staticmethod
     def from_edges(
@@ -107,7 +107,7 @@ class Graph(Result):
             values = _once_each(first, second)
         else:
             values = _edge_weights("weights", edges["weights"])
-        return beside(sparse_graph(first, second, values, num_nodes=n), given)
+        return placed_with(sparse_graph(first, second, values, num_nodes=n), given)
 
     def to_dense(self) -> jax.Array:
         """The symmetric adjacency matrix, shape ``(n, n)``."""
@@ -180,27 +180,10 @@ class Graph(Result):
         return padding(self), padding
 
     def _padded_to(self, padding: Padding) -> Self:
-        sizes = {"num_nodes": padding.size, "_loops": padding(self._loops)}
-        return self._replace(**sizes, **self._padded_edges(padding))
+        return self._replace(num_nodes=padding.size, _loops=padding(self._loops))
 
     def _trimmed(self, padding: Padding) -> Self:
-        """Undoes the padding of the nodes."""
-        sizes = {"num_nodes": padding.num_rows, "_loops": padding.trim(self._loops)}
-        return self._replace(**sizes, **self._trimmed_edges(padding))
-
-    @abc.abstractmethod
-    def _padded_edges(self, nodes: Padding) -> dict[str, Any]:
-        """The fields that hold the edges, padded."""
-
-    @abc.abstractmethod
-    def _trimmed_edges(self, nodes: Padding) -> dict[str, Any]:
-        """The fields that hold the edges, trimmed."""
-
-    def _edges(self) -> tuple[np.ndarray, np.ndarray]:
-        """On the host: the ends of each edge, shape ``(edges, 2)``, and its weight."""
-        weights, *ends = np.broadcast_arrays(self._weights, *self._ends())
-        real = (weights > 0) & (ends[0] < ends[1])
-        return np.column_stack([end[real] for end in ends]), weights[real]
+        return self._replace(num_nodes=padding.num_rows, _loops=padding.trim(self._loops))
 
     def _degrees(self) -> jax.Array:
         """The total weight at each node, shape ``(n, 1)``."""
@@ -282,19 +265,6 @@ class SparseGraph(Graph, tag="jaxtl/sparse-graph"):
     def _ends(self) -> tuple[Any, Any]:
         return self._owners, self._neighbors
 
-    def _padded_edges(self, nodes: Padding) -> dict[str, Any]:
-        chunks, last = nodes.scaled(len(self._owners)), nodes.size - 1
-        return {
-            "_weights": chunks(self._weights, axis=1),
-            "_neighbors": chunks(self._neighbors, last, axis=1),
-            "_owners": chunks(self._owners, last),
-        }
-
-    def _trimmed_edges(self, nodes: Padding) -> dict[str, Any]:
-        last = nodes.num_rows - 1
-        ends = {k: fetch(getattr(self, k)).clip(max=last) for k in ("_neighbors", "_owners")}
-        return beside(ends, self._weights)
-
 
 class DenseGraph(Graph, tag="jaxtl/dense-graph"):
     """``_weights`` is the adjacency matrix, less its diagonal."""
@@ -309,14 +279,17 @@ class DenseGraph(Graph, tag="jaxtl/dense-graph"):
     def _off_diagonal(self) -> jax.Array:
         return self._weights
 
+    def _padded_to(self, padding: Padding) -> Self:
+        return (
+            super()._padded_to(padding)._replace(_weights=padding(padding(self._weights), axis=1))
+        )
+
+    def _trimmed(self, padding: Padding) -> Self:
+        weights = padding.trim(padding.trim(self._weights), axis=1)
+        return super()._trimmed(padding)._replace(_weights=weights)
+
     def _ends(self) -> tuple[Any, Any]:
         return np.arange(self.num_nodes)[:, None], np.arange(self.num_nodes)
-
-    def _padded_edges(self, nodes: Padding) -> dict[str, Any]:
-        return {"_weights": nodes(nodes(self._weights), axis=1)}
-
-    def _trimmed_edges(self, nodes: Padding) -> dict[str, Any]:
-        return {"_weights": nodes.trim(nodes.trim(self._weights), axis=1)}
 
 
 def check_graph(graph: Any, name: Any = None, num_rows: int = 0) -> Graph:
@@ -368,19 +341,16 @@ def sparse_graph(
 ) -> Graph:
     """A graph from checked edges. A node id of -1 makes its edge's weight NaN."""
     nodes = Padding.of(num_nodes)
-    edges = nodes.scaled(len(weights))
+    edges = nodes.scaled(len(weights))  # They stay padded, so that like graphs have like shapes.
     ends = edges((senders, receivers), nodes.size)  # Out of range, so that no node has them.
-    graph = _sparse_graph(*ends, edges(weights), num_nodes=nodes.size)
-    # As many chunks as the real edges could need, so that like graphs have like shapes.
-    count = most_chunks(2 * len(weights), num_nodes, _CHUNK_EDGES)
-    chunks = nodes._replace(num_rows=count, size=len(graph._owners))
-    wide = chunks.trim({"_weights": graph._weights, "_neighbors": graph._neighbors}, axis=1)
-    return nodes.trim(graph._replace(**wide, _owners=chunks.trim(graph._owners)))
+    return nodes.trim(
+        _sparse_graph(*ends, edges(weights), np.int32(num_nodes - 1), num_nodes=nodes.size)
+    )
 
 
 @core
 def _sparse_graph(
-    senders: jax.Array, receivers: jax.Array, weights: jax.Array, *, num_nodes: int
+    senders: jax.Array, receivers: jax.Array, weights: jax.Array, last: jax.Array, *, num_nodes: int
 ) -> SparseGraph:
     weights = nan_unless((senders >= 0) & (receivers >= 0), weights)
     # The added self edge of weight zero is what fills the unused places.
@@ -389,6 +359,7 @@ def _sparse_graph(
     halves = jnp.pad(jnp.tile(weights / 2, 2), (0, 1))
 
     edge, owners = group_rows(starts[:-1], num_nodes, _CHUNK_EDGES)
+    owners = jnp.minimum(owners, last)
     loops = jnp.where(starts == ends, halves, 0)
     return SparseGraph(
         num_nodes=num_nodes,

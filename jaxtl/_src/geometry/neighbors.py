@@ -44,12 +44,7 @@ class Neighbors(NamedTuple):
 
 @core
 def nearest(
-    x: Any,
-    queries: Any,
-    mask: jax.Array | None = None,
-    key: jax.Array | None = None,
-    *,
-    k: int,
+    x: Any, queries: Any, mask: jax.Array | None = None, key: jax.Array | None = None, *, k: int
 ) -> Neighbors:
     """Finds ``k`` kept rows of ``x`` for each query. With none, ``k`` others for each row.
 
@@ -98,44 +93,33 @@ def _distances(queries: jax.Array, x: jax.Array, indices: jax.Array) -> jax.Arra
 def _search(x: jax.Array, queries: jax.Array, own: jax.Array, keep: jax.Array, k: int) -> jax.Array:
     n, d = x.shape
     size = min(n, k + 1 + _SPARE_CANDIDATES)
-    group = max(1, round(math.sqrt(n / size)))
-    padding = (0, -n % group)
-    padded = jnp.pad(x, (padding, (0, 0)))
-    unreal = jnp.where(jnp.pad(keep, padding), 0, jnp.finfo(x.dtype).max / 4)
+    unreal = jnp.where(keep, 0, jnp.finfo(x.dtype).max / 4)
     discount = 1 - (4 + 2 * math.sqrt(d)) * epsilon()
-    extended = jnp.column_stack([-2 * padded, discount * jnp.vecdot(padded, padded) + unreal]).T
+    extended = jnp.column_stack([-2 * x, discount * jnp.vecdot(x, x) + unreal]).T
 
     def search_block(block: jax.Array, own: jax.Array) -> jax.Array:
         def rank(shortlist: jax.Array) -> tuple[jax.Array, jax.Array]:
-            shortlist = shortlist.clip(max=n - 1)
+
             barred = (shortlist == own[:, None]) | ~keep[shortlist]
             squared = jnp.where(barred, jnp.inf, _distances(block, x, shortlist))
-            values, order = jax.lax.top_k(-squared, k)
-            return jnp.take_along_axis(shortlist, order, axis=1), -values.min(axis=1)
+            order, farthest = _smallest(squared, k)
+            return jnp.take_along_axis(shortlist, order, axis=1), farthest
 
         def by_differences() -> jax.Array:
-            return rank(_smallest(squared_distances(block, padded) + unreal, size, group)[0])[0]
+            return rank(_smallest(squared_distances(block, x) + unreal, size)[0])[0]
 
         if d <= _DIRECT_FEATURES or size == n:
             return by_differences()
-        shortlist, cutoff = _smallest(rows.with_ones(block) @ extended, size, group)
+        shortlist, cutoff = _smallest(rows.with_ones(block) @ extended, size)
         found, farthest = rank(shortlist)
         cutoff = jnp.maximum(cutoff + discount * jnp.vecdot(block, block), 0)
-        doubt = jnp.any(farthest * (1 - epsilon() ** 0.6) > cutoff)  # Ties raise none.
-        return jax.lax.cond(any_in_batch(doubt), by_differences, lambda: found)
+        is_unsure = jnp.any(farthest * (1 - epsilon() ** 0.6) > cutoff)  # Ties raise none.
+        return jax.lax.cond(any_in_batch(is_unsure), by_differences, lambda: found)
 
     return blocks.map_rows(search_block, blocks.size(n, _BLOCK_ROWS), queries, own)
 
 
-def _smallest(values: jax.Array, size: int, group: int) -> tuple[jax.Array, jax.Array]:
-    """The columns of the ``size`` smallest values in each row, and the largest of those values.
-
-    They lie in the ``size`` groups with the smallest minima, and minima are far cheaper to find.
-    """
-    stride = values.shape[1] // group
-    _, groups = jax.lax.top_k(-values.reshape(-1, group, stride).min(axis=1), size)
-    members = groups[:, :, None] + stride * jnp.arange(group, dtype=jnp.int32)
-    columns = members.reshape(len(values), -1)
-    best, order = jax.lax.top_k(-jnp.take_along_axis(values, columns, axis=1), size)
-    # Slicing the result of top_k would make jaxlib 0.10 sort whole rows instead.
-    return jnp.take_along_axis(columns, order, axis=1), -best.min(axis=1)
+def _smallest(values: jax.Array, size: int) -> tuple[jax.Array, jax.Array]:
+    """The columns of the ``size`` smallest values in each row, and the largest of those values."""
+    best, columns = jax.lax.top_k(-values, size)
+    return columns, -best.min(axis=1)  # A slice would make jaxlib 0.10 sort whole rows instead.

@@ -27,7 +27,7 @@ from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.inputs.tables import Table
 from jaxtl._src.running import flags
 from jaxtl._src.running.cores import core
-from jaxtl._src.running.devices import beside, fetch
+from jaxtl._src.running.devices import fetch, placed_with
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -184,7 +184,7 @@ def _placed(result: Any, call: Call) -> Any:
     if "_columns" in fields:
         changes["_columns"] = next(filter(None, (v.columns for v in call.tables.values())), None)
     if isinstance(result, RowFunction) and result.origin is None:
-        changes["origin"] = beside(call.table.origin, result)
+        changes["origin"] = placed_with(call.table.origin, result)
     if call.kept_columns is not None:
         for name, (axis,) in result._fields_marked("columns").items():
             changes[name] = _widened(

@@ -121,7 +121,9 @@ class Call:
         return table.mask if table else self["mask"]
 
     def _target(self, name: str) -> Table | None:
-        return [*self.tables.values()][-1] if self.tables and name in OF_THE_TARGET else None
+        return (
+            [*self.tables.values()][1] if len(self.tables) > 1 and name in OF_THE_TARGET else None
+        )
 
     def padding(self, name: str = "") -> Padding:
         """The padding of an argument's rows; by default, of the first argument's."""

@@ -22,7 +22,7 @@ from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.sparse import filled_columns, is_sparse
 from jaxtl._src.running import flags, versions
 from jaxtl._src.running.cores import core
-from jaxtl._src.running.devices import beside, fetch
+from jaxtl._src.running.devices import fetch, placed_with
 
 R = TypeVar("R", bound=Any)
 _SOME_FEATURES = 512  # That are searched, of sparse rows and of more columns than rows.
@@ -78,7 +78,7 @@ class Conditioning(Result):
         )
         if not (is_traced(hidden) or fetch(hidden)):
             return result
-        sound = flags.mark(~hidden) if is_traced(hidden) else beside(np.False_, result)
+        sound = flags.mark(~hidden) if is_traced(hidden) else placed_with(np.False_, result)
         return gradient_nan_unless(sound, result)._replace(info=result.info._and(sound))
 
 

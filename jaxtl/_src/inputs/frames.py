@@ -39,15 +39,10 @@ def column_names(x: Any) -> Columns:
 
 
 def as_row(value: Any, labels: list[str]) -> dict[str, Any] | None:
-    """The cells of a dict, a table of one row, or a pandas Series that is a row of such columns."""
+    """The cells of a dict, or of a pandas Series that is a row of such columns."""
     if nw.dependencies.is_pandas_like_series(value):
         is_row = len(labels) > 1 or [*map(str, value.index[:2])] == labels
         value = value.to_dict() if is_row else None
-    elif labels and nw.dependencies.is_pandas_like_dataframe(value) and len(value) == 1:
-        if value.columns.is_unique:
-            value = dict(zip(value.columns, value.to_numpy(object)[0], strict=True))
-    elif labels and nw.dependencies.is_into_dataframe(value) and len(value) == 1:
-        value = nw.from_native(value).rows(named=True)[0]
     return {str(k): v for k, v in value.items()} if isinstance(value, Mapping) else None
 
 

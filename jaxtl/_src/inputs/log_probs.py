@@ -10,7 +10,7 @@ from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.tables import Table
-from jaxtl._src.running.devices import beside
+from jaxtl._src.running.devices import placed_with
 
 _LOG_OF_ZERO = -1e30  # It is finite, since infinity marks bad input.
 
@@ -53,5 +53,5 @@ def _read(name: str, value: ArrayLike, call: Call) -> Any:
     call.counted(sum(checks.numeric(name, value).shape[:1]))
     mask, width = (None, call.width) if call.tables else (call["mask"], None)
     logs = read_log_probs(name, value, None, mask, width)
-    logs = beside(logs, value) if checks.stays_on_device(value) else logs
+    logs = placed_with(logs, value) if checks.stays_on_device(value) else logs
     return Table(name, logs, checks.narrow(np.zeros(logs.shape[1])), mask)

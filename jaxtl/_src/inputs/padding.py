@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxtl._src.base.results import Result, is_result
 from jaxtl._src.running.cores import core, is_direct
-from jaxtl._src.running.devices import Staged, beside, is_resident
+from jaxtl._src.running.devices import Staged, is_resident, placed_with
 
 T = TypeVar("T")
 
@@ -41,12 +41,12 @@ class Padding(NamedTuple):
     active: bool
 
     @classmethod
-    def of(cls, count: int, beside: int = 0, *, fine: bool = False) -> Self:
+    def of(cls, count: int, other: int = 0, *, fine: bool = False) -> Self:
         """The padding for some rows. Two small tables side by side share the larger's class."""
         if not is_direct():
             return cls(count, count, False)
-        shared = not fine and beside <= _SMALL_CLASSES[-1]
-        return cls(count, size_class(max(count, beside) if shared else count, fine), True)
+        shared = not fine and other <= _SMALL_CLASSES[-1]
+        return cls(count, size_class(max(count, other) if shared else count, fine), True)
 
     def scaled(self, count: int) -> Self:
         """The padding for things, such as edges, whose number is in proportion to the rows'."""
@@ -84,7 +84,9 @@ class Padding(NamedTuple):
         def cut(array: Any) -> Any:
             if is_resident(array):
                 return _trimmed(array, size=self.num_rows, axis=axis)
-            return beside(np.asarray(array)[(slice(None),) * axis + (slice(self.num_rows),)], array)
+            return placed_with(
+                np.asarray(array)[(slice(None),) * axis + (slice(self.num_rows),)], array
+            )
 
         return self._map(cut, "_trimmed", value) if self.size != self.num_rows else value
 

@@ -36,6 +36,11 @@ class Targets(Result):
         return self.values.reshape(len(self.values), -1)
 
     @property
+    def by_output(self) -> jax.Array:
+        """The class ids, shape ``(n,)``; or the values with a row for each output, shape ``(k, n)``."""
+        return self.values if self.num_classes else self.columns.T
+
+    @property
     def strata(self) -> jax.Array | None:
         """The class ids as integers, by which to deal folds."""
         return self.values.astype(jnp.int32) if self.num_classes else None

@@ -15,7 +15,7 @@ from jaxtl._src.inputs.call import Rows
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.inputs.targets import Targets
-from jaxtl._src.models import ridge_problem
+from jaxtl._src.models import by_products
 from jaxtl._src.models.linear import LinearRegressor
 from jaxtl._src.solvers.least_squares import Coupling, least_squares
 
@@ -70,7 +70,7 @@ def iwls(
 ) -> LinearRegressor:
     """Minimises the weighted sum of squares of checked input, plus the penalties."""
     x, unit = as_design(x), unit_of(rows.masked(y.columns, weights), 0)
-    solve = ridge_problem.least_squares_by_products if isinstance(x, Design) else least_squares
+    solve = by_products.least_squares_by_products if isinstance(x, Design) else least_squares
     line, info = solve(x, y.columns / unit, weights, ridge, fit_intercept, coupling)
     shape = y.values.shape[1:]
     coef, level = (unit * line.coef).reshape(-1, *shape), (unit * line.level).reshape(shape)

@@ -26,7 +26,7 @@ from jaxtl._src.models import learned_kernel
 from jaxtl._src.models.calibration import Calibration, calibrated
 from jaxtl._src.models.classifier import RowClassifier
 from jaxtl._src.models.learned_kernel import LearnedKernel, Nystrom, Squash, nystrom, relearn
-from jaxtl._src.models.logistic_objective import MAX_STEPS
+from jaxtl._src.models.objective import MAX_STEPS
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers.fixed_point import Pair
 from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds

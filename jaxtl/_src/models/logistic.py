@@ -15,8 +15,8 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.linear import LinearClassifier, rescale
-from jaxtl._src.models.logistic_objective import MAX_STEPS
-from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.models.objective import MAX_STEPS
+from jaxtl._src.models.problem import LinearProblem
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.least_squares import Coupling, penalty_for
 
@@ -82,7 +82,7 @@ def logistic(
 ) -> LinearClassifier:
     """Minimises the weighted sum of log losses of checked input, plus the penalties."""
     shift, scale = rescale(x := as_design(x), weights if coupling is None else None, fit_intercept)
-    problem = LogisticProblem.create(
+    problem = LinearProblem.create(
         (x - shift) / scale, y, weights, penalty_for(ridge, scale), fit_intercept
     )
     params, info = newton.minimize(

@@ -1,6 +1,5 @@
 """What the multi-task fits take: checked, and then laid out once for any number of solves."""
 
-from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -18,7 +17,7 @@ from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.classifier import all_classes
-from jaxtl._src.models.logistic_objective import best_constant, class_losses
+from jaxtl._src.models.objective import best_constant
 from jaxtl._src.multitask import models
 from jaxtl._src.multitask.designs import SparseDesign, TallDesign, TaskDesign, WideDesign
 from jaxtl._src.multitask.tasks import Tasks, read_tasks, task_shares
@@ -182,11 +181,8 @@ class Layout(tuning.Problem):
     ) -> jax.Array:
         """Scores the rows in the design's order."""
         outputs, split = self.design.outputs(fit), Split(*map(self.design.arrange, split))
-        if self.y.num_classes:
-            losses = partial(class_losses, ids=self.design.arrange(self.y.values))
-            return tuning.tempered_losses(losses, outputs, split, settings)
-        return jnp.sum(
-            ((outputs - self.design.arrange(self.y.columns.T)) / unit) ** 2 @ split.held_out
+        return tuning.held_out_loss(
+            outputs / unit, self.design.arrange(self.y.by_output) / unit, split, settings
         )
 
     def model(self, fit: jax.Array, info: Info, settings: Settings) -> models.TaskModels:

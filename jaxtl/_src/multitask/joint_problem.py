@@ -12,10 +12,10 @@ from jaxtl._src.base.results import Info, Result, static_field
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.classifier import all_classes
-from jaxtl._src.models.logistic_objective import class_losses
 from jaxtl._src.multitask import models
 from jaxtl._src.multitask.designs import TaskDesign
 from jaxtl._src.multitask.inputs import Layout
+from jaxtl._src.objectives.losses import row_losses
 from jaxtl._src.solvers import proximal
 from jaxtl._src.solvers.fixed_point import differentiable_fixed_point
 from jaxtl._src.solvers.linear import eigh
@@ -97,8 +97,7 @@ class _Problem(Result):
         return self.design.outputs(x)
 
     def loss(self, image: jax.Array) -> jax.Array:
-        squared = jnp.sum((image - self.y) ** 2, axis=0)
-        return self.weights @ (class_losses(image, self.y) if self.classify else squared)
+        return self.weights @ row_losses(image, self.y)
 
     def slope(self, image: jax.Array) -> jax.Array:
         return jax.linear_transpose(self.image, self.constant)(jax.grad(self.loss)(image))[0]
@@ -180,7 +179,7 @@ def _pose(layout: "_JointTasks", weights: jax.Array) -> tuple[_Problem, jax.Arra
     return problem, unit, zeros.at[..., -1].set(mean)
 
 
-def _squares_in_doubt(layout: Layout, weights: jax.Array, params: jax.Array, d: int) -> jax.Array:
+def _uncertain_squares(layout: Layout, weights: jax.Array, params: jax.Array, d: int) -> jax.Array:
     """The columns' sums of squares, over the rows as far as their class is in doubt.
 
     A far row that is classified with certainty inflates the plain sums, and so hides a residual.
@@ -227,7 +226,7 @@ class _JointTasks(Layout):
         )
         params = differentiable_fixed_point(_plain_step, problem, end.x)
         if self.y.num_classes:
-            near = _squares_in_doubt(*jax.lax.stop_gradient((self, weights, end.x)), fixed.width)
+            near = _uncertain_squares(*jax.lax.stop_gradient((self, weights, end.x)), fixed.width)
             # With no penalty, classes that a hyperplane separates have no minimum, though the slope fades.
             info = info._and((fixed.residual(end, near) <= _UNDERSTATED * tol) & (fixed.lam > 0))
         return nan_unless(~jnp.isnan(info.residual), offset + unit * params), info

@@ -12,9 +12,9 @@ from jax.tree_util import Partial
 
 from jaxtl._src.base import rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, epsilon
-from jaxtl._src.base.results import Info, Result
+from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.models.logistic_objective import MAX_STEPS, LogisticObjective
+from jaxtl._src.models.objective import MAX_STEPS, Objective
 from jaxtl._src.multitask.couplings import Coupling
 from jaxtl._src.multitask.designs import TaskDesign
 from jaxtl._src.multitask.inputs import Layout
@@ -24,12 +24,11 @@ from jaxtl._src.solvers.implicit import Operator
 _REFINEMENTS = 6
 
 
-class _Tasks(Result):
+class _Tasks(Objective):
     """``Σ_i weights_i loss_i + Σ_j ridge_j |params[..., j]|² + coupling``.
 
     Attributes:
         design: The rows.
-        weights: Shape ``(rows,)``.
         ridge: Shape ``(p,)``.
         coupling: The penalty between tasks.
         groups: An id that the tasks which are tied together have in common.
@@ -37,7 +36,6 @@ class _Tasks(Result):
     """
 
     design: TaskDesign
-    weights: jax.Array
     ridge: jax.Array
     coupling: Coupling
     groups: jax.Array
@@ -52,17 +50,22 @@ class _Tasks(Result):
     def invert(self, weights: jax.Array) -> Partial:
         return self.design.invert(weights, self.ridge, self.coupling, len(self.groups))
 
-    def relative_change(
-        self, params: jax.Array, step: jax.Array, floor: jax.Array | int
-    ) -> jax.Array:
+    def invert_classes(self, params: jax.Array) -> tuple[Operator, jax.Array]:
+        curvatures = self.curvatures(params)
+        inverses = jax.vmap(self.invert)(curvatures / 2)
+        solve = functools.partial(jax.vmap(lambda solve, row: solve(row)), inverses)
+        return solve, self.squares * curvatures.sum() / self.weights.sum()
+
+    def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
         """The relative change in the outputs, or in the tasks' distances from their groups.
 
         The second sees what a task's own rows cannot, yet ignores collinear columns.
         """
         change, size = (self.mean_square(self.design.outputs(v)) for v in (step, params))
+        floor = self.mean_square(self.y) if self.y.ndim > 1 else len(params)
         count = self.over_group(jnp.ones((len(self.groups), 1)))
-        apart = step - jax.vmap(self.over_group)(step) / count
-        drift = jnp.sum(apart**2 @ (self.squares.sum(axis=0) / self.weights.sum())) / len(count)
+        departure = step - jax.vmap(self.over_group)(step) / count
+        drift = jnp.sum(departure**2 @ (self.squares.sum(axis=0) / self.weights.sum())) / len(count)
         relative = divide_or_zero(jnp.maximum(change, drift), jnp.maximum(size, floor))
         return nan_unless(jnp.isfinite(size), jnp.sqrt(relative))
 
@@ -97,16 +100,9 @@ class _Tasks(Result):
 
 
 class _Squared(_Tasks):
-    """Squared loss against ``y``, shape ``(outputs, rows)``. Its Hessian has a constant inverse."""
+    """Squared loss, whose Hessian has a constant inverse."""
 
-    y: jax.Array
     inverse: Partial
-
-    def losses(self, params: jax.Array) -> jax.Array:
-        return jnp.sum((self.outputs(params) - self.y) ** 2, axis=0)
-
-    def objective(self, params: jax.Array) -> jax.Array:
-        return self.weights @ self.losses(params) + self.regularizer(params)
 
     def preconditioner(self, params: jax.Array) -> tuple[Operator, jax.Array]:
         # Newton's damping offsets rounding in the gradient, which is as small as the residuals.
@@ -114,20 +110,6 @@ class _Squared(_Tasks):
         spread = self.task_sums(self.weights) * self.mean_square(self.y)
         damping = self.squares * jnp.sqrt(divide_or_zero(misfit, spread))[:, None]
         return jax.vmap(self.inverse), damping
-
-    def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
-        return self.relative_change(params, step, self.mean_square(self.y))
-
-
-class _Logistic(_Tasks, LogisticObjective):
-    def invert_classes(self, params: jax.Array) -> tuple[Operator, jax.Array]:
-        curvatures = self.curvatures(params)
-        inverses = jax.vmap(self.invert)(curvatures / 2)
-        solve = functools.partial(jax.vmap(lambda solve, row: solve(row)), inverses)
-        return solve, self.squares * curvatures.sum() / self.weights.sum()
-
-    def step_size(self, params: jax.Array, step: jax.Array) -> jax.Array:
-        return self.relative_change(params, step, len(params))
 
 
 def solve(
@@ -141,7 +123,9 @@ def solve(
     design, groups = layout.design, coupling.groups(layout.num_tasks)
     tasks = _Tasks(
         design=design,
+        y=design.arrange(layout.y.by_output),
         weights=design.arrange(weights),
+        free=jnp.array(True),
         ridge=ridge,
         coupling=coupling,
         groups=groups,
@@ -151,9 +135,8 @@ def solve(
         params, info = _least_squares(tasks, layout, weights)
     else:
         levels, free = layout.constant_logits(weights, groups)
-        free = free[..., None] | (not layout.fit_intercept)
+        problem = tasks._replace(free=free[..., None] | (not layout.fit_intercept))
         cold = layout.zeros.at[..., -1].set(levels * float(layout.fit_intercept))
-        problem = _Logistic(**vars(tasks), ids=design.arrange(layout.y.values), free=free)
         start = cold if start is None else jnp.where(start.any(), start, cold)
         params, info = newton.minimize(problem, start, layout.tol, layout.max_steps or MAX_STEPS)
     return params, info._and(tasks.is_resolved() & tasks.sees_spread(layout.ranges))
@@ -170,7 +153,7 @@ def _least_squares(tasks: _Tasks, layout: Layout, weights: jax.Array) -> tuple[j
         jax.lax.stop_gradient(tasks),
         layout.design.arrange(((y - mean[task]) / scale[task]).T),
     )
-    problem = _Squared(**vars(tasks), y=y, inverse=fixed.invert(fixed.weights))
+    problem = _Squared(**vars(tasks._replace(y=y)), inverse=fixed.invert(fixed.weights))
     steps = layout.max_steps or _REFINEMENTS
     params, info = newton.minimize(
         problem, layout.zeros, layout.tol, steps, newton.tight, safeguard=False

@@ -108,6 +108,13 @@ def risk(losses: jax.Array, weights: jax.Array, mask: jax.Array | None) -> jax.A
     return losses @ (rows.row_shares(losses, mask) * weights)
 
 
+def row_losses(outputs: jax.Array, y: jax.Array) -> jax.Array:
+    """Each column's squared error; or for class ids, its negative log-likelihood."""
+    if y.ndim > 1:
+        return jnp.sum((outputs - y) ** 2, axis=0)
+    return bernoulli_nll(outputs[0], y) if len(outputs) == 1 else categorical_nll(outputs, y)
+
+
 def one_hot(ids: jax.Array, num_classes: int) -> jax.Array:
     """Booleans of shape ``(C, n)``, since CPUs vectorise along the last axis."""
     return jnp.arange(num_classes, dtype=float)[:, None] == ids

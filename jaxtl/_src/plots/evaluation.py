@@ -10,8 +10,8 @@ from jaxtl._src.evaluation.shift import ShiftTest
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes
 from jaxtl._src.ratios.label_shift import LabelShift
-from jaxtl._src.tables.changes import ALARM, TableShift
-from jaxtl._src.tables.summary import TITLES
+from jaxtl._src.tables.reports.changes import ALARM, TableShift
+from jaxtl._src.tables.reports.summary import TITLES
 
 _MOST_COLUMNS = 30
 _BLIND = "No unlabelled method sees a change in y given x."

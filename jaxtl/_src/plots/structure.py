@@ -47,7 +47,9 @@ def graph(
         )
     if not isinstance(result, NodeLabels) and result.scores.size > len(points):
         raise ValueError("result has several outputs; fit the one to draw, or pass num_classes.")
-    ends, strengths = check_graph(graph, "x", len(points))._edges()
+    matrix = check_graph(graph, "x", len(points)).to_scipy().tocoo()
+    once = matrix.row < matrix.col
+    ends, strengths = np.column_stack(matrix.coords)[once], matrix.data[once]
     heaviest = np.argsort(strengths)[-_MOST_EDGES:]
     ax, shade = canvas.axes(ax, 5), np.sqrt(strengths[heaviest] / strengths.max(initial=0))
     edges = canvas.matplotlib("collections").LineCollection

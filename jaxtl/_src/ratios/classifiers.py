@@ -184,7 +184,7 @@ class Candidate(NamedTuple):
 
 def best_on_path(
     problem: DomainClassifier,
-    start: jax.Array,
+    wanted: jax.Array,
     strengths: jax.Array,
     groups: jax.Array | None,
     tol: jax.Array,
@@ -203,7 +203,8 @@ def best_on_path(
         finished = info.converged & (flat | (loss > best.loss + _TURNED))
         return jnp.where(finished, len(strengths), place + 1), found.params, loss, best
 
+    start = problem.start
     never, zero = np.array(np.inf, start.dtype), np.int32(0)
     info = Info(converged=np.False_, num_steps=zero, residual=never)  # type: ignore[arg-type]
     first = zero, start, never, Candidate(never, never, start, info)  # type: ignore[arg-type]
-    return jax.lax.while_loop(lambda walk: walk[0] < len(strengths), advance, first)[3]
+    return jax.lax.while_loop(lambda walk: wanted & (walk[0] < len(strengths)), advance, first)[3]

@@ -24,7 +24,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.calibration import Calibration, calibrated
 from jaxtl._src.models.classifier import ABSENT_LOGIT, floored
-from jaxtl._src.models.logistic_objective import MAX_STEPS
+from jaxtl._src.models.objective import MAX_STEPS
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 from jaxtl._src.solvers.linear import whitening

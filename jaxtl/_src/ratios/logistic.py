@@ -17,8 +17,8 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
-from jaxtl._src.models.logistic_objective import MAX_STEPS
-from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.models.objective import MAX_STEPS
+from jaxtl._src.models.problem import LinearProblem
 from jaxtl._src.ratios.classifiers import DomainClassifier, Part
 from jaxtl._src.ratios.far_rows import stratify
 from jaxtl._src.ratios.result import ClassifierRatio, warn_of_ratio
@@ -109,9 +109,7 @@ def logistic_ratio(
     if is_matrix_free(source.rows):
         x, signs, counts = Part.pooled(near.source, near.target)
         y = Targets(values=(1 - signs) / 2, origin=jnp.zeros(()), num_classes=2)
-        by_products = LogisticProblem.create(
-            features(as_design(x, always=True)), y, counts, strength
-        )
+        by_products = LinearProblem.create(features(as_design(x, always=True)), y, counts, strength)
         (params,), info = newton.minimize(by_products, by_products.start, tol, max_steps)
     else:
         problem = DomainClassifier.create(

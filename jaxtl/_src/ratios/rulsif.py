@@ -30,7 +30,6 @@ from jaxtl._src.validation.folds import Folds
 _RIDGES = np.logspace(1, -4, 11)
 _MAX_STEPS = 10
 _FOLDS = 5  # With groups.
-_SCREENED_ROWS, _SHORTLIST = 1024, 3  # On more rows, only so many widths meet them all.
 _NO_BUMP = -1e30  # An exponent.
 
 
@@ -179,21 +178,9 @@ def _tune(
         each = (Folds.create(key, len(v.rows), v.used, _FOLDS, v.groups) for v in (source, target))
         folds = jnp.concatenate([domain.masks() for domain in each], axis=1)
     terms, share, ridges = jax.lax.stop_gradient((terms, alpha / source.total, ridges))
-    if folds is None and len(factors) > _SHORTLIST and len(terms.own) > 2 * _SCREENED_ROWS:
-        factors = _shortlist(terms, share, factors, ridges)
+
     losses = _held_out_losses(terms, share, factors, ridges, folds)
     return entry(factors, losses.min(axis=1).argmin()), entry(ridges, losses.min(axis=0).argmin())
-
-
-def _shortlist(terms: _Terms, share: jax.Array, factors: jax.Array, ridges: jax.Array) -> jax.Array:
-    """The widths that do best on a subsample."""
-    keep, n = terms.mixture + terms.in_target > 0, len(terms.own)
-    few, real = rows.sample_indices(n, keep, max(_SCREENED_ROWS, n // 8))
-    exponents, *shares, own = (v[few] for v in terms)
-    growth = keep.sum(dtype=float) / rows.row_count(few, real)
-    terms = _Terms(exponents, *(rows.row_shares(few, rows.masked(v, real)) for v in shares), own)  # type: ignore[call-arg]
-    losses = _held_out_losses(terms, growth * share, factors, ridges, None)
-    return factors[jax.lax.top_k(-losses.min(axis=1), _SHORTLIST)[1]]
 
 
 @core

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,21 +18,19 @@ from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.models.logistic_objective import MAX_STEPS
+from jaxtl._src.models.objective import MAX_STEPS
 from jaxtl._src.ratios.candidates import BY_FIELD, KINDS, POLYNOMIAL, Basis, create_basis
 from jaxtl._src.ratios.classifiers import Candidate, DomainClassifier, Part, best_on_path
 from jaxtl._src.ratios.far_rows import Stratified, stratify
 from jaxtl._src.ratios.result import ClassifierRatio, warn_of_ratio
-from jaxtl._src.running.branches import any_in_batch
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.linear import row_space
 
 # Penalties against the summed loss, strongest first, for each kind of feature.
 _STRENGTHS = np.outer(np.where(POLYNOMIAL, 1, 1e-2), np.logspace(3, -2, 11))
-_TUNING_ROWS = 10_240  # Of each domain. Beyond, only each kind's best penalty meets all the rows.
+_TUNING_ROWS = 10_240  # Of each domain. Beyond, only the best candidate meets all the rows.
 _MAX_FEATURES = 5000
-_CONTENDING = 3.0  # A kind that is more nats behind on the subsample does not meet all the rows.
 _UNIFORM_LOSS = 1.0  # Held out, a constant model loses a nat for its one parameter.
 _MARGIN = 1.0  # The simplest kind within this many nats of the best summed loss wins.
 
@@ -149,30 +146,15 @@ def tuned_ratio(
     tol = checks.tolerance("tol", None, 0.5) if tol is None else tol
     near, few = tuning_rows(source, target)
     basis, wanted = create_basis(*few, key)
-    ids, strengths = np.arange(len(KINDS), dtype=np.int32), checks.narrow(_STRENGTHS)
-    found = _where_wanted(
-        partial(_tune, basis, few, tol, max_steps=max_steps), wanted, ids, strengths
-    )
-    if max(len(source.rows), len(target.rows)) > _TUNING_ROWS:
-        wanted = _contenders(found.loss, wanted)
-        refit = partial(_refit, basis, near, few, tol, max_steps=max_steps)
-        found = _where_wanted(refit, wanted, ids, found)
-    return _choose(basis, near, found, wanted)
+    kinds = np.arange(len(KINDS), dtype=np.int32), checks.narrow(_STRENGTHS), wanted
+    found = jax.lax.map(lambda kind: _tune(basis, few, tol, *kind, max_steps=max_steps), kinds)
+    return _choose(basis, near, few, found, tol, max_steps=max_steps)
 
 
 def tuning_rows(source: Sample, target: Sample) -> tuple[Stratified, tuple[Sample, Sample]]:
     """The distinct rows with the far ones set apart, and as many of the rest as tuning uses."""
     near = stratify(*distinct(source, target))
     return near, (near.source.at_most(_TUNING_ROWS), near.target.at_most(_TUNING_ROWS))
-
-
-def _where_wanted(fn: Callable[..., Candidate], wanted: jax.Array, *items: Any) -> Candidate:
-    """Stacks ``fn`` over the kinds. The entry of one that is not wanted is not to be read."""
-    firsts = jax.tree.map(lambda v: jax.ShapeDtypeStruct(v.shape[1:], v.dtype), items)
-    nothing = jax.tree.map(lambda v: np.zeros(v.shape, v.dtype), jax.eval_shape(fn, *firsts))
-    return jax.lax.map(
-        lambda p: jax.lax.cond(p[0], fn, lambda *_: nothing, *p[1]), (any_in_batch(wanted), items)
-    )
 
 
 def _classifier(
@@ -189,10 +171,11 @@ def _tune(
     tol: jax.Array,
     kind: jax.Array,
     strengths: jax.Array,
+    wanted: jax.Array,
     *,
     max_steps: int,
 ) -> Candidate:
-    """Walks one kind's path, on features that are computed once."""
+    """Walks one kind's path, on features that are computed once. An unwanted one has no path."""
     problem, span = _classifier(basis, kind, *few, None), None
     (part,), groups = problem.parts, rows.pooled_groups(*few)
     x = basis.features(kind, part.rows)
@@ -202,7 +185,7 @@ def _tune(
     start, part = problem.start[-x.shape[1] - 1 :], part._replace(rows=x)
     part, tol, span = jax.lax.stop_gradient((part, tol, span))
     best = best_on_path(
-        DomainClassifier((part,), None, tol, start), start, strengths, groups, tol, max_steps
+        DomainClassifier((part,), None, tol, start), wanted, strengths, groups, tol, max_steps
     )
     if span is None:
         return best
@@ -210,63 +193,42 @@ def _tune(
 
 
 @core
-def _contenders(losses: jax.Array, wanted: jax.Array) -> jax.Array:
-    return wanted & ~(losses > jnp.min(losses, where=wanted, initial=jnp.inf) + _CONTENDING)
-
-
-@core
-def _refit(
+def _choose(
     basis: Basis,
     near: Stratified,
     few: tuple[Sample, Sample],
+    kinds: Candidate,
     tol: jax.Array,
-    kind: jax.Array,
-    best: Candidate,
     *,
     max_steps: int,
-) -> Candidate:
-    """Fits and scores a subsample's best on all the rows."""
-    basis, (source, target, *_), few, tol = jax.lax.stop_gradient((basis, near, few, tol))
-    problem = _classifier(basis, kind, source, target, None)
-    start = best.params + problem.start - _classifier(basis, kind, *few, None).start
-    if source.groups is None and target.groups is None:
-        return best_on_path(problem, start, best.strength[None], None, tol, max_steps)
-    # More rows of the same groups say little more, so the subsample's verdict stands.
-    strength = best.strength * (source.total + target.total) / (few[0].total + few[1].total)
-    end, info = problem._replace(strength=strength).descend(start, tol, max_steps)
-    return Candidate(jnp.where(info.converged, best.loss, jnp.inf), strength, end.params(tol), info)
-
-
-@core
-def _choose(
-    basis: Basis, near: Stratified, kinds: Candidate, wanted: jax.Array
 ) -> tuple[TunedRatio, jax.Array]:
-    source, target, losses = near.source, near.target, jnp.where(wanted, kinds.loss, jnp.inf)
-    good_enough = losses.min() + _MARGIN
-    kind = (
-        jnp.where(
-            wanted & (losses <= good_enough), BY_FIELD.simplicity.astype(np.int32), len(KINDS)
-        )
-        .argmin()
-        .astype(jnp.int32)
+    source, target, good_enough = near.source, near.target, kinds.loss.min() + _MARGIN
+    simplicity = BY_FIELD.simplicity.astype(np.int32)
+    kind = jnp.where(kinds.loss <= good_enough, simplicity, len(KINDS)).argmin().astype(jnp.int32)
+    loss, strength, params, info = jax.tree.map(partial(entry, index=kind), kinds)
+    problem, sampled = (_classifier(basis, kind, *v, strength) for v in ((source, target), few))
+    if max(len(source.rows), len(target.rows)) > _TUNING_ROWS:
+        if rows.pooled_groups(*few) is not None:  # More rows of the same groups say little more.
+            growth = (source.total + target.total) / (few[0].total + few[1].total)
+            problem = problem._replace(strength=growth * strength)
+        fixed, tol = jax.lax.stop_gradient((problem, tol))
+        end, info = fixed.descend(params + problem.start - sampled.start, tol, max_steps)
+        params = end.params(tol)
+    coef = jnp.where(
+        good_enough >= _UNIFORM_LOSS, 0, newton.differentiable_minimum(problem, params)[:-1]
     )
-    best = jax.tree.map(partial(entry, index=kind), kinds)
-    params = newton.differentiable_minimum(
-        _classifier(basis, kind, source, target, best.strength), best.params
-    )
-    coef = jnp.where(good_enough >= _UNIFORM_LOSS, 0, params[:-1])
     logits = basis.logits(source.rows, kind, coef)
     level = near.level - source.log_mean_exp(logits)
     ratio = TunedRatio(
         weights=near.weights(logits + level),
         _far=near.far,
-        info=best.info,
+        info=info,
         _basis=basis,
         _kind=kind,
         _coef=coef,
         _level=level,
     )
-    return ratio, -best.loss / entropy(source.total, target.total)
+    return ratio, -loss / entropy(few[0].total, few[1].total)
 
 
 def entropy(n: jax.Array, m: jax.Array) -> jax.Array:

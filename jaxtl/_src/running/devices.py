@@ -70,7 +70,7 @@ def upload(args: Sequence[Any], place: Any) -> list[Any]:
     return [*map(put, args)]
 
 
-def beside(tree: T, other: Any) -> T:
+def placed_with(tree: T, other: Any) -> T:
     """Puts a pytree on the device that another is committed to, if any."""
     concrete = [v for v in jax.tree.leaves(other) if not isinstance(v, jax.core.Tracer)]
     place = placement(concrete)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 T = TypeVar("T")
 
@@ -45,12 +45,10 @@ def is_core(eqn: JaxprEqn) -> bool:
 
 
 def wraps_core(eqn: JaxprEqn) -> bool:
-    """Whether it is a ``jit``, a ``scan`` or a ``cond`` with a core's call inside."""
-    if is_core(eqn) or eqn.primitive.name not in ("jit", "scan", "cond"):
+    """Whether it is a ``jit`` or a ``scan`` with a core's call inside."""
+    if is_core(eqn) or eqn.primitive.name not in ("jit", "scan"):
         return False
-    if eqn.params.get("branches_platforms"):  # Lowering picks its branch.
-        return False
-    return any(map(_calls_core, jaxprs_in_params(eqn.params)))
+    return _calls_core(eqn.params["jaxpr"])
 
 
 @per_jaxpr
@@ -164,25 +162,6 @@ def _with_copies(item: Any) -> Any:
     old = {name: v for name in names if (v := getattr(item, name)) is not item}
     changes = {name: copy for name, v in old.items() if (copy := _with_copies(v)) is not v}
     return item.replace(**changes) if changes else item
-
-
-def without_repeated_cores(flat: Flat) -> Flat:
-    """Drops each call of a core that an earlier one made on the same variables."""
-    same: dict[Any, Any] = {}
-    calls: dict[Any, JaxprEqn] = {}
-    eqns = []
-
-    def renamed(operands: Sequence[Any]) -> list[Any]:
-        return [v if isinstance(v, Literal) else same.get(v, v) for v in operands]
-
-    for eqn in flat.eqns:
-        first = eqn = eqn.replace(invars=renamed(eqn.invars))
-        if is_core(eqn) and not eqn.effects:
-            first = calls.setdefault((eqn.params["jaxpr"], *map(id, eqn.invars)), eqn)
-        if first is eqn:
-            eqns.append(eqn)
-        same.update(zip(eqn.outvars, first.outvars, strict=True))
-    return flat._replace(eqns=eqns, outputs=renamed(flat.outputs))
 
 
 def live(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> list[JaxprEqn]:

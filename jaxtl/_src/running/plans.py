@@ -1,7 +1,7 @@
 """The runner: cuts a jaxpr at the calls of cores, and runs the stages one after another.
 
 A stage is known by what it computes and by its shapes, so any call or sweep that holds it shares
-its program. A short ``scan`` or a ``cond`` around a core is driven from the host, for that reason.
+its program. A short ``scan`` around a core is driven from the host, for that reason.
 """
 
 import functools
@@ -71,7 +71,7 @@ class Plan:
         divisible = _is_divisible(closed) and not is_unusual(closed.consts)
         opened = jaxprs.flatten(closed, _outer_jit if divisible else lambda *_: None)
         self.constants, self.inputs = opened.constants, opened.inputs
-        opened = jaxprs.without_repeated_cores(opened)
+
         self.outputs = [*map(self._variable, opened.outputs)]
         eqns = jaxprs.live(opened.eqns, opened.outputs)
         groups = [*self._cut(eqns, turns)] if divisible else [(eqns, None)]
@@ -162,7 +162,7 @@ class Plan:
         return variable
 
     def _cut(self, eqns: list[JaxprEqn], turns: int) -> Iterator[tuple[list[JaxprEqn], Any]]:
-        """Each core, loop or branch alone, and each run of the equations between them."""
+        """Each core or loop alone, and each run of the equations between them."""
 
         def stands_alone(eqn: JaxprEqn) -> bool:
             short = 0 < eqn.params.get("length", 1) <= turns
@@ -175,8 +175,7 @@ class Plan:
             for eqn in run:
                 # Its literals become arguments, so that other values share its program.
                 eqn = eqn.replace(invars=[*map(self._variable, eqn.invars)])
-                kind = {"scan": _Loop, "cond": _Branch}.get(eqn.primitive.name)
-                yield [eqn], kind and kind(eqn, turns)
+                yield [eqn], None if jaxprs.is_core(eqn) else _Loop(eqn, turns)
 
     def _step(
         self, eqns: list[JaxprEqn], outputs: list[Var], task: Task | None, divisible: bool
@@ -230,23 +229,6 @@ class _Stage:
 
         mesh = getattr(devices.placement(like), "mesh", None)  # A jaxpr's text omits its devices.
         return programs.find((self._fingerprint, usual, devices.platform(like), mesh), create)
-
-
-class _Branch:
-    """A ``cond``."""
-
-    def __init__(self, eqn: JaxprEqn, turns: int):
-        self._plans = [Plan(branch, turns) for branch in eqn.params["branches"]]
-
-    def programs(self, like: Sequence[Any], rare: bool) -> Iterator[Program]:
-        for plan in self._plans:
-            yield from plan.programs(like[1:], rare)
-
-    def working_bytes(self, like: Sequence[Any], rare: bool) -> float:
-        return max(plan.working_bytes(like[1:], rare) for plan in self._plans)
-
-    def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
-        return self._plans[int(devices.fetch(args[0]))].run(args[1:], guard)
 
 
 class _Loop:

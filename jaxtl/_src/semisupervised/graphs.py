@@ -27,7 +27,7 @@ from jaxtl._src.inputs.groups import with_copies
 from jaxtl._src.inputs.padding import Padding, row_by_row
 from jaxtl._src.inputs.tables import Table
 from jaxtl._src.running.cores import core
-from jaxtl._src.running.devices import beside, fetch
+from jaxtl._src.running.devices import fetch, placed_with
 
 _MAX_DENSE_ROWS = 15_000
 _HUB_SHARE, _HUB_EDGES = 0.5, 10  # A hub is chosen by that share of rows, and that many times k.
@@ -115,7 +115,7 @@ def knn_graph(
     if sample.copies is not None:
         return GraphOfCopies.create(sample.copies, *edges, padding)
     senders: Any = np.repeat(np.arange(n, dtype=np.int32), k)
-    return beside(sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n), edges)
+    return placed_with(sparse_graph(senders, chosen.ravel(), weights.ravel(), num_nodes=n), edges)
 
 
 @public(Rows(quadratic=True), check=_limit_rows)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +22,7 @@ from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
 from jaxtl._src.models.linear import Linear, LinearClassifier, LinearRegressor
 from jaxtl._src.models.logistic import SEPARABLE_FIX, logistic, ridge_or_default
-from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
+from jaxtl._src.models.objective import MAX_STEPS
 from jaxtl._src.running.cores import composite
 from jaxtl._src.solvers.least_squares import Line
 from jaxtl._src.validation import tuning
@@ -156,12 +155,8 @@ class _Problem(tuning.Problem):
     def held_out_loss(
         self, fit: Linear, split: Split, settings: Settings, unit: jax.Array
     ) -> jax.Array:
-        outputs = fit._affine(self.z)
-        if self.y.num_classes:
-            return tuning.tempered_losses(
-                partial(class_losses, ids=self.y.values), outputs.T, split, settings
-            )
-        return jnp.sum(split.held_out @ (outputs - self.y.values) ** 2)
+        outputs = jnp.atleast_2d(fit._affine(self.z).T)
+        return tuning.held_out_loss(outputs, self.y.by_output, split, settings)
 
     def model(self, fit: Linear, info: Info, settings: Settings) -> Linear:
         coef, level = (

@@ -15,8 +15,8 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
-from jaxtl._src.models.logistic_objective import MAX_STEPS
-from jaxtl._src.models.logistic_problem import LogisticProblem
+from jaxtl._src.models.objective import MAX_STEPS
+from jaxtl._src.models.problem import LinearProblem
 from jaxtl._src.solvers import fixed_point, newton
 from jaxtl._src.solvers.least_squares import penalty_for
 
@@ -80,10 +80,10 @@ def fit_self_training(
     inputs = (x.rows - shift) / scale, ridge
     fixed, threshold = jax.lax.stop_gradient((inputs, threshold))
 
-    def problem(state: _Round, z: jax.Array, ridge: jax.Array | None) -> LogisticProblem:
+    def problem(state: _Round, z: jax.Array, ridge: jax.Array | None) -> LinearProblem:
         shares = rows.row_shares(z, state.known)
         penalty = penalty_for(ridge_or_default(ridge, 1 / shares.max()), scale)
-        return LogisticProblem.create(z, y._replace(values=state.ids), shares, penalty)
+        return LinearProblem.create(z, y._replace(values=state.ids), shares, penalty)
 
     def refit_and_adopt(states: tuple[_Round, _Round]) -> tuple[tuple[_Round, _Round], jax.Array]:
         _, state = states

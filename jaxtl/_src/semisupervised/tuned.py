@@ -30,7 +30,6 @@ from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Validation
 
 _NEIGHBORS = 10
-_TEMPERATURES = 2 ** (np.arange(3, -13, -1) / 3)
 _FULL_EVIDENCE = 16  # Labels. Beyond, their evidence is tempered, so that close methods are mixed.
 
 
@@ -205,8 +204,8 @@ def _fit(
 @core
 def _trains(validation: Validation, y: Targets) -> jax.Array:
     """The rows that each fold trains on, and last all the labelled ones."""
-    assert validation.dealt is not None
-    labeled = validation.dealt.astype(float)
+    assert validation.eligible is not None
+    labeled = validation.eligible.astype(float)
     splits = validation.splits(labeled, y.strata)
     return jnp.vstack([splits.training, labeled]) > 0
 
@@ -241,17 +240,14 @@ def _mix(
     count, settings = labeled.sum(dtype=float), dict(given)
     weights = labeled.astype(float) / count
     if y.num_classes:
-        labels = y.columns
-        # One even row keeps a method that is always right from being certain.
-        soft = labels + (1 / y.num_classes - labels) / (count + 2)
-
-        def log_losses(temperatures: jax.Array) -> jax.Array:
-            logs = jax.nn.log_softmax(held_out / temperatures.reshape(-1, 1, 1))
-            return -jnp.sum(soft * logs, axis=2) @ weights
-
-        grid = jnp.asarray(_TEMPERATURES, float)
-        settings.setdefault("temperatures", grid[jax.lax.map(log_losses, grid).argmin(axis=0)])
-        losses = misfits = log_losses(settings["temperatures"])
+        labels, split = y.columns, tuning.Split(weights, weights)
+        curves = jax.vmap(lambda v, heat: tuning.held_out_loss(v.T, y.values, split, heat))(
+            held_out, {"temperature": given.get("temperatures")}
+        )
+        settings.setdefault(
+            "temperatures", jnp.asarray(tuning.TEMPERATURES, float)[curves.argmin(axis=1)]
+        )
+        losses = misfits = curves.min(axis=1)
         whole = jax.nn.softmax(whole / settings["temperatures"][:, None, None])
     else:
         labels = y.values

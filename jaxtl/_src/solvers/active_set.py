@@ -16,7 +16,7 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.running.branches import any_in_batch, rarely
+from jaxtl._src.running.branches import rarely
 from jaxtl._src.solvers.box_qp import LOOSEST_BOUND, BoxQP, solve_box_qp, with_gradient
 from jaxtl._src.solvers.fixed_point import iterate
 from jaxtl._src.solvers.linear import jittered_whitening, whitening
@@ -32,8 +32,6 @@ class _State(NamedTuple):
     gradient: jax.Array
     multiplier: jax.Array  # Of the bound on the sum.
     curvature: jax.Array  # Along the last step, beyond what the features account for.
-    free: jax.Array
-    gram: jax.Array  # Of the features, over the free unknowns.
     residual: jax.Array
 
 
@@ -51,7 +49,7 @@ def minimize(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, Info
 def _by_active_set(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, jax.Array, Info]:
     qp, tol = jax.lax.stop_gradient((qp, tol))
     present = qp.lower < qp.upper
-    size, few = present.sum(dtype=float), -(-len(present) // 32)
+    size = present.sum(dtype=float)
     rank = min(max(len(present) // _ROWS_A_FEATURE, _RANKS[0]), _RANKS[1])
     chosen, real = rows.sample_indices(len(present), present, rank)
     columns = jnp.where(real[:, None] & present, qp.matrix[chosen], 0)
@@ -60,21 +58,13 @@ def _by_active_set(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array
     def rms(v: jax.Array) -> jax.Array:
         return jnp.sqrt(present.astype(float) @ v**2 / size)
 
-    def gram_of_changes(signs: jax.Array) -> jax.Array:
-        changed = jax.lax.top_k(jnp.abs(signs).astype(jnp.float32), few)[1]
-        return features[changed].T * signs[changed] @ features[changed]
-
     def advance(old: _State) -> tuple[_State, jax.Array]:
         pull = old.gradient + old.multiplier
         aim = old.x - pull / old.curvature
         # An unknown is bound only once it has reached its bound: the gradient may still be huge.
         low, high = (old.x <= qp.lower) & (aim <= qp.lower), (old.x >= qp.upper) & (aim >= qp.upper)
         free = present & ~low & ~high
-        gram = jax.lax.cond(
-            any_in_batch(jnp.sum(free != old.free) > few),
-            lambda: features.T @ jnp.where(free[:, None], features, 0),
-            lambda: old.gram + gram_of_changes(free.astype(float) - old.free.astype(float)),
-        )
+        gram = features.T @ jnp.where(free[:, None], features, 0)
         root = jittered_whitening(gram + old.curvature * jnp.eye(len(gram)), 0.0)
         bound = jnp.where(low, qp.lower, qp.upper)
         forced = jnp.where(free, 0, bound - old.x)
@@ -100,11 +90,11 @@ def _by_active_set(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array
             4 * epsilon() * (rms(image) + rms(qp.linear) + jnp.sqrt(jnp.trace(gram)) * rms(x))
         )
         goal = jnp.maximum(tol * qp.ridge, jnp.minimum(rounding, LOOSEST_BOUND * qp.ridge))
-        return _State(x, gradient, multiplier, curvature, free, gram, residual), residual - goal
+        return _State(x, gradient, multiplier, curvature, residual), residual - goal
 
     zeros, zero = jnp.zeros_like(qp.linear), jnp.zeros((), float)
-    gram = jnp.zeros((len(chosen), len(chosen)))
-    start = _State(zeros, qp.linear, zero, qp.ridge + zero, present & False, gram, zero)
+
+    start = _State(zeros, qp.linear, zero, qp.ridge + zero, zero)
     end, info = iterate(advance, start, 0.0, min(max_steps, _MAX_STEPS))
     ok = info.converged & (qp.ridge > 0)
     x = end.x.clip(qp.lower, qp.upper)

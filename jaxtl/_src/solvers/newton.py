@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxtl._src.base.design import frozen, has_design
+from jaxtl._src.base.design import frozen
 from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
@@ -23,7 +23,6 @@ from jaxtl._src.solvers.linear import diagonal_of, whitening
 
 _STEP_TOL = 0.05
 _TIGHT_STEP_TOL = 1e-3
-_FAR = 0.15
 _STEP_ITERATIONS = 250
 _SHORTEST_STEP = 1e-9
 _DAMPED = 5e-3
@@ -62,17 +61,9 @@ Rule = Callable[[Any, jax.Array, jax.Array], Step]
 
 
 def conjugate(
-    problem: Any, params: jax.Array, last: jax.Array, *, tol: Any = None, shared: Any = None
+    problem: Any, params: jax.Array, last: jax.Array, *, tol: float = _STEP_TOL, shared: Any = None
 ) -> Step:
     """Solves for the step by conjugate gradient. A ``shared`` preconditioner replaces its own."""
-    if (
-        tol is None
-    ):  # A design's products are dear, and a step that is far from the end may be rough.
-        tol = (
-            jnp.where(jnp.isfinite(last) & (last > _FAR), _FAR, _STEP_TOL)
-            if has_design(problem)
-            else _STEP_TOL
-        )
     (value, gradient), linear = jax.linearize(jax.value_and_grad(problem.objective), params)
     precondition, diagonal = shared or problem.preconditioner(params)
     # The damping keeps rounding errors from driving steps along flat directions.

@@ -125,8 +125,8 @@ class L1(NamedTuple):
     def prox(self, state: State, slope: jax.Array) -> tuple[jax.Array, None]:
         """Soft thresholding toward the kinks."""
         stiffness = state.curvature * self.metric
-        point, reach = state.ahead - slope / stiffness, self.weights / stiffness
-        return jnp.clip(self.kinks, point - reach, point + reach), None
+        point, threshold = state.ahead - slope / stiffness, self.weights / stiffness
+        return jnp.clip(self.kinks, point - threshold, point + threshold), None
 
     def review(self, state: State, move: jax.Array) -> tuple[jax.Array, None]:
         """The violation."""

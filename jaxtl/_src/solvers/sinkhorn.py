@@ -18,7 +18,9 @@ from jaxtl._src.solvers.implicit import Operator
 
 NEVER = -1e30  # The potential of a padding row.
 _STORED = 2**26  # Up to so many pairs, a round keeps its plan, and only rescales it.
-_REACH = 25.0  # How far the potential may move in a round, before the kept plan would underflow.
+_LONGEST_MOVE = (
+    25.0  # How far the potential may move in a round, before the kept plan would underflow.
+)
 _GENTLE = 100.0  # The size of the similarities in a first round. Each makes them 4 times sharper.
 _ROUGH = 0.03  # The error at which such a round ends.
 _COARSEST = 0.01  # The most error that rounding in the similarities may excuse.
@@ -88,11 +90,13 @@ def solve(problem: Problem, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
         def advance(old: _Round) -> tuple[_Round, jax.Array]:
             received = receipts(old.ahead)
             error = jnp.abs(received - masses).sum()
-            lack = jnp.where(masses > 0, jnp.log(masses / received), 0).clip(-_REACH, _REACH)
+            lack = jnp.where(masses > 0, jnp.log(masses / received), 0).clip(
+                -_LONGEST_MOVE, _LONGEST_MOVE
+            )
             move = old.ahead + lack
             age = jnp.where(jnp.vdot(masses * lack, move - old.move) < 0, 0, old.age + 1)
             ahead = move + age / (age + 3) * (move - old.move)
-            going = (jnp.abs(ahead).max() < _REACH) & (old.step + 1 < max_steps)
+            going = (jnp.abs(ahead).max() < _LONGEST_MOVE) & (old.step + 1 < max_steps)
             return _Round(move, ahead, age, error, old.step + 1), jnp.where(going, error, 0)
 
         zero = jnp.zeros((), float)

@@ -1,4 +1,4 @@
-"""Principal directions and matrix square roots, with gradients at repeated eigenvalues too."""
+"""Principal directions and geometric means of matrices, with gradients at repeated eigenvalues too."""
 
 from typing import Any
 
@@ -56,47 +56,6 @@ def _eigenpairs_jvp(
     distinct = jnp.abs(gaps) > epsilon() * (jnp.abs(values) + epsilon() * values[0])
     turn = rotated * divide_or_zero(1.0, jnp.where(distinct, gaps, 0))
     return (values, vectors), (jnp.diag(rotated), vectors @ turn)
-
-
-@jax.custom_jvp
-def square_roots(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The symmetric square root of a positive semi-definite matrix, and that root's inverse.
-
-    The diagonal is first raised by just enough to survive rounding. A zero row stays zero in both.
-    """
-    return _square_roots(matrix)
-
-
-@uses_lapack
-def _square_roots(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    # Roots by eigh are wrong in float32 once the features' units differ a thousandfold. A Cholesky
-    # factor is indifferent to units, and differs from the symmetric root by a rotation.
-    used = jnp.diag(matrix) != 0
-    filled = matrix + jnp.diag(jnp.where(used, 0, jnp.diag(matrix).max()))
-    lower, scale = linear.scaled_cholesky(filled, linear.rounding_jitter(matrix))
-    factor, inverse = lower.T * scale, linear.invert_factor(lower, scale)
-    # One Newton step toward that rotation takes the square root of the condition number.
-    balanced = factor / jnp.abs(factor).max() + inverse / jnp.abs(inverse).max()
-    u, _, vt = jnp.linalg.svd(balanced)
-    rotation, keep = u @ vt, used[:, None] & used
-    return jnp.where(keep, rotation.T @ factor, 0), jnp.where(keep, inverse.T @ rotation, 0)
-
-
-@square_roots.defjvp
-@precise
-def _square_roots_jvp(
-    primals: tuple[jax.Array], tangents: tuple[jax.Array]
-) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
-    root, inverse = square_roots(*primals)
-    values, vectors = _eigenpairs(jax.lax.stop_gradient(root))
-    share = divide_or_zero(1.0, jnp.abs(values) + jnp.abs(values)[:, None])
-    change = jax.lax.custom_linear_solve(
-        lambda v: root @ v + v @ root.T,
-        tangents[0],
-        lambda _, b: vectors @ (share * (vectors.T @ b @ vectors)) @ vectors.T,
-        symmetric=True,
-    )
-    return (root, inverse), (change, -inverse @ change @ inverse)
 
 
 @jax.custom_jvp

@@ -23,7 +23,6 @@ from jaxtl._src.running import fingerprints
 from jaxtl._src.running.fingerprints import Fingerprint
 
 _NAME = re.compile(r"(\w{32})-(\w{32})-(\w{32})-(\d+)-(\d+)-(\d+)\.npz")
-_FIRST_FORM = re.compile(r"(\w{12}-){3}\d+-\d+\.npz")
 
 
 class Store(NamedTuple):
@@ -105,11 +104,6 @@ def open_stores(folder: Path, data: Any, grid: Any, functions: list[Fingerprint]
     for file in folder.iterdir():
         if file.name.startswith("."):
             continue
-        if _FIRST_FORM.fullmatch(file.name):
-            raise ValueError(
-                f"checkpoint {str(folder)!r} was written by an earlier jaxtl, which could store a "
-                "function's old results under its edited form; pass another folder, or delete it."
-            )
         if not (match := _NAME.fullmatch(file.name)):
             raise ValueError(
                 f"checkpoint {str(folder)!r} holds {file.name!r}; pass a folder of its own."

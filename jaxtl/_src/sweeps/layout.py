@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxtl._src.running import flags
-from jaxtl._src.running.devices import beside, default_device
+from jaxtl._src.running.devices import default_device, placed_with
 
 Function = Callable[..., Any]
 
@@ -57,7 +57,7 @@ class Layout(NamedTuple):
     def scatter(self, tree: Any, data: Any) -> Any:
         """Copies concrete input to each of this process's devices, or else beside the ``data``."""
         if self.devices is None:
-            return beside(tree, data)
+            return placed_with(tree, data)
         everywhere = self._replicated()
 
         def copy(leaf: Any) -> jax.Array:

@@ -12,20 +12,21 @@ from jaxtl._src.inputs import boundary, checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.sweeps import progress as bars
-from jaxtl._src.tables import revising, stacking
 from jaxtl._src.tables.adapted import AdaptedFit
-from jaxtl._src.tables.aligning import aligned
-from jaxtl._src.tables.candidates import candidates_for
-from jaxtl._src.tables.changes import compare
-from jaxtl._src.tables.estimators import check_estimators
-from jaxtl._src.tables.evidence import Evidence
+from jaxtl._src.tables.assessing import revising
+from jaxtl._src.tables.fitting import mixing
+from jaxtl._src.tables.fitting.aligning import aligned
+from jaxtl._src.tables.fitting.candidates import candidates_for
+from jaxtl._src.tables.fitting.estimators import check_estimators
+from jaxtl._src.tables.fitting.evidence import Evidence
+from jaxtl._src.tables.fitting.mixing import Stack, Tick
+from jaxtl._src.tables.fitting.offsets import ignoring_offset
+from jaxtl._src.tables.fitting.preparing import prepare
+from jaxtl._src.tables.fitting.problem import Problem
+from jaxtl._src.tables.fitting.sites import by_trusted_sites
 from jaxtl._src.tables.host import on_the_host
-from jaxtl._src.tables.offsets import ignoring_offset
-from jaxtl._src.tables.preparing import prepare
-from jaxtl._src.tables.problem import Problem
-from jaxtl._src.tables.reading import Inputs, read_inputs
-from jaxtl._src.tables.sites import by_trusted_sites
-from jaxtl._src.tables.stacking import Stack, Tick
+from jaxtl._src.tables.reading.inputs import Inputs, read_inputs
+from jaxtl._src.tables.reports.changes import compare
 
 
 @same_row_order
@@ -118,7 +119,7 @@ def fit_inputs(
     align: bool = False,
 ) -> AdaptedFit:
     """Follows the recipe, and gives its own warning in place of those of its parts."""
-    with on_the_host() as beside:
+    with on_the_host() as in_background:
         pairs = aligned(inputs.pairs) if align else inputs.pairs
         prepared = prepare(inputs, pairs, time, key)
         problem = Problem.of(
@@ -126,20 +127,20 @@ def fit_inputs(
         )
         problem, offset_notes = ignoring_offset(problem, prepared)
         numbers = len(inputs.encoder.names) + np.arange(len(prepared.numbered))
-        rows = stacking.less_level_effects(problem.rows, problem.weights, numbers)
+        rows = mixing.less_level_effects(problem.rows, problem.weights, numbers)
         candidates = candidates_for(rows, problem.weights, problem.shift, estimators)
 
         def mixtures(problem: Problem, tick: Tick) -> tuple[Stack, Stack]:
             """From the source alone, and revised by any target labels."""
-            stack = stacking.from_source(rows, candidates, problem.weights, problem.shift, tick)
-            stack = stacking.with_level_effects(problem.rows, stack, problem.weights, numbers)
+            stack = mixing.from_source(rows, candidates, problem.weights, problem.shift, tick)
+            stack = mixing.with_level_effects(problem.rows, stack, problem.weights, numbers)
             if not problem.labels.any():
                 return stack, stack
             return stack, revising.with_target_labels(problem, prepared, stack, tick)
 
         steps = len(candidates) + revising.NUM_STEPS * problem.labels.any() + 1
         with bars.bar(int(steps), "step", progress) as bar:
-            test = beside(compare, inputs, prepared, key)
+            test = in_background(compare, inputs, prepared, key)
             problem, stacks, notes = by_trusted_sites(problem, inputs, mixtures, bar.update)
             fit = AdaptedFit._of(
                 inputs, pairs, prepared, problem, stacks, test.result(), offset_notes + notes

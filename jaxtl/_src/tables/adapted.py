@@ -16,24 +16,24 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.kernel_model import probabilities
 from jaxtl._src.ratios.tuned import TunedRatio
-from jaxtl._src.tables import scores
 from jaxtl._src.tables.assess import Assessment, assessment
-from jaxtl._src.tables.changes import TableShift
-from jaxtl._src.tables.columns import Column
-from jaxtl._src.tables.data_rows import data_rows
-from jaxtl._src.tables.estimators import Wrapped
-from jaxtl._src.tables.far_values import bounded
-from jaxtl._src.tables.importance import importance
-from jaxtl._src.tables.noise import Noise, label_limits
-from jaxtl._src.tables.preparing import Prepared, with_numbers
-from jaxtl._src.tables.problem import Problem
-from jaxtl._src.tables.ranges import Ranges
-from jaxtl._src.tables.reading import Inputs
-from jaxtl._src.tables.reference import Reference
-from jaxtl._src.tables.stacking import Stack, predict
-from jaxtl._src.tables.summary import EXPECTED, Assessed, Report, findings, shares
-from jaxtl._src.tables.table_encoder import Pair, TableEncoder
-from jaxtl._src.tables.verdict import judge
+from jaxtl._src.tables.assessing import scores
+from jaxtl._src.tables.assessing.reference import Reference
+from jaxtl._src.tables.assessing.verdict import judge
+from jaxtl._src.tables.fitting.estimators import Wrapped
+from jaxtl._src.tables.fitting.importance import importance
+from jaxtl._src.tables.fitting.mixing import Stack, predict
+from jaxtl._src.tables.fitting.noise import Noise, label_limits
+from jaxtl._src.tables.fitting.preparing import Prepared, with_numbers
+from jaxtl._src.tables.fitting.problem import Problem
+from jaxtl._src.tables.reading.columns import Column
+from jaxtl._src.tables.reading.data_rows import data_rows
+from jaxtl._src.tables.reading.encoder import Pair, TableEncoder
+from jaxtl._src.tables.reading.far_values import bounded
+from jaxtl._src.tables.reading.inputs import Inputs
+from jaxtl._src.tables.reading.ranges import Ranges
+from jaxtl._src.tables.reports.changes import TableShift
+from jaxtl._src.tables.reports.summary import EXPECTED, Assessed, Report, findings, shares
 
 _POOR_COVERAGE = 0.85
 _OR_ALIGN = "; or if it is the same population through another instrument, pass align=True"
@@ -117,7 +117,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         )
         notes = [f"{finding}{use}." for finding, use in prepared.notes] + notes
         scored, fix = problem.scored(held_out.predicted), "" if aligned or marks else _OR_ALIGN
-        by_labels = bool(verdict.num_labels and not verdict.doubts)
+        by_labels = bool(verdict.num_labels and not verdict.causes)
         converged = stack.converged and (ratio is None or bool(ratio.info.converged))
         regression, labelled = outcome.classes is None, problem.weights + problem.labels > 0
         return cls(
@@ -218,19 +218,21 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         if self.classes is not None:
             raise TypeError("A classifier has no intervals; call predict_set.")
         new = self._read(x)
-        middle, reach = self._values(new), self._threshold(new, coverage)
+        middle, threshold = self._values(new), self._threshold(new, coverage)
         if self._noise is not None:
-            reach *= self._noise.at(new.x, new.outputs[:, 0])
-        reach = self._outcome.scale * (reach + new.odd * (2 + np.abs(new.outputs[:, 0])))
+            threshold *= self._noise.at(new.x, new.outputs[:, 0])
+        threshold = self._outcome.scale * (threshold + new.odd * (2 + np.abs(new.outputs[:, 0])))
         if self._limits is None:
-            return middle - reach, middle + reach
+            return middle - threshold, middle + threshold
         _, low, high = self._limits
         return (
             np.maximum(
-                middle - reach, np.where(middle >= low - reach, np.minimum(low, middle), -np.inf)
+                middle - threshold,
+                np.where(middle >= low - threshold, np.minimum(low, middle), -np.inf),
             ),
             np.minimum(
-                middle + reach, np.where(middle <= high + reach, np.maximum(high, middle), np.inf)
+                middle + threshold,
+                np.where(middle <= high + threshold, np.maximum(high, middle), np.inf),
             ),
         )
 
@@ -246,9 +248,13 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
             raise ValueError("by_class needs a fit from after format 4; call adapt again.")
         new = self._read(x)
         among = [self._score_classes == c for c in range(len(self.classes))] if by_class else [True]
-        reach = np.column_stack([self._threshold(new, coverage, own) for own in among])
+        threshold = np.column_stack([self._threshold(new, coverage, own) for own in among])
         p = self._probabilities(new)
-        return (1 - p <= reach + epsilon()) | (p == p.max(axis=1, keepdims=True)) | new.odd[:, None]
+        return (
+            (1 - p <= threshold + epsilon())
+            | (p == p.max(axis=1, keepdims=True))
+            | new.odd[:, None]
+        )
 
     def _report(self) -> Report:
         report = super()._report() | {"Candidates": shares(self._records)}
@@ -263,9 +269,9 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         if self._score_classes is None or self.classes is None:
             return []
         order, weights, ids = np.argsort(self._scores), self._score_weights, self._score_classes
-        reach = self._scores[order][np.cumsum(weights[order]).searchsorted(0.9 * weights.sum())]
+        threshold = self._scores[order][np.cumsum(weights[order]).searchsorted(0.9 * weights.sum())]
         totals = np.bincount(ids, weights)
-        held = np.bincount(ids, weights * (self._scores <= max(reach, 1 / 2)))
+        held = np.bincount(ids, weights * (self._scores <= max(threshold, 1 / 2)))
         held = np.divide(held, totals, out=np.ones(len(held)), where=totals > 0)
         line = (
             f"90% sets hold class {shown(self.classes.tolist()[held.argmin()])} in about "

@@ -15,20 +15,21 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.labels import read_labels
 from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.ratios.label_shift import LabelShift
-from jaxtl._src.tables import predictions, revising
-from jaxtl._src.tables.changes import compare
-from jaxtl._src.tables.corrections import Corrections
-from jaxtl._src.tables.evidence import Evidence
-from jaxtl._src.tables.far_values import bounded
+from jaxtl._src.tables.assessing import revising
+from jaxtl._src.tables.assessing.corrections import Corrections
+from jaxtl._src.tables.assessing.metrics import metrics_for
+from jaxtl._src.tables.assessing.recalibration import Recalibration, rival_label_shift
+from jaxtl._src.tables.assessing.verdict import Verdict, judge
+from jaxtl._src.tables.fitting.evidence import Evidence
+from jaxtl._src.tables.fitting.preparing import prepare
+from jaxtl._src.tables.fitting.problem import Problem, Scored
 from jaxtl._src.tables.host import on_the_host
-from jaxtl._src.tables.metrics import Scored, metrics_for
-from jaxtl._src.tables.outcomes import Outcome
-from jaxtl._src.tables.preparing import prepare
-from jaxtl._src.tables.problem import Problem
-from jaxtl._src.tables.reading import Inputs, read_inputs
-from jaxtl._src.tables.recalibration import Recalibration, rival_label_shift
-from jaxtl._src.tables.summary import Assessed, Report, findings, shares
-from jaxtl._src.tables.verdict import Verdict, judge
+from jaxtl._src.tables.reading import predictions
+from jaxtl._src.tables.reading.far_values import bounded
+from jaxtl._src.tables.reading.inputs import Inputs, read_inputs
+from jaxtl._src.tables.reading.outcomes import Outcome
+from jaxtl._src.tables.reports.changes import compare
+from jaxtl._src.tables.reports.summary import Assessed, Report, findings, shares
 
 _LEAST_KEPT = 0.1  # Of a probability, by a correction that is linear and could pass zero.
 _MEMORIZED = (
@@ -190,17 +191,17 @@ def assessment(
 
     The shift is that of the ``earlier`` tables, if there are any. ``faults`` are causes for doubt.
     """
-    with on_the_host() as beside:
+    with on_the_host() as in_background:
         prepared = prepare(inputs, inputs.pairs, time, key)
-        test = beside(compare, earlier or inputs, prepared, key)
+        test = in_background(compare, earlier or inputs, prepared, key)
         shift = Evidence.of(*inputs.sides(prepared.for_ratio), key)
         problem = Problem.of(inputs, prepared, shift, key, trains=False)
         both = np.vstack([predicted[0], predicted[1][problem.known]])
         rows, n = problem.scored(both), len(predicted[0])
-        judged = rows._replace(weights=problem.judged[:n])
+        weighted = rows._replace(weights=problem.calibration_weights[:n])
         recalibration, rival = Recalibration(line=np.array([1.0, 0.0])), None
         if _MEMORIZED not in faults:
-            recalibration = Recalibration.fit(judged, problem.groups[:n], key)
+            recalibration = Recalibration.fit(weighted, problem.groups[:n], key)
             rival = rival_label_shift(problem, rows, predicted[1], recalibration.floor)
             recalibration = recalibration._replace(label_shift=rival)
 
@@ -217,7 +218,7 @@ def assessment(
     if rival is not None and not verdict.num_labels:
         verdict = _or_label_shift(verdict, rival, rows, inputs.outcome)
     if faults and not verdict.num_labels:
-        verdict = verdict.changed(reliable=False)._replace(doubts=[*faults, *verdict.doubts])
+        verdict = verdict.changed(reliable=False)._replace(causes=[*faults, *verdict.causes])
     notes = [f"{finding}." for finding, _ in prepared.notes]
     if earlier is not None:  # A bounded sample lacks rare levels, which the fit itself knows.
         notes = [f"{name!r} moves on." for name in prepared.moving] + [f"{v}." for v in faults]

@@ -18,7 +18,7 @@ from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.running import flags, jaxprs
 from jaxtl._src.running.cores import is_direct, stage
-from jaxtl._src.running.devices import beside, fetch
+from jaxtl._src.running.devices import fetch, placed_with
 from jaxtl._src.sweeps import progress as bars
 from jaxtl._src.training.loop import Given, Loop, Run
 from jaxtl._src.training.optimizers import OptState
@@ -126,7 +126,7 @@ def train(
     loop, given = Loop(loss, optimizer, check, every, patience), Given(key, for_loss, for_check)
     start = problem.trained, problem.state, opt_state
 
-    given = beside(given, start) if is_direct() else given  # Once, for all the parts.
+    given = placed_with(given, start) if is_direct() else given  # Once, for all the parts.
     size = sum(leaf.size for leaf in jax.tree.leaves((start[:2], for_loss)))
     parts = bars.split_steps(-(-num_steps // every), size * every, progress) if is_direct() else []
     with (
@@ -216,7 +216,7 @@ def _in_parts(
 
     def joined(parts: list[Any], length: int) -> Any:
         whole: Any = np.concatenate(parts)
-        return beside(np.pad(whole, (0, length - len(whole)), constant_values=np.nan), run)
+        return placed_with(np.pad(whole, (0, length - len(whole)), constant_values=np.nan), run)
 
     checked = None if loop.validate is None else joined(validations, -(-total // loop.every))
     return _result(before, run, joined(losses, total), checked)

@@ -5,7 +5,6 @@ the others, so Newton's method finishes the fit and supplies its gradients.
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from jaxtl._src.base.design import Design, by_diagonal
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
-from jaxtl._src.models.logistic_objective import LogisticObjective
+from jaxtl._src.models.problem import LinearProblem
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import solve_blocks, whitening
@@ -24,32 +23,24 @@ from jaxtl._src.solvers.proximal import L1
 _PROXIMAL_STEPS = 350  # For each Newton step that is allowed.
 
 
-class PosteriorProblem(LogisticObjective):
+class PosteriorProblem(LinearProblem):
     """The objective where each parameter stays on one side of its kink, or on it.
 
     Those that are not ``free`` are held on their kinks.
 
     Attributes:
-        design: Shape ``(n, p)``.
         offsets: The fixed logits, shape ``(rows, n)``.
-        ridge: Shape ``(p,)``.
         kinks: Where the L1 penalty is zero, shaped like the parameters.
         slopes: The L1 penalty's slope in each parameter.
     """
 
-    design: Any
     offsets: jax.Array
-    ridge: jax.Array
     kinks: jax.Array
     slopes: jax.Array
 
     def held(self, params: jax.Array) -> jax.Array:
         """The parameters, with those that are not free on their kinks."""
         return jnp.where(self.free, params, self.kinks)
-
-    def outputs(self, params: jax.Array) -> jax.Array:
-        """The correction to the fixed logits."""
-        return params @ self.design.T
 
     def logits(self, params: jax.Array) -> jax.Array:
         """Shape ``(rows, n)``."""
@@ -58,7 +49,7 @@ class PosteriorProblem(LogisticObjective):
     def regularizer(self, params: jax.Array) -> jax.Array:
         """Both penalties."""
         params = self.held(params)
-        return jnp.sum(params**2 @ self.ridge) + jnp.vdot(self.slopes, params - self.kinks)
+        return jnp.sum(params**2 @ self.penalty) + jnp.vdot(self.slopes, params - self.kinks)
 
     def project(self, v: jax.Array) -> jax.Array:
         """Only a column that the L1 penalty leaves alone has sum zero over the classes."""
@@ -70,15 +61,15 @@ class PosteriorProblem(LogisticObjective):
         # A source that is sure and wrong has a slope but no curvature, so the loss sets a floor.
         floor = jnp.minimum(self.weights @ self.losses(params) / self.weights.sum(), 1)
         curvatures = self.curvatures(params) + epsilon() * floor * self.weights
-        diagonal = curvatures @ self.design**2 + 2 * self.ridge
+        diagonal = curvatures @ self.design**2 + 2 * self.penalty
 
         def block_root(curvature: jax.Array, free: jax.Array) -> jax.Array:
-            block = blocks.gram(self.design, curvature) + jnp.diag(2 * self.ridge)
+            block = blocks.gram(self.design, curvature) + jnp.diag(2 * self.penalty)
             return whitening(jnp.where(free & free[:, None], block, 0))
 
         damping = jnp.maximum(diagonal, floor * self.weights @ self.design**2 / 8)
         if isinstance(self.design, Design):
-            return by_diagonal(self.design, curvatures, 2 * self.ridge)[0], damping
+            return by_diagonal(self.design, curvatures, 2 * self.penalty)[0], damping
         if self.design.shape[1] > len(self.design):
             return lambda v: divide_or_zero(v, diagonal), damping
         return functools.partial(solve_blocks, jax.vmap(block_root)(curvatures, self.free)), damping
@@ -88,18 +79,18 @@ def solve(
     problem: PosteriorProblem, l1: jax.Array | None, tol: jax.Array, max_steps: int
 ) -> tuple[jax.Array, Info]:
     """Minimises a problem that has no slopes, plus ``Σ l1 * |params - kinks|``, if given."""
-    start = jnp.zeros_like(problem.kinks)
+
     if l1 is None:
-        return newton.minimize(problem, start, tol, max_steps)
+        return newton.minimize(problem, problem.start, tol, max_steps)
 
     smooth, weights = jax.lax.stop_gradient((problem, l1))
-    metric = smooth.weights @ smooth.design**2 + 2 * smooth.ridge
+    metric = smooth.weights @ smooth.design**2 + 2 * smooth.penalty
     sparse = L1(
         jax.grad(smooth.objective), weights, smooth.kinks, jnp.where(metric == 0, 1, metric)
     )
     tol = jax.lax.stop_gradient(tol)
     goal = jnp.where(weights.any(), tol * epsilon() ** 0.15, 1e30)  # No search without a penalty.
-    rough, search = sparse.minimize(start, goal, _PROXIMAL_STEPS * max_steps)
+    rough, search = sparse.minimize(problem.start, goal, _PROXIMAL_STEPS * max_steps)
 
     signs = jnp.sign(rough - smooth.kinks)
     face = problem._replace(slopes=l1 * signs, free=(signs != 0) | (weights == 0))

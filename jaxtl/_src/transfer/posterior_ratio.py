@@ -24,7 +24,8 @@ from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import all_classes, floored, from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX
-from jaxtl._src.models.logistic_objective import MAX_STEPS, class_losses
+from jaxtl._src.models.objective import MAX_STEPS
+from jaxtl._src.objectives.losses import row_losses
 from jaxtl._src.running.cores import composite
 from jaxtl._src.transfer import posterior_problem
 from jaxtl._src.validation import tuning
@@ -225,9 +226,10 @@ class _Problem(tuning.Problem):
         problem = posterior_problem.PosteriorProblem(
             design=design,
             offsets=_by_class(floored(self.log_probs)),
-            ids=self.y.values,
+            y=self.y.values,
             weights=weights,
-            ridge=jnp.pad(jnp.where(frozen, 1, settings["ridge"]) * self.units, (0, 1)),
+            start=jnp.zeros_like(kinks),
+            penalty=jnp.pad(jnp.where(frozen, 1, settings["ridge"]) * self.units, (0, 1)),
             kinks=kinks,
             slopes=jnp.zeros_like(kinks),
             free=jnp.ones(kinks.shape, bool),
@@ -247,7 +249,7 @@ class _Problem(tuning.Problem):
         source = jax.nn.log_softmax(source)
         departure = jnp.vecdot(jnp.exp(source), source - jax.nn.log_softmax(logits))
         share = _IMAGINED_ROWS / rows.effective_size(self.weights)
-        return split.held_out @ (class_losses(logits.T, self.y.values) + share * departure)
+        return split.held_out @ (row_losses(logits.T, self.y.values) + share * departure)
 
     def model(self, fit: jax.Array, info: Info, settings: Settings) -> PosteriorRatio:
         return PosteriorRatio._from_params(fit, self.mean, jnp.ones_like(self.mean), info)

@@ -22,14 +22,20 @@ from jaxtl._src.running.devices import fetch
 _CHUNKS_A_FOLD = 4  # Of uneven folds, whose last chunks then waste a quarter.
 
 
-def count_units(call: Call, dealt: Any = None) -> tuple[float, str]:
+def count_units(call: Call, eligible: Any = None) -> tuple[float, str]:
     """How many rows, or groups, can be dealt to folds, and which of those they are."""
-    dealt, groups = call["labeled"] if dealt is None else dealt, call["groups"]
-    dealt = (call.samples[0].mask if call.samples else call["mask"]) if dealt is None else dealt
-    dealt = dealt if dealt is None or is_traced(dealt) else fetch(dealt)[: call.num_rows]
-    if groups is not None and (count := num_groups(groups, dealt)) is not None:
+    eligible, groups = call["labeled"] if eligible is None else eligible, call["groups"]
+    eligible = (
+        (call.samples[0].mask if call.samples else call["mask"]) if eligible is None else eligible
+    )
+    eligible = (
+        eligible if eligible is None or is_traced(eligible) else fetch(eligible)[: call.num_rows]
+    )
+    if groups is not None and (count := num_groups(groups, eligible)) is not None:
         return count, "groups"
-    return call.num_rows if dealt is None or is_traced(dealt) else np.count_nonzero(dealt), "rows"
+    return call.num_rows if eligible is None or is_traced(eligible) else np.count_nonzero(
+        eligible
+    ), "rows"
 
 
 def check_num_folds(call: Call) -> None:
@@ -76,17 +82,17 @@ def kfold_masks(
 ) -> jax.Array:
     """Masks for k-fold cross-validation, ready to be a sweep axis. True is a training row.
 
-    Each run of ``num_folds`` consecutive rows is dealt at random, one row to each fold. Fold sizes
+    Each run of ``num_folds`` consecutive rows is eligible at random, one row to each fold. Fold sizes
     differ by at most one, and rows that are sorted by class or time spread evenly.
 
     Args:
         key: A random key. ``None`` is a fixed seed.
         num_samples: The number of rows.
-        num_folds: From 2 to the number of rows, or groups, that are dealt.
-        groups: An id of any type for each row. Whole groups are dealt, in place of rows.
+        num_folds: From 2 to the number of rows, or groups, that are eligible.
+        groups: An id of any type for each row. Whole groups are eligible, in place of rows.
         stratify: A class of any type for each row, to be spread evenly over the folds. A group has
             the class of its first row.
-        mask: Booleans, such as ``labeled``. Only these rows are dealt; the others train in every
+        mask: Booleans, such as ``labeled``. Only these rows are eligible; the others train in every
             fold, and their ``groups`` and ``stratify`` may be missing.
 
     Returns:
@@ -133,15 +139,15 @@ class Folds(Result):
         keep, leader = rows.row_mask(own, mask), own
         if groups is not None:
             leader = jax.ops.segment_min(jnp.where(keep, own, num_rows), groups, num_rows)[groups]
-        dealt = keep & (leader == own)
-        ranks = jnp.cumsum(dealt, dtype=jnp.int32) - 1
+        eligible = keep & (leader == own)
+        ranks = jnp.cumsum(eligible, dtype=jnp.int32) - 1
         draws = jax.random.bits(key, (-(-num_rows // num_folds), num_folds), jnp.uint32)
         if classes is None:  # A tie, once in a billion runs, puts two rows in one fold.
             ids = shards.take(
                 jnp.sum(draws[:, None] < draws[..., None], axis=2, dtype=jnp.int32).ravel(), ranks
             )
         else:
-            order = jnp.lexsort((draws.ravel()[ranks], classes, ~dealt))
+            order = jnp.lexsort((draws.ravel()[ranks], classes, ~eligible))
             ids = own.at[order].set(own % num_folds)
         ids = ids if groups is None else ids[leader]
         return cls(ids=jnp.where(keep, ids, -1), num_folds=num_folds, even=groups is None)

@@ -15,13 +15,14 @@ from jaxtl._src.base.tracing import is_traced, nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.targets import Targets
+from jaxtl._src.objectives.losses import row_losses
 from jaxtl._src.running.cores import core
 from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.validation.folds import Folds, count_units
 
 NUM_FOLDS = 5
 _SWITCHES = {"standardize": 1, "equal_tasks": 0}  # With their defaults in a fit that is tuned.
-_TEMPERATURES = 2 ** (np.arange(6, -31, -1) / 3)
+TEMPERATURES = 2 ** (np.arange(6, -31, -1) / 3)
 Settings = dict[str, jax.Array]
 
 
@@ -48,13 +49,13 @@ class Validation(NamedTuple):
     """What deals the folds: a key, the rows that may be held out, and any groups."""
 
     key: jax.Array
-    dealt: jax.Array | None
+    eligible: jax.Array | None
     groups: jax.Array | None
 
     def splits(self, weights: jax.Array, strata: jax.Array | None) -> Split:
         """One for each fold, which gets its share of every stratum."""
         masks = Folds.create(
-            self.key, len(weights), self.dealt, NUM_FOLDS, self.groups, strata
+            self.key, len(weights), self.eligible, NUM_FOLDS, self.groups, strata
         ).masks()
         held_out = jnp.where(masks, 0, weights)
         return Split(jnp.where(masks, weights, 0), held_out / held_out.sum())
@@ -107,7 +108,7 @@ class Problem(Result):
     def held_out_loss(
         self, fit: Any, split: Split, settings: Settings, unit: jax.Array
     ) -> jax.Array:
-        """Scores a fit. A classifier's loss may be a vector, from :func:`tempered_losses`."""
+        """Scores a fit. A classifier's loss may be a vector, from :func:`held_out_loss`."""
         raise NotImplementedError
 
     def model(self, fit: Any, info: Info, settings: Settings) -> Any:
@@ -230,31 +231,31 @@ def column_scales(x: jax.Array, mask: jax.Array | None, settings: Settings) -> j
     return jnp.where(settings["standardize"] > 0, scaling.spread(x, mask), 1)
 
 
-def tempered_losses(
-    losses: Callable[[jax.Array], jax.Array], logits: jax.Array, split: Split, settings: Settings
-) -> jax.Array:
-    """The held-out log loss at each temperature, or at the one in ``settings``.
+def held_out_loss(outputs: jax.Array, y: jax.Array, split: Split, settings: Settings) -> jax.Array:
+    """The squared error; or the log loss at each temperature, or at the one in ``settings``.
 
     A penalty that merely shrinks the logits then costs nothing. Labels are smoothed by one row,
     which keeps the best temperature above zero where all are right.
 
     Args:
-        losses: Each row's log loss, given logits.
-        logits: Shape ``(C, n)``, or one row for two classes.
-        split: Its ``held_out`` is in the order of the logits.
-        settings: Of the fit.
+        outputs: Shape ``(outputs, n)``, with one row for two classes.
+        y: Values of that shape, or class ids.
+        split: Its ``held_out`` is in the order of the outputs.
+        settings: Those of the fit.
     """
+    if y.ndim > 1:
+        return split.held_out @ row_losses(outputs, y)
     smoothing = 1 / (effective_size(split.training + split.held_out) + 2)
-    logits = jnp.vstack([0 * logits, logits]) if len(logits) == 1 else logits
+    logits = jnp.vstack([0 * outputs, outputs]) if len(outputs) == 1 else outputs
 
     def loss(temperature: jax.Array) -> jax.Array:
         evenly = -jax.nn.log_softmax(logits / temperature, axis=0).mean(axis=0)
         return split.held_out @ (
-            (1 - smoothing) * losses(logits / temperature) + smoothing * evenly
+            (1 - smoothing) * row_losses(logits / temperature, y) + smoothing * evenly
         )
 
     given = settings.get("temperature")
-    return jax.lax.map(loss, jnp.asarray(_TEMPERATURES, float) if given is None else given[None])
+    return jax.lax.map(loss, jnp.asarray(TEMPERATURES, float) if given is None else given[None])
 
 
 def powers(high: int, low: int, base: float = 4.0) -> jax.Array:
@@ -270,7 +271,7 @@ def _best(
     tempered, losses = losses.ndim == 3, jnp.atleast_3d(losses).sum(axis=0)
     total = losses.min(axis=1)
     score = total + jnp.asarray(problem.handicaps, float) / effective_size(problem.weights)
-    places = jnp.asarray(_TEMPERATURES, float)[losses.argmin(axis=1)]
+    places = jnp.asarray(TEMPERATURES, float)[losses.argmin(axis=1)]
     # A tie goes to the stronger penalty.
     chosen, (_, heat) = SweepResult._from_grid((score, places), {name: values}).best(lambda v: v[0])
     cv = SweepResult._from_grid(total[::-1], {name: values[::-1]})

@@ -1,0 +1,1 @@
+"""Measures a model on the target, and corrects it."""

@@ -1,0 +1,113 @@
+"""Revises the source's mixture by a few target labels."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jaxtl._src.base.results import Result
+from jaxtl._src.tables.assessing import corrections
+from jaxtl._src.tables.assessing.corrections import Corrections
+from jaxtl._src.tables.fitting import candidates
+from jaxtl._src.tables.fitting.aligning import LinearMap
+from jaxtl._src.tables.fitting.candidates import ROWS_FOR_TREES, Fitted, Learner
+from jaxtl._src.tables.fitting.evidence import some_rows
+from jaxtl._src.tables.fitting.mixing import Stack, Tick, mixed, near_prior, predict
+from jaxtl._src.tables.fitting.preparing import Prepared
+from jaxtl._src.tables.fitting.problem import Problem
+
+_POOLED_ROWS = 16_384  # Of the source. More would drown the target's.
+_TARGET_SHARE, _TIMES = 0.2, (3, 20)  # Of the source's weight, and as a multiple of a row's.
+# Each candidate's part of the mixture, where the labels cannot tell them apart.
+_PRIOR = {
+    "source model": 1,
+    "source model, corrected": 4,
+    "source model, new class shares": 1,
+    "source model, aligned and corrected": 0.5,
+    "linear, target only": 0.5,
+    "linear, pooled": 0.5,
+    "kernel on directions, pooled": 2,
+    "boosted trees, pooled": 3,
+}
+NUM_STEPS = 4
+
+
+class Revised(Result, tag="jaxtl/revised"):
+    """The source's mixture, at rows that may first be mapped onto the source, and corrected."""
+
+    models: tuple[Any, ...]
+    factors: np.ndarray
+    onto_source: LinearMap | None
+    corrections: Corrections
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """At encoded rows."""
+        moved = x if self.onto_source is None else self.onto_source.apply(x)
+        return self.corrections.apply(x, predict(self.models, self.factors, moved))
+
+
+def corrected(problem: Problem, predicted: np.ndarray, target: np.ndarray) -> dict[str, Fitted]:
+    """The candidates that need only a model's predictions, at the problem's rows."""
+    fits = {
+        "source model": Fitted(None, predicted),
+        "source model, corrected": corrections.by_process(problem, predicted, target),
+    }
+    if predicted.shape[1] > 1:
+        fits["source model, new class shares"] = corrections.by_new_shares(problem, predicted)
+    return fits
+
+
+def by_labels(problem: Problem, fits: dict[str, Fitted]) -> Stack:
+    """Mixes candidates by their held-out loss on the target's labels."""
+    prior = np.array([_PRIOR[name] for name in fits])
+    return mixed(problem.mixed, fits, problem.labels, partial(near_prior, prior=prior))
+
+
+def with_target_labels(problem: Problem, prepared: Prepared, source: Stack, tick: Tick) -> Stack:
+    """Mixes corrections of the source's model with new fits. The source's rows keep its errors."""
+    rows, known = problem.mixed, problem.labels > 0
+
+    def predicted(x: np.ndarray) -> np.ndarray:
+        """The source's model saw none of these labels, so it is corrected as it will predict."""
+        return np.vstack([source.held_out[~known], predict(source.models, source.factors, x)])
+
+    fits = corrected(problem, predicted(rows.x[known]), prepared.target)
+    count, onto_source = len(fits), None
+    if problem.shift.shifted and len(prepared.measured):
+        onto_source = LinearMap.fit(prepared.target, prepared.source, prepared.measured)
+        fits["source model, aligned and corrected"] = corrections.by_process(
+            problem, predicted(onto_source.apply(rows.x[known])), prepared.target
+        )
+    first, pooled = len(fits), _pooled_weights(problem)
+    learners: list[tuple[str, Learner, np.ndarray]] = [
+        ("linear, target only", candidates.linear, problem.labels),
+        ("linear, pooled", candidates.linear, pooled),
+        ("kernel on directions, pooled", candidates.kernel_on_directions, pooled),
+        ("boosted trees, pooled", candidates.trees, pooled),
+    ]
+    for name, learner, weights in learners:
+        if learner is not candidates.trees or len(known) >= ROWS_FOR_TREES:
+            fits[name] = learner(rows, weights)
+        tick()
+
+    found = by_labels(problem, fits)
+    models, factors = found.models[first:], [*found.factors[first:]]
+    for part, move in (slice(count), None), (slice(count, first), onto_source):
+        if found.factors[part].any():
+            own = Corrections(parts=tuple(found.models[part]), shares=found.factors[part])
+            base = tuple(source.models), source.factors
+            models.append(
+                Revised(models=base[0], factors=base[1], onto_source=move, corrections=own)
+            )
+            factors.append(1)
+    held_out = np.where(known[:, None], found.held_out, source.held_out)
+    return Stack(
+        found.records, models, np.array(factors), held_out, found.converged and source.converged
+    )
+
+
+def _pooled_weights(problem: Problem) -> np.ndarray:
+    used, weights = some_rows(problem.weights, _POOLED_ROWS), np.zeros_like(problem.weights)
+    weights[used] = problem.weights[used] / problem.weights[used].mean()
+    times = np.clip(_TARGET_SHARE * len(used) / problem.labels.sum(), *_TIMES)
+    return weights + times * problem.labels

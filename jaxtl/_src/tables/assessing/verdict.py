@@ -1,0 +1,244 @@
+"""A model's metrics on the target, from its held-out predictions, and how far to trust them."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtl._src.base.results import Info
+from jaxtl._src.base.rows import effective_size
+from jaxtl._src.evaluation.risk import RiskEstimate
+from jaxtl._src.inputs import checks
+from jaxtl._src.ratios.support import MOST_UNSUPPORTED
+from jaxtl._src.tables.assessing import intervals
+from jaxtl._src.tables.assessing.intervals import Estimate
+from jaxtl._src.tables.assessing.metrics import Metric, metrics_for
+from jaxtl._src.tables.fitting.preparing import Prepared
+from jaxtl._src.tables.fitting.problem import ENOUGH_LABELS, Problem, Scored
+
+_HANDFUL, _FEWEST_FOR_RISK, _RISK_ROWS = 8, 40, 200  # Effective rows.
+_FEWEST_OF_A_KIND = 5
+_APART = 0.985  # The AUC of a classifier of the domains.
+_LEAST_DISTANCE = 0.4
+_ALARM = 0.01  # That random labels seem not to be, or seem to refute a risk that is right.
+_DRAWS = 4000
+_FEWEST_TO_COMPARE = 10  # Target rows.
+
+
+class Verdict(NamedTuple):
+    """What was found.
+
+    Attributes:
+        estimates: Of each metric.
+        counted: The labelled rows' weights, as a sample of the target's errors.
+        power: Of the ratio that they are to be multiplied by.
+        num_labels: How many of the target's labels it rests on.
+        checks: In words, what it rests on.
+        causes: In words, why it cannot be relied on, if it cannot.
+    """
+
+    estimates: dict[str, Estimate]
+    counted: np.ndarray
+    power: float
+    num_labels: int
+    checks: list[str]
+    causes: list[str]
+
+    def changed(self, **fields: float) -> "Verdict":
+        """With those in every estimate."""
+        found = {name: v._replace(**fields) for name, v in self.estimates.items()}  # type: ignore[arg-type]
+        return self._replace(estimates=found)
+
+    def metrics(self, source: Scored, unit: float) -> dict[str, RiskEstimate]:
+        """Within their bounds, in the labels' own ``unit``, beside their values on the source."""
+        found = {}
+        for name, metric in metrics_for(source.y.shape[1]).items():
+            *ends, size, unsupported, reliable = self.estimates[name]
+            at_home = source.mean(metric.terms(source)) if metric.scarcest(source)[0] else np.nan
+            values = np.clip([*ends, at_home], 0, metric.most) * unit**metric.degree
+            numbers = dict(zip(("value", "low", "high", "source_value"), values, strict=True))
+            numbers |= {"level": 0.9, "effective_sample_size": size, "unsupported": unsupported}
+            found[name] = RiskEstimate(
+                **jax.device_put(
+                    {k: checks.narrow(np.array(v, float)) for k, v in numbers.items()}
+                ),
+                reliable=jax.device_put(np.bool_(reliable)),
+                info=Info._exact(),
+                _metric=name,
+                _num_labels=self.num_labels,
+            )
+        return found
+
+
+def judge(
+    problem: Problem, prepared: Prepared, predicted: np.ndarray, at_target: np.ndarray, auc: float
+) -> Verdict:
+    """By the target's labels, if they are enough and at random; else by the source's too.
+
+    ``predicted`` is for the problem's rows. ``at_target`` is for all the target's, by a model that
+    saw none of their labels. ``auc`` is the shift test's.
+    """
+    rows = problem.scored(predicted)
+    known = np.arange(len(predicted)) >= len(rows.y)
+    weights = known * (problem.weights + problem.labels)
+    labelled = Scored(problem.rows.y, predicted, weights).at(known)
+    if (count := len(labelled.y)) < ENOUGH_LABELS:
+        own = _from_source(problem, prepared, rows, auc)
+        if not (
+            count
+            and _refute(labelled, rows._replace(weights=problem.calibration_weights[~known]), own)
+        ):
+            return own
+    estimates, checks = (
+        {},
+        [f"Checked on {count:,} labelled target rows, so a change in y given x is allowed for."],
+    )
+    for name, metric in metrics_for(predicted.shape[1]).items():
+        found = intervals.from_labels(metric, labelled, problem.groups[known], rows)
+        estimates[name], note = _unless_too_few(name, metric, labelled, found, "labelled target")
+        checks += note
+    verdict = Verdict(estimates, weights, 0.0, count, checks, [])
+    verdict = verdict.changed(unsupported=problem.shift.unsupported)
+    if count < ENOUGH_LABELS:
+        doubt = f"the source's rows cannot explain the errors on the {count} labelled target rows"
+        verdict = verdict._replace(counted=_halfway(verdict, own).counted)
+        return verdict.changed(reliable=False)._replace(causes=[doubt, *own.causes])
+
+    seen = np.hstack([prepared.target[:, prepared.tested], at_target])
+    if (column := _unlike_the_rest(seen, problem.known)) is None:
+        return verdict
+    what = repr(prepared.names[column]) if column < len(prepared.names) else "their predictions"
+    doubt = f"the labelled target rows are not a random sample: they differ from the rest in {what}"
+    return _halfway(verdict, _from_source(problem, prepared, rows, auc))._replace(causes=[doubt])
+
+
+def _refute(labelled: Scored, source: Scored, verdict: Verdict) -> bool:
+    """Whether so many rows would seldom have such a loss, if the risk lay in its interval."""
+    name, metric = next(iter(metrics_for(source.y.shape[1]).items()))
+    risk, losses, count = verdict.estimates[name], metric.terms(source), len(labelled.y)
+    ends = np.clip([risk.low, risk.high] if risk.reliable else [risk.value] * 2, 0, metric.most)
+    rng, shape = np.random.default_rng(0), (_DRAWS, count)
+    if np.isfinite(metric.most):  # Errors, of which a perfect source shows none.
+        draws = rng.random(shape) < ends[:, None, None].clip(1 / len(losses))
+    else:
+        drawn = rng.choice(losses, shape, p=source.weights / source.weights.sum())
+        draws = drawn * ends[:, None, None] / (source.mean(losses) or 1)
+    least, most = draws @ labelled.weights / labelled.weights.sum()
+    found = labelled.mean(metric.terms(labelled))
+    return bool(min(np.mean(least <= found + 1e-9), np.mean(most >= found - 1e-9)) < _ALARM / 2)
+
+
+def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float) -> Verdict:
+    shift, folds, n = problem.shift, problem.rows.folds, len(rows.y)
+    # The regression inside the estimate makes up for a ratio that is tempered to keep enough rows.
+    ratio = shift.tilted(np.ones(n), shift.power(rows.weights, min(_RISK_ROWS / n, 0.1)))
+    tilted, weights = rows._replace(weights=rows.weights * ratio), problem.calibration_weights[:n]
+    moved = 1 if prepared.moving else max(2 * auc - 1, 0)
+    estimates, notes = {}, []
+    for name, metric in metrics_for(rows.y.shape[1]).items():
+        terms = metric.terms(tilted)
+        found = intervals.from_source(
+            terms, ratio, folds.is_scored[:n], problem.sides, problem.rows.key
+        )
+        # Distant folds show how far the loss drifts. So do regions, as far as the target has moved.
+        margin = max(
+            intervals.drift(terms, weights, folds.scored[:, :n]),
+            moved * intervals.drift(terms, weights, problem.parts) / 2,
+        )
+        found = found.widened(found.value * -np.expm1(-margin), found.value * np.expm1(margin))
+        if metric.needs(tilted):  # A few rows may all agree by luck.
+            found = found.widened(*[2 / max(metric.scarcest(tilted)[0], 1)] * 2)
+        estimates[name], note = _unless_too_few(name, metric, tilted, found, "effective source")
+        notes += note
+
+    risk = next(iter(estimates.values()))
+    size = min(risk.effective_sample_size, float(effective_size(shift.tilted(rows.weights, 1))))
+    causes = _causes(problem, prepared, size, risk.unsupported)
+    checks = [f"Checked on source rows, {folds.described}weighted by the ratio.", *notes]
+    checks.append(
+        f"Not checked: whether y given x has changed. That takes {ENOUGH_LABELS} target labels."
+    )
+    counted, power = (
+        problem.weights * folds.is_scored,
+        shift.power(problem.weights) if causes else 1.0,
+    )
+    verdict = Verdict(estimates, counted, power, 0, checks, causes)
+    verdict = verdict.changed(effective_sample_size=size)
+    if causes or size < min(_FEWEST_FOR_RISK, n / 2):
+        verdict = verdict.changed(reliable=False)
+    if not causes and not next(iter(verdict.estimates.values())).reliable:
+        few = f"The ratio leaves about {size:.0f} effective rows, too few for the intervals."
+        verdict = verdict._replace(checks=[few, *checks])
+    if prepared.extrapolates:  # The ratio does not see that column, but the model does.
+        verdict = verdict.changed(unsupported=1)
+    if prepared.extrapolates or prepared.beyond or shift.auc >= _APART:  # Nothing bounds the loss.
+        verdict = verdict.changed(low=0, high=np.inf)
+    return verdict
+
+
+def _causes(problem: Problem, prepared: Prepared, size: float, unsupported: float) -> list[str]:
+    source, target = problem.sides
+    if target is not source and len(target.x) < _FEWEST_TO_COMPARE:
+        return ["the target has too few rows to compare with the source"]
+    causes = {
+        "a column that matters separates the domains": prepared.extrapolates,
+        f"no source row is like {unsupported:.0%} of the target": (
+            unsupported > MOST_UNSUPPORTED and not prepared.extrapolates
+        ),
+        "a classifier tells the domains apart almost perfectly": problem.shift.auc >= _APART,
+        f"the ratio leaves about {size:.0f} effective source rows": (
+            size < min(_HANDFUL, len(prepared.source) / 4)
+        ),
+        "the target lies much farther from the source than any held-out row does": (
+            problem.rows.folds.distance < _LEAST_DISTANCE
+        ),
+        f"the target lies far beyond the source in {prepared.beyond!r}": bool(prepared.beyond),
+    }
+    return [cause for cause, holds in causes.items() if holds]
+
+
+def _unless_too_few(
+    name: str, metric: Metric, rows: Scored, found: Estimate, whose: str
+) -> tuple[Estimate, list[str]]:
+    """A share of next to no rows could be anything, and of none it is not defined."""
+    count, kind = metric.scarcest(rows)
+    if count >= _FEWEST_OF_A_KIND - 1e-6 or not metric.needs(rows):
+        return found, []
+    found = found._replace(value=found.value if count else np.nan, low=0, high=1, reliable=False)
+    return found, [f"Too few rows for {name}: there are {count:.0f} {whose} {kind}."]
+
+
+def _halfway(labelled: Verdict, own: Verdict) -> Verdict:
+    """Counts the labelled rows and the source's alike, and spans both their intervals."""
+    estimates = {}
+    for name, first in labelled.estimates.items():
+        second = own.estimates[name]
+        value = second.value if np.isnan(first.value) else (first.value + second.value) / 2
+        both = first.spanning(second.low, second.high)
+        estimates[name] = both._replace(value=value, unsupported=second.unsupported, reliable=False)
+    return labelled._replace(
+        estimates=estimates,
+        counted=labelled.counted + own.counted * labelled.counted.sum() / own.counted.sum(),
+        checks=["Checked half on the labelled target rows and half on the source's."],
+    )
+
+
+def _unlike_the_rest(x: np.ndarray, known: np.ndarray) -> int | None:
+    """The column, if any, in which the ``known`` rows cannot be a random sample of them all.
+
+    Their ranks are tested for location and for spread, among as many columns.
+    """
+    n, k = len(x), int(known.sum())
+    if n - k < 2:
+        return None
+    scores = np.zeros(x.shape[1])
+    for i, column in enumerate(x.T):
+        _, ids, counts = np.unique(column, return_inverse=True, return_counts=True)
+        ranks = (np.cumsum(counts) - counts / 2)[ids] / n - 1 / 2
+        if (n - counts.max()) * k / n >= 5:  # With fewer, the normal approximation fails.
+            for v in (ranks, np.abs(ranks)):
+                error = v.std() * np.sqrt((n - k) / (k * (n - 1))) + 1e-9
+                scores[i] = max(scores[i], abs(v[known].mean() - v.mean()) / error)
+    limit = -NormalDist().inv_cdf(_ALARM / (4 * len(scores)))
+    return int(scores.argmax()) if scores.max() > limit else None

@@ -1,0 +1,1 @@
+"""Chooses folds, fits the candidates and mixes them."""

@@ -1,0 +1,245 @@
+"""FoldMasks whose held-out rows lie as far from their training rows as the target does from the source.
+
+Random folds flatter a model wherever rows have near neighbours, as hours, subjects and districts
+do, and the target's rows have none. So the rows are held out in ever larger cells, until the
+distances match (Milà et al. 2022). Along time, the cells are stretches of it, taken in order.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxtl._src.base.rows import evenly_spaced
+from jaxtl._src.inputs.checks import host_rng
+from jaxtl._src.validation.folds import kfold_masks
+
+NUM_FOLDS = 5
+_CELLS = 400, 100, 25, 10, 5
+_ROWS, _QUERIES, _FEATURES = 8192, 1024, 16  # Among which distances are measured.
+_BINS = 64
+_NEAR_ENOUGH = 0.85  # Of the target's distance.
+_NEW = 0.15  # The share of the target whose values are new, beyond chance, in a column of groups.
+_FIRST_STRETCH, _WIDEST_GAP = 0.4, 0.15  # Shares of the rows.
+_FEWEST_ROWS = 40
+
+
+class FoldMasks(NamedTuple):
+    """For each fold, the rows that it trains on and those that it scores.
+
+    Attributes:
+        training: Booleans, shape ``(folds, n)``.
+        scored: Likewise.
+        how: In words, for the summary; empty for rows at random.
+        distance: The held-out rows' distance, as a share of the target's.
+    """
+
+    training: np.ndarray
+    scored: np.ndarray
+    how: str = ""
+    distance: float = 1.0
+
+    @classmethod
+    def of_groups(cls, groups: np.ndarray, key: jax.Array, how: str = "") -> Self:
+        """Deals whole groups at random."""
+        count = min(NUM_FOLDS, len(np.unique(groups)))
+        training = np.asarray(kfold_masks(key, len(groups), num_folds=count, groups=groups))
+        return cls(training, ~training, how)
+
+    @property
+    def is_scored(self) -> np.ndarray:
+        """Which rows some fold scores."""
+        return np.asarray(self.scored.any(axis=0))
+
+    @property
+    def described(self) -> str:
+        """For a sentence about the scored rows."""
+        return f"held out {self.how}, " if self.how else ""
+
+    def cross_fit(
+        self, fit_predict: Callable[[np.ndarray, np.ndarray], Any], start: np.ndarray
+    ) -> np.ndarray:
+        """Puts each fold's ``fit_predict(training, scored)`` at its scored rows, in a copy of ``start``."""
+        found = start.copy()
+        for training, scored in zip(self.training, self.scored, strict=True):
+            if training.any() and scored.any():
+                found[scored] = fit_predict(training, scored)
+        return found
+
+    def among(self, rows: np.ndarray) -> Self:
+        """Leaves the other rows out of every fold."""
+        return self._replace(training=self.training & rows, scored=self.scored & rows)
+
+    def padded(self, extra: int) -> Self:
+        """With further rows, which no fold uses."""
+        training, scored = (np.pad(v, ((0, 0), (0, extra))) for v in (self.training, self.scored))
+        return self._replace(training=training, scored=scored)
+
+
+class Axis(NamedTuple):
+    """A column on which the target lies beyond the source, with its sign set to say "after"."""
+
+    name: str
+    source: np.ndarray
+    target: np.ndarray
+
+
+def forward(axis: Axis, groups: np.ndarray | None, key: jax.Array) -> FoldMasks | None:
+    """Each fold scores a stretch of the later rows, and trains on those that end well before it."""
+    times = np.nan_to_num(axis.source, nan=np.nanmin(axis.source))
+    shares = np.linspace(_FIRST_STRETCH, 1, NUM_FOLDS + 1)[:-1]
+    later = times[times > times.min()]
+    starts = np.unique(np.quantile(later, shares, method="lower") if len(later) else later)
+    if len(starts) < 2:
+        return None
+    scored = np.searchsorted(starts, times, "right") - 1 == np.arange(len(starts))[:, None]
+    horizon = np.nanmedian(axis.target) - times.max()
+    ends = [
+        np.clip(np.median(times[own]) - horizon, _earlier(times, start), start)
+        for own, start in zip(scored, starts, strict=True)
+    ]
+    training = times < np.array(ends)[:, None]
+    if groups is not None:  # A group that spans the cut trains on neither side of it.
+        parts = FoldMasks.of_groups(groups, key).scored
+        for k, own in enumerate(scored):
+            if np.isin(groups[training[k]], groups[own]).mean() > 1 / 2:
+                own &= parts[k % len(parts)]
+            training[k] &= ~np.isin(groups, groups[own])
+    if not (training.any(axis=1) & scored.any(axis=1)).all():
+        return None
+    ahead = np.mean(
+        [np.median(times[b]) - times[a].max() for a, b in zip(training, scored, strict=True)]
+    )
+    distance = ahead / horizon if horizon > ahead else 1.0
+    return FoldMasks(training, scored, f"forward along {axis.name!r}", float(distance))
+
+
+def _earlier(times: np.ndarray, start: float) -> float:
+    """The earliest end that leaves a fold most of the rows before its stretch."""
+    before = times[times < start]
+    kept = max(1 - _WIDEST_GAP * len(times) / len(before), 1 / 2)
+    return np.nextafter(np.quantile(before, kept, method="higher"), np.inf)
+
+
+class Places(NamedTuple):
+    """Rows of both domains, where each feature counts as much as it alone tells of the label."""
+
+    source: np.ndarray
+    target: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray, target: np.ndarray) -> Self:
+        """From encoded rows."""
+        few = evenly_spaced(len(x), _ROWS)
+        told = np.array([explained(column, y[few]) for column in x[few].T])
+        best = np.argsort(-told, kind="stable")[:_FEATURES]
+        mean, scale = x[few][:, best].mean(axis=0), x[few][:, best].std(axis=0)
+        factor = np.sqrt(told[best] / max(told.max(), 1e-12))
+        target = target[evenly_spaced(len(target), _QUERIES)]
+        scale = np.where(scale > 0, scale, np.inf)
+        placed = (factor * np.arcsinh((v[:, best] - mean) / scale) for v in (x, target))
+        return cls(*(v.astype(np.float32) for v in placed))
+
+    def cells(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """For each row, the cluster that holds its group."""
+        _, ids, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        means = np.column_stack([np.bincount(ids, column) / sizes for column in self.source.T])
+        few = means[rng.permutation(len(means))[:_ROWS]]
+        centers = few[:count]
+        for _ in range(4):
+            members = _nearest(few, centers)
+            totals = np.column_stack([np.bincount(members, v) for v in (*few.T, None)])
+            centers = totals[totals[:, -1] > 0, :-1] / totals[totals[:, -1] > 0, -1:]
+        return _nearest(means, centers)[ids]
+
+    def regions(self, groups: np.ndarray) -> np.ndarray:
+        """A mask for each of a few large cells."""
+        cells = self.cells(NUM_FOLDS, groups, np.random.default_rng(0))
+        return cells == np.unique(cells)[:, None]
+
+
+def matching(
+    places: Places, groups: np.ndarray, ratio: np.ndarray, key: jax.Array, how: str
+) -> FoldMasks:
+    """The folds of the smallest cells that lie about as far apart as the domains.
+
+    The ratio weighs the held-out rows, since weights already allow for a shift within the source.
+    """
+    folds, rng = FoldMasks.of_groups(groups, key, how), host_rng(key)
+    if len(groups) < _FEWEST_ROWS:
+        return folds
+    few = evenly_spaced(len(groups), _ROWS)
+    asked = few[evenly_spaced(len(few), _QUERIES)]
+    own, others = (distances(v, places.source[few]) for v in (places.source[asked], places.target))
+    wanted = others[:, folds.training[0, few]].min(axis=1)
+    cap = np.quantile(wanted, 0.9)
+
+    def distance(folds: FoldMasks) -> float:
+        allowed = folds.training[:, few][folds.scored[:, asked].argmax(axis=0)]
+        found = own.min(axis=1, where=allowed, initial=cap)
+        slack = 0.02 * places.source.std(axis=0).max() + 1e-9  # No model resolves less.
+        mean = np.average(found, weights=ratio[asked] + 1e-9)
+        return float((mean + slack) / (wanted.clip(max=cap).mean() + slack))
+
+    best = folds._replace(distance=distance(folds))
+    for count in _CELLS:
+        if best.distance < _NEAR_ENOUGH and 2 * count <= len(np.unique(groups)):
+            cells = places.cells(count, groups, rng)
+            if len(np.unique(cells)) >= NUM_FOLDS:
+                folds = FoldMasks.of_groups(
+                    cells, key, f"in {len(np.unique(cells))} clusters of like rows"
+                )
+                if (
+                    folds.scored.mean(axis=1).max() < 1 / 2
+                    and (found := distance(folds)) > best.distance
+                ):
+                    best = folds._replace(distance=found)
+    return best
+
+
+def new_groups(
+    columns: dict[str, tuple[np.ndarray, ...]], y: np.ndarray
+) -> tuple[str, np.ndarray] | None:
+    """A column whose values recur in the source and are new in the target, as subjects' are.
+
+    Of those that tell about the most of the label, it is the one with the fewest values.
+    """
+    found = []
+    for name, (source, target) in columns.items():
+        values, ids, sizes = np.unique(source, return_inverse=True, return_counts=True)
+        new = 1 - np.mean(np.isin(target, values) | np.isnan(target))
+        chance = np.sum(sizes == 1) / len(source)
+        even = len(values) >= 2 * NUM_FOLDS and sizes.max() < len(source) / 4
+        if even and chance < 1 / 4 and new > chance + _NEW:
+            found.append((_explained_by(ids, y), name, ids))
+    most = max((told for told, *_ in found), default=0)
+    telling = [(name, ids) for told, name, ids in found if told > most / 2]
+    return min(telling, key=lambda entry: entry[1].max(), default=None)
+
+
+def explained(column: np.ndarray, y: np.ndarray) -> float:
+    """The share of the labels' variance that a column explains alone, in any shape."""
+    count = int(np.clip(len(y) // 10, 2, _BINS))
+    cuts = np.unique(np.quantile(column, np.arange(1, count) / count, method="lower"))
+    return _explained_by(np.unique(np.searchsorted(cuts, column), return_inverse=True)[1], y)
+
+
+def _explained_by(ids: np.ndarray, y: np.ndarray) -> float:
+    """Less what so many cells would explain by chance."""
+    y, sizes = y - y.mean(axis=0), np.bincount(ids)
+    between = sum(np.sum(np.bincount(ids, column) ** 2 / sizes) for column in y.T)
+    left = (1 - between / max(np.sum(y**2), 1e-12)) * (len(y) - 1) / max(len(y) - len(sizes), 1)
+    return max(1 - left, 0.0) if len(sizes) > 1 else 0.0
+
+
+def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Between each row of one and each of the other."""
+    return np.sqrt(
+        np.maximum(np.sum(a**2, axis=1)[:, None] + np.sum(b**2, axis=1) - 2 * a @ b.T, 0)
+    )
+
+
+def _nearest(x: np.ndarray, centers: np.ndarray) -> np.ndarray:
+    parts = np.array_split(x, -(-len(x) // _ROWS))
+    return np.concatenate([(np.sum(centers**2, 1) - 2 * v @ centers.T).argmin(1) for v in parts])

@@ -1,0 +1,142 @@
+"""Mixes candidates by their held-out loss."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtl._src.tables.fitting.candidates import Candidate, Fitted, Rows, linear
+from jaxtl._src.tables.fitting.evidence import Evidence
+from jaxtl._src.tables.fitting.level_effects import fit_effects
+
+_STEPS = 40
+_FAIR = 10  # Times the least loss. A candidate beyond that has missed the pattern.
+_PRIOR_ROWS = 3  # How firmly a few labels are held to the prior shares.
+_LEAST_SHARE = 0.06  # Less is not worth the time that it adds to each prediction.
+Tick = Callable[[], Any]
+
+
+class Stack(NamedTuple):
+    """Candidates and their shares.
+
+    Attributes:
+        records: Each candidate's name, validation loss and share.
+        models: What predicts. A candidate may need more than one.
+        factors: For each model, what multiplies its predictions.
+        held_out: The mixture's predictions at the labelled rows.
+        converged: Whether every fit did.
+    """
+
+    records: list[tuple[str, float, float]]
+    models: list[Any]
+    factors: np.ndarray
+    held_out: np.ndarray
+    converged: bool
+
+
+def predict(models: Sequence[Any], factors: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A mixture's columns at encoded rows."""
+    used = zip(factors, models, strict=True)
+    return sum((f * np.asarray(model.predict(x), float) for f, model in used if f), np.zeros(()))
+
+
+def from_source(
+    rows: Rows, candidates: Sequence[Candidate], weights: np.ndarray, shift: Evidence, tick: Tick
+) -> Stack:
+    """Fits each candidate, and mixes them by their ratio-weighted held-out loss."""
+    tilted, validating, fits = (
+        shift.to_train(weights),
+        shift.to_validate(weights),
+        dict[str, Fitted](),
+    )
+    for name, learner, weighted, _ in candidates:
+        best = min((rows.loss(fit.held_out, weights) for fit in fits.values()), default=np.inf)
+        fits[name] = learner(rows._replace(to_beat=best), tilted if weighted else weights)
+        tick()
+    # Past the source's edge a model can only extrapolate, and there the simplest is the safest.
+    safety = np.array([v.safety for v in candidates]) ** (1 + 3 * shift.unsupported)
+    return mixed(rows, fits, validating, partial(_hedged, hedge=shift.hedge, safety=safety))
+
+
+def less_level_effects(rows: Rows, weights: np.ndarray, features: Any) -> Rows:
+    """A regression's rows less rough effects of the levels, which would be noise to a candidate."""
+    if not len(features) or rows.y.shape[1] > 1:
+        return rows
+    residuals = rows.y - linear(rows, weights).held_out
+    return rows._replace(
+        y=rows.y - fit_effects(rows.x, features, residuals, weights, rows.folds)[1]
+    )
+
+
+def with_level_effects(rows: Rows, stack: Stack, weights: np.ndarray, features: Any) -> Stack:
+    """Adds the effects of the levels whose numbers are in those features, if any are."""
+    if not len(features):
+        return stack
+    model, held_out = fit_effects(rows.x, features, rows.y - stack.held_out, weights, rows.folds)
+    return stack._replace(
+        models=[*stack.models, model],
+        factors=np.append(stack.factors, 1),
+        held_out=stack.held_out + held_out,
+    )
+
+
+def mixed(
+    rows: Rows,
+    fits: dict[str, Fitted],
+    validating: np.ndarray,
+    choose: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> Stack:
+    """``choose`` gives shares from the errors and the rows' weights: for each fold, the others'."""
+    predictions = np.stack([fit.held_out for fit in fits.values()])
+    errors, validating = predictions - rows.y, validating * rows.folds.is_scored
+
+    def without(_: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        others = validating * ~scored
+        own = choose(errors, others) if others.any() else np.eye(len(fits))[0]
+        return np.tensordot(own, predictions[:, scored], 1)
+
+    shares, held_out = choose(errors, validating), rows.folds.cross_fit(without, 0 * rows.y)
+    losses = [rows.loss(v, validating) for v in predictions]
+    return Stack(
+        records=[*zip(fits, losses, shares.tolist(), strict=True)],
+        models=[fit.model for fit in fits.values()],
+        factors=shares,
+        held_out=held_out,
+        converged=all(fit.converged for fit in fits.values()),
+    )
+
+
+def _products(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    errors = (errors * np.sqrt(weights)[:, None]).reshape(len(errors), -1)
+    return np.asarray(errors @ errors.T)
+
+
+def _least(products: np.ndarray) -> np.ndarray:
+    """Shares that sum to 1, by adding at each step the candidate that most lowers the loss."""
+    counts = np.zeros(len(products))
+    for _ in range(_STEPS):
+        counts[np.argmin(2 * products @ counts + np.diag(products))] += 1
+    return counts / _STEPS
+
+
+def _hedged(
+    errors: np.ndarray, weights: np.ndarray, hedge: float, safety: np.ndarray
+) -> np.ndarray:
+    """Held-out source rows say less of a target beyond them, so the hedge is spread more evenly.
+
+    That part goes by absolute errors, which one wild row does not decide.
+    """
+    losses = np.maximum(np.linalg.norm(errors, axis=2) @ weights, 1e-100) ** 2
+    merit = (losses < _FAIR * losses.min()) * (losses.min() / losses) ** (2 * (1 - hedge))
+    prior = merit * safety ** (hedge + 0.2)
+    return (1 - hedge) * _least(_products(errors, weights)) + hedge * prior / prior.sum()
+
+
+def near_prior(errors: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """For a few rows, whose noise least squares would follow: with a pull toward the prior."""
+    products = _products(errors, weights)
+    noise = products.diagonal().min() / np.count_nonzero(weights)
+    shares = _least(products + np.diag(_PRIOR_ROWS * noise * prior.sum() / prior))
+    shares[shares < _LEAST_SHARE] = 0
+    return shares / shares.sum()

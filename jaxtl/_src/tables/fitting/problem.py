@@ -1,0 +1,182 @@
+"""Everything that is settled before any model is fitted: the rows, their weights and the folds."""
+
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+
+from jaxtl._src.base.rows import Sample
+from jaxtl._src.inputs import checks, tables
+from jaxtl._src.inputs.groups import copy_groups, with_copies
+from jaxtl._src.inputs.padding import Padding
+from jaxtl._src.running.cores import core
+from jaxtl._src.tables.fitting.candidates import Rows
+from jaxtl._src.tables.fitting.evidence import Evidence
+from jaxtl._src.tables.fitting.folds import FoldMasks, Places, forward, matching, new_groups
+from jaxtl._src.tables.fitting.preparing import Prepared
+from jaxtl._src.tables.reading.inputs import Inputs, Side
+
+ENOUGH_LABELS = 20  # From here on, the metrics and the intervals come from the target's labels.
+_FEWEST_LABELS = 5  # Fewer target labels just join the source's.
+
+
+class Scored(NamedTuple):
+    """Labels and predictions, as columns, and the rows' weights."""
+
+    y: np.ndarray
+    predicted: np.ndarray
+    weights: np.ndarray
+
+    def at(self, rows: np.ndarray) -> "Scored":
+        """Those rows."""
+        return Scored(*(v[rows] for v in self))
+
+    def mean(self, values: np.ndarray) -> float:
+        """Weighted; zero if there is no weight."""
+        return float(self.weights @ values / (self.weights.sum() or 1))
+
+    @property
+    def positive(self) -> np.ndarray:
+        """Which rows are of the second class."""
+        return self.y[:, 1] > 0
+
+    @property
+    def flagged(self) -> np.ndarray:
+        """Which are predicted to be."""
+        return self.predicted.argmax(axis=1) == 1
+
+
+class Problem(NamedTuple):
+    """The source's rows, and after them the target's labelled ones.
+
+    Attributes:
+        rows: With the folds that validate the source's models.
+        mixed: The same, with folds at random over both domains, and every feature but the ids.
+        weights: Those of the rows that train the source's models.
+        labels: Those of the target's rows, if they are enough to revise the mixture; else zeros.
+        known: Which of the target's rows those are.
+        groups: For each row, those that it is not independent of.
+        parts: Masks that cut the source's rows into a few regions.
+        sides: Both domains, as the ratio sees them.
+        shift: That ratio.
+    """
+
+    rows: Rows
+    mixed: Rows
+    weights: np.ndarray
+    labels: np.ndarray
+    known: np.ndarray
+    groups: np.ndarray
+    parts: np.ndarray
+    sides: tuple[Side, Side]
+    shift: Evidence
+
+    @classmethod
+    def of(
+        cls,
+        inputs: Inputs,
+        prepared: Prepared,
+        shift: Evidence,
+        key: jax.Array,
+        trains: bool = True,
+    ) -> Self:
+        """Stacks the labelled rows. If a model ``trains`` on them, it chooses distant folds."""
+        first, second = (
+            np.ones(len(y)) if w is None else w / w[w > 0].mean()
+            for w, y in zip(inputs.weights, inputs.y, strict=True)
+        )
+        first = first * prepared.ordinary if trains else first
+        known = ~np.isnan(inputs.y[1][:, 0]) & (second > 0)
+        n, k = len(first), int(known.sum())
+        x = np.vstack([prepared.source, prepared.target[known]]) if k else prepared.source
+        y = np.vstack([inputs.y[0], inputs.y[1][known]])
+        plain, trends = prepared.plain, prepared.trends
+        own = (
+            _copies(prepared.source, inputs.y[0]) if inputs.groups[0] is None else inputs.groups[0]
+        )
+        other = np.arange(k) if inputs.groups[1] is None else inputs.groups[1][known]
+        groups = np.append(own, own.max() + 1 + other)
+
+        folds, parts = (_folds if trains else _parts)(inputs, prepared, own, shift, key)
+        weights, labels, folds = np.append(first, second[known]), np.zeros(n + k), folds.padded(k)
+        if k >= _FEWEST_LABELS:  # A last column marks the target's rows.
+            x, plain = np.column_stack([x, np.arange(n + k) >= n]), np.append(plain, True)
+            trends, labels[n:], weights[n:] = np.append(trends, False), second[known], 0
+        else:  # The last fold holds them out, so that they can refute the risk.
+            folds.training[:-1, n:] = folds.scored[-1, n:] = True
+        rows = Rows(x, y, plain, trends, folds, key)
+        mixed = rows
+        if labels.any():
+            usable = np.append(prepared.usable, True)
+            mixed = rows._replace(plain=usable, folds=FoldMasks.of_groups(groups, key))
+        return cls(
+            rows,
+            mixed,
+            weights,
+            labels,
+            known,
+            groups,
+            parts,
+            inputs.sides(prepared.for_ratio),
+            shift,
+        )
+
+    @property
+    def calibration_weights(self) -> np.ndarray:
+        """The weights under which the source's held-out rows are calibrated."""
+        return np.asarray(self.shift.to_calibrate(self.weights) * self.rows.folds.is_scored)
+
+    def scored(self, predicted: np.ndarray) -> Scored:
+        """The source's rows, given predictions at all the problem's."""
+        weights = self.weights * self.rows.folds.is_scored
+        return Scored(self.rows.y, predicted, weights).at(np.arange(len(self.sides[0].x)))
+
+    def with_features(self, *extra: np.ndarray) -> Self:
+        """With more for each domain, on which to regress a loss."""
+        pairs = zip(self.sides, extra, strict=True)
+        source, target = (side._replace(x=np.hstack([side.x, v])) for side, v in pairs)
+        return self._replace(sides=(source, target))
+
+
+def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Copies of a row share an id."""
+    padding = Padding.of(len(y))
+    (sample,) = with_copies(Sample(padding(tables.read("x", x).rows), padding.mask()))
+    if sample.copies is None:
+        return np.arange(len(y))
+    return np.asarray(_copy_groups(sample, padding(checks.narrow(y))))[: len(y)]
+
+
+def _parts(
+    inputs: Inputs, prepared: Prepared, groups: np.ndarray, _: Evidence, key: jax.Array
+) -> tuple[FoldMasks, np.ndarray]:
+    """FoldMasks at random; and stretches of any axis, or else regions."""
+    folds, used = FoldMasks.of_groups(groups, key), prepared.plain
+    if prepared.axis and (later := forward(prepared.axis, None, key)):
+        return folds, later.scored
+    if not used.any():
+        return folds, folds.scored
+    places = Places.of(prepared.source[:, used], inputs.y[0], prepared.target[:, used])
+    return folds, places.regions(groups)
+
+
+def _folds(
+    inputs: Inputs, prepared: Prepared, groups: np.ndarray, shift: Evidence, key: jax.Array
+) -> tuple[FoldMasks, np.ndarray]:
+    """Forward along any axis; or else by any groups, in cells that match the target's distance."""
+    given, y, how = inputs.groups[0], inputs.y[0], ""
+    if prepared.axis and (folds := forward(prepared.axis, given, key)):
+        return folds, folds.scored
+    if given is not None:
+        how = "by groups"
+    elif found := new_groups({p.code.name: p.values for p in inputs.pairs}, y):
+        how, groups = f"by the values of {found[0]!r}", found[1]
+    used = prepared.plain | prepared.trends
+    if inputs.alone or not used.any():
+        return (folds := FoldMasks.of_groups(groups, key, how)), folds.scored
+    places = Places.of(prepared.source[:, used], y, prepared.target[:, used])
+    folds = matching(places, groups, shift.to_validate(np.ones(len(y))), key, how)
+    return folds, places.regions(groups)
+
+
+_copy_groups = core(copy_groups)

@@ -1,0 +1,1 @@
+"""Reads raw tables, labels and predictions."""
