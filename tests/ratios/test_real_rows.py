@@ -283,7 +283,9 @@ def test_a_whole_weight_is_that_many_copies(name):
 @every_estimator
 def test_design_weights_that_explain_the_shift_leave_a_ratio_near_one(name):
     s, t, ratio = draw(shift=0.6, n=1000)
-    fit = ESTIMATORS[name](s, t, source_weights=4000 * ratio)
+    # These rows count for 10,000 in three dimensions, where float32's 128 features are 1.5% off.
+    with jax.enable_x64(name == "low-rank kmm"):
+        fit = ESTIMATORS[name](s, t, source_weights=4000 * ratio)
     spread = np.sqrt(np.average((np.asarray(fit.weights) - 1) ** 2, weights=ratio))
     assert spread < {"kmm": 0.4, "low-rank kmm": 0.4, "kde": 0.3}.get(name, 0.2)  # 1 without.
 

@@ -218,7 +218,9 @@ def fit_covariate_shift(
         data.z, data.y, data.candidates, ratio, grid["ridge"], data.folds, data.source.counts
     )
     support = measure_support(x_source, x_target)
-    trust, cv, settings, weights = _select(data, ratio, explained, support, grid, losses, axis=axis)
+    trust, reliable, cv, settings, weights = _select(
+        data, ratio, explained, support, grid, losses, axis=axis
+    )
     model = _refit(data, weights, settings["ridge"], tol, max_steps=max_steps)
     fit = CovariateShiftFit(
         model=model,
@@ -227,7 +229,7 @@ def fit_covariate_shift(
         weights=weights,
         cv=cv,
         diagnostics=diagnose(x_source, x_target, weights, support),
-        reliable=trust.reliable,
+        reliable=reliable,
         info=model.info._and(estimate.info.converged) if estimate else model.info,
         _estimate=estimate,
     )
@@ -320,7 +322,7 @@ def _select(
     losses: jax.Array,
     *,
     axis: str,
-) -> tuple[Trust, SweepResult, dict[str, jax.Array], jax.Array]:
+) -> tuple[Trust, jax.Array, SweepResult, dict[str, jax.Array], jax.Array]:
     trust, strengths, ridges = (
         Trust.create(data.source, ratio, explained, support),
         grid[axis],
@@ -341,7 +343,13 @@ def _select(
     )
     j = jnp.where(tied & (cost == cost.min()), ridges, -1).argmax()
     settings = {axis: entry(strengths, i), "ridge": entry(ridges, j)}
-    return trust, cv, nan_unless(weighted.min() < jnp.inf, settings), entry(data.candidates, i)
+    return (
+        trust,
+        trust.reliable,
+        cv,
+        nan_unless(weighted.min() < jnp.inf, settings),
+        entry(data.candidates, i),
+    )
 
 
 @core

@@ -29,9 +29,8 @@ from jaxtl._src.validation.ridge import validate_ridges
 
 _FOLDS = 5
 _RIDGES = np.logspace(-4, 2, 7)
-# Effective rows, or a share of all, below which an interval for skewed losses covers too rarely.
-_ENOUGH = 100.0, 1 / 2
-_FEWEST = 20
+# An interval for skewed losses needs half the rows to be effective, but within these bounds.
+_FEWEST, _ENOUGH = 20, 100
 _TAIL, _MOST_TILT = 4.0, 1.5  # Deviations.
 
 
@@ -220,9 +219,8 @@ def doubly_robust(
     level: jax.Array,
 ) -> tuple[RiskEstimate, Trust]:
     """The estimate, given a guess at the loss in each domain, and what :class:`Trust` weighs."""
-    trust = Trust.create(source, *evidence, least=_ENOUGH)
-    enough = trust.enough & (trust.effective_size >= _FEWEST)
-    trust = trust._replace(enough=enough, reliable=trust.reliable & enough)
+    trust = Trust.create(source, *evidence)
+    trust = trust._replace(needed=jnp.clip(trust.num_rows / 2, _FEWEST, _ENOUGH))
     weights = rows.row_shares(losses, source.shares * evidence[0])
     value, parts = jnp.zeros(()), []
     for shares, terms, sample in (

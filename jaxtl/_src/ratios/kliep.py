@@ -142,7 +142,7 @@ def _unit_bumps(exponents: jax.Array, source: Sample) -> tuple[jax.Array, jax.Ar
 
 
 def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
-    """The width with the least held-out ``mean_S ratio - mean_T log ratio``.
+    """The widest width within a nat of the least held-out ``Σ_T (mean_S ratio - log ratio)``.
 
     The target's likelihood alone rewards a bump whose mean over the source came out low by chance,
     so each source row is also scored as if it had not been in that mean. As in RuLSIF, the loss
@@ -170,4 +170,5 @@ def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
         return source_means.mean() + largest - log_ratios.sum(axis=0) @ target.shares
 
     factors = jnp.asarray(WIDTH_FACTORS, float)
-    return factors[jnp.nan_to_num(jax.lax.map(loss, factors), nan=jnp.inf).argmin()]
+    losses = jnp.fmin(jax.lax.map(loss, factors), jnp.inf)
+    return factors[jnp.argmax(losses <= losses.min() + 1 / target.total)]

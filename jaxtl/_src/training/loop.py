@@ -126,8 +126,9 @@ class Loop(NamedTuple):
     def _steps(
         self, run: Run, given: Given, length: int, measure_last: bool = True
     ) -> tuple[Run, jax.Array]:
-        step = functools.partial(self._step, given, run.last.opt_state.steps_taken)
-        last, losses = jax.lax.scan(lambda point, _: step(point), run.last, length=length)
+        last, losses = jax.lax.scan(
+            lambda point, _: self._step(given, point), run.last, length=length
+        )
         final = self._loss_at(given, last)(last.params)[0] if measure_last else losses[0]
         ok, residual = all_finite(losses, final, last.params), jnp.abs(final - losses[-1])
         return run._replace(last=last, ok=ok, residual=residual.astype(float)), losses
@@ -135,7 +136,7 @@ class Loop(NamedTuple):
     def _careful_steps(self, run: Run, given: Given, length: int) -> tuple[Run, jax.Array]:
         def step(carry: tuple[Point, Point, jax.Array], _: None) -> Any:
             point, last, running = carry
-            moved, value = self._step(given, run.last.opt_state.steps_taken, point)
+            moved, value = self._step(given, point)
             ok = running & all_finite(value, point.params)
             return (moved, select(ok, point, last), ok), jnp.where(running, value, jnp.nan)
 
@@ -155,9 +156,10 @@ class Loop(NamedTuple):
 
         return loss
 
-    def _step(self, given: Given, first: jax.Array, point: Point) -> tuple[Point, jax.Array]:
+    def _step(self, given: Given, point: Point) -> tuple[Point, jax.Array]:
         loss, old = self._loss_at(given, point), point.opt_state.optax_state
-        (value, point), grad = self._value_and_grad(loss, point, first)
+        (value, point), grad = jax.value_and_grad(loss, has_aux=True)(point.params)
+        grad = jax.tree.map(jnp.conj, grad)  # Descent on a complex leaf needs it.
         updates, new = with_extra_args(self.optimizer).update(
             grad, old, point.params, value=value, grad=grad, value_fn=lambda v: loss(v)[0]
         )
@@ -166,23 +168,3 @@ class Loop(NamedTuple):
         opt_state = OptState(optax_state=new, steps_taken=point.opt_state.steps_taken + 1)
         params = optax.apply_updates(point.params, updates)
         return point._replace(params=params, opt_state=opt_state), value
-
-    def _value_and_grad(self, loss: Callable[[Any], Any], point: Point, first: jax.Array) -> Any:
-        """With the point. A line search that had the last word already knows the other two."""
-
-        def compute() -> Any:
-            found, grad = jax.value_and_grad(loss, has_aux=True)(point.params)
-            return found, jax.tree.map(jnp.conj, grad)  # Descent on a complex leaf needs it.
-
-        own = point.opt_state.optax_state
-        search = own[-1] if type(own) is tuple and own else None
-        varies = self.loss.uses_key or self.loss.has_fits or point.state
-        if varies or not isinstance(search, optax.ScaleByZoomLinesearchState):
-            return compute()
-        known: Any = (
-            (search.value.astype(self.loss.dtype), point),
-            jax.tree.map(jnp.conj, search.grad),
-        )
-        return jax.lax.cond(
-            any_in_batch(point.opt_state.steps_taken == first), compute, lambda: known
-        )

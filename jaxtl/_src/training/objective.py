@@ -23,7 +23,6 @@ class Captured:
 
     computation: Hashable
     jaxpr: Jaxpr = dataclasses.field(compare=False)
-    has_fits: bool
 
     def __call__(self, constants: list[jax.Array], key: jax.Array, params: Any) -> jax.Array:
         return self.outputs(constants, key, params)[0]
@@ -40,11 +39,6 @@ class Captured:
     def dtype(self) -> Any:
         """The loss's."""
         return cast(Any, self.jaxpr.outvars[0].aval).dtype
-
-    @property
-    def uses_key(self) -> bool:
-        """Whether the loss may differ from step to step."""
-        return any(v is self.jaxpr.invars[0] for eqn in self.jaxpr.eqns for v in eqn.invars)
 
 
 def capture(
@@ -66,9 +60,9 @@ def capture(
         with jax.sharding.use_abstract_mesh(explicit[0]):  # A gradient over its rows needs it.
             return capture(name, fn, call, params, key, gradient)
     rules = fingerprints.of_derivative(closed) if gradient else None
-    has_fits, closed = flags.has_mark(closed), flags.exposed(closed)
+    closed = flags.exposed(closed)
     jaxpr = closed.replace(consts=[None] * len(closed.consts)).jaxpr  # Some versions keep them.
-    return Captured((fingerprints.of_jaxpr(closed), rules), jaxpr, has_fits), list(closed.consts)
+    return Captured((fingerprints.of_jaxpr(closed), rules), jaxpr), list(closed.consts)
 
 
 def scalar(name: str, value: Any, fix: str, integer: bool = False) -> jax.Array:

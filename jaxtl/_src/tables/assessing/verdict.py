@@ -10,16 +10,16 @@ from jaxtl._src.base.results import Info
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.evaluation.risk import RiskEstimate
 from jaxtl._src.inputs import checks
-from jaxtl._src.ratios.support import MOST_UNSUPPORTED
+from jaxtl._src.ratios.support import Support
+from jaxtl._src.ratios.trust import HANDFUL, Trust
 from jaxtl._src.tables.assessing import intervals
 from jaxtl._src.tables.assessing.intervals import Estimate
 from jaxtl._src.tables.assessing.metrics import Metric, metrics_for
 from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.fitting.problem import ENOUGH_LABELS, Problem, Scored
 
-_HANDFUL, _FEWEST_FOR_RISK, _RISK_ROWS = 8, 40, 200  # Effective rows.
+_FEWEST_FOR_RISK, _RISK_ROWS = 40, 200  # Effective rows.
 _FEWEST_OF_A_KIND = 5
-_APART = 0.985  # The AUC of a classifier of the domains.
 _LEAST_DISTANCE = 0.4
 _ALARM = 0.01  # That random labels seem not to be, or seem to refute a risk that is right.
 _DRAWS = 4000
@@ -154,7 +154,9 @@ def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float)
 
     risk = next(iter(estimates.values()))
     size = min(risk.effective_sample_size, float(effective_size(shift.tilted(rows.weights, 1))))
-    causes = _causes(problem, prepared, size, risk.unsupported)
+    support = Support(np.float64(1), risk.unsupported)  # type: ignore[arg-type]
+    trust = Trust(size, n, min(HANDFUL, n / 4), np.float64(shift.explained), support)
+    causes = _causes(problem, prepared, trust)
     checks = [f"Checked on source rows, {folds.described}weighted by the ratio.", *notes]
     checks.append(
         f"Not checked: whether y given x has changed. That takes {ENOUGH_LABELS} target labels."
@@ -172,30 +174,24 @@ def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float)
         verdict = verdict._replace(checks=[few, *checks])
     if prepared.extrapolates:  # The ratio does not see that column, but the model does.
         verdict = verdict.changed(unsupported=1)
-    if prepared.extrapolates or prepared.beyond or shift.auc >= _APART:  # Nothing bounds the loss.
+    if prepared.extrapolates or prepared.beyond or trust.separated:  # Nothing bounds the loss.
         verdict = verdict.changed(low=0, high=np.inf)
     return verdict
 
 
-def _causes(problem: Problem, prepared: Prepared, size: float, unsupported: float) -> list[str]:
+def _causes(problem: Problem, prepared: Prepared, trust: Trust) -> list[str]:
+    """Adds what the columns show to what :class:`Trust` finds."""
     source, target = problem.sides
     if target is not source and len(target.x) < _FEWEST_TO_COMPARE:
         return ["the target has too few rows to compare with the source"]
     causes = {
         "a column that matters separates the domains": prepared.extrapolates,
-        f"no source row is like {unsupported:.0%} of the target": (
-            unsupported > MOST_UNSUPPORTED and not prepared.extrapolates
-        ),
-        "a classifier tells the domains apart almost perfectly": problem.shift.auc >= _APART,
-        f"the ratio leaves about {size:.0f} effective source rows": (
-            size < min(_HANDFUL, len(prepared.source) / 4)
-        ),
         "the target lies much farther from the source than any held-out row does": (
             problem.rows.folds.distance < _LEAST_DISTANCE
         ),
         f"the target lies far beyond the source in {prepared.beyond!r}": bool(prepared.beyond),
     }
-    return [cause for cause, holds in causes.items() if holds]
+    return [cause for cause, holds in causes.items() if holds] + trust.causes("the target")
 
 
 def _unless_too_few(

@@ -45,12 +45,14 @@ class Evidence(NamedTuple):
         model: ``None`` if there is no target.
         ratio: Its values at the source rows.
         auc: How well it tells the domains apart.
+        explained: The share of the domains' entropy that it explains.
         unsupported: If they are apart, the share of the target that no source row is like.
     """
 
     model: TunedRatio | None
     ratio: np.ndarray
     auc: float = 0.5
+    explained: float = 0.0
     unsupported: float = 0.0
 
     @classmethod
@@ -65,7 +67,8 @@ class Evidence(NamedTuple):
         ratio = np.concatenate(  # In parts of the sample's shape, which is compiled.
             [model.ratio(part) for part in np.array_split(source.x, -(-len(source.x) // _ROWS))]
         )
-        found = cls(model._replace(weights=None), ratio.astype(float), float(auc))
+        explained = 1 - (np.log2(1 + own).mean() + np.log2(1 + 1 / other.clip(1e-9)).mean()) / 2
+        found = cls(model._replace(weights=None), ratio.astype(float), float(auc), float(explained))
         if not found.separation:
             return found
         tables = {name: v for name, v in drawn.items() if not name.endswith("groups")}
