@@ -17,7 +17,7 @@ import scipy.sparse
 
 import jaxtl
 from jaxtl._src.tables.fitting.boosted_trees import boost
-from jaxtl._src.tables.fitting.folds import Folds
+from jaxtl._src.tables.fitting.folds import FoldMasks
 from jaxtl._src.tables.fitting.level_effects import fit_effects
 
 _RNG = np.random.default_rng(0)
@@ -112,7 +112,7 @@ ON_THE_HOST = {  # These have no batch.
         np.full((24, 3), 1 / 3), y_target=IDS[:24] // 2 * 2),
     "level-effects": lambda x: fit_effects(  # Inside an adapted fit, for a column of many levels.
         np.c_[IDS, IDS], np.arange(1), np.asarray(x)[:, :1], np.ones(30),
-        Folds(HALVES, ~HALVES))[0],
+        FoldMasks(HALVES, ~HALVES))[0],
     "boosted-trees": lambda x: boost(  # Inside an adapted fit of a long table.
         np.asarray(x), Y[:, None], np.ones(30), (HALVES, ~HALVES),
         np.random.default_rng(0))[0],

@@ -267,21 +267,5 @@ def entry(array: jax.Array, index: jax.Array) -> jax.Array:
 
 
 def sample_pool(first: Sample, second: Sample, size: int, key: jax.Array | None = None) -> Sample:
-    """A subsample of the two samples' :func:`pool`, which is never built. It has no groups."""
-    num_rows = len(first.rows) + len(second.rows)
-    if num_rows <= size and key is None:
-        return pool(first, second)
-    kept = [row_mask(v.rows, v.used) for v in (first, second)]
-    split, rest = (v.sum(dtype=jnp.int32) for v in kept)
-    ranks = _spread_ranks(num_rows, split + rest, size, key)
-    places = shards.locate(kept[0], ranks), shards.locate(kept[1], ranks - split)
-
-    def pick(a: jax.Array, b: jax.Array) -> jax.Array:
-        return masked(shards.take(a, places[0]), ranks < split, shards.take(b, places[1]))
-
-    few = Sample(
-        pick(first.rows, second.rows), np.arange(len(ranks), dtype=np.int32) < split + rest
-    )
-    if first.weights is None and second.weights is None:
-        return few
-    return few._replace(weights=few.masked(pick(first.counts, second.counts)))
+    """A subsample of the two samples' :func:`pool`, to which neither brings more than ``size`` rows."""
+    return pool(first.at_most(size), second.at_most(size)).at_most(size, key)

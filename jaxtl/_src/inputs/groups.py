@@ -14,7 +14,6 @@ from jaxtl._src.inputs.labels import encode
 from jaxtl._src.running.cores import core
 from jaxtl._src.running.devices import fetch
 
-_HASHED_COLUMNS = 32
 _ROUNDS = 12  # Each settles at least three quarters of the rows that are left.
 _LEAST_DISTINCT = 20  # Fewer distinct rows are the levels of a discrete variable.
 
@@ -41,7 +40,7 @@ def num_groups(groups: Any, mask: Any) -> int | None:
 def with_copies(*samples: Sample) -> list[Sample]:
     """Gives one sample, or a source and a target, their ``copies``, unless there are none."""
     dense = [Sample(v.rows, v.mask, groups=v.groups).sketched() for v in samples]
-    if not any(map(_may_repeat, dense)):
+    if not is_traced(dense) and not any(fetch([*map(_repeats, dense)])):
         return [*samples]
     found = _dependent_copies(*dense) if dense[1:] else [_first_copy(dense[0].rows, dense[0].keep)]
     return [v._replace(copies=own) for v, own in zip(samples, found, strict=True)]
@@ -79,19 +78,6 @@ def _dependent_copies(source: Sample, target: Sample) -> list[jax.Array]:
     return [first[:n], first[n:] - n]
 
 
-def _may_repeat(sample: Sample) -> bool:
-    """A quick test on the host, which spares most calls the search and its compilation."""
-    if is_traced(sample):
-        return True
-    if checks.off_host(sample):
-        return bool(fetch(_repeats(sample)))
-    x = np.asarray(sample.rows)[:, :: -(-sample.rows.shape[1] // _HASHED_COLUMNS)]
-    bits = (x + 0.0).astype(np.float32, copy=False).view(np.uint32)
-    codes = np.einsum("nd,d->n", bits, _odd_numbers(x.shape[1], np.uint64))
-    codes = np.sort(codes if sample.mask is None else codes[np.asarray(sample.mask)])
-    return bool(np.any(codes[1:] == codes[:-1]))
-
-
 @core
 def _repeats(sample: Sample) -> jax.Array:
     return jnp.any(
@@ -107,7 +93,8 @@ def _first_copy(x: jax.Array, keep: jax.Array) -> jax.Array:
         bits = jnp.where(x == 0, 0, x).astype(jnp.float32).view(jnp.uint32)
     else:
         bits = x.astype(jnp.uint32)
-    codes = jnp.sum(_mixed(bits) * _odd_numbers(x.shape[1], np.uint32), axis=1, dtype=jnp.uint32)
+    odd = np.random.default_rng(0).integers(2**32, size=x.shape[1], dtype=np.uint32) | 1
+    codes = jnp.sum(_mixed(bits) * odd, axis=1, dtype=jnp.uint32)
 
     def settle(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         first, pending, step = state
@@ -124,7 +111,3 @@ def _mixed(bits: jax.Array) -> jax.Array:
     for factor in (0x7FEB352D, 0x846CA68B):
         bits = (bits ^ (bits >> 16)) * np.uint32(factor)
     return bits ^ (bits >> 16)
-
-
-def _odd_numbers(count: int, dtype: Any) -> np.ndarray:
-    return np.random.default_rng(0).integers(np.iinfo(dtype).max, size=count, dtype=dtype) | 1

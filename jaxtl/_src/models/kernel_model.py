@@ -173,7 +173,7 @@ def fit_kernel_model(
     return KernelClassifier(**vars(model) | changes | {"info": info._and(model.info.converged)})
 
 
-@composite
+@core
 def calibrate(
     scores: jax.Array, ids: jax.Array, weights: jax.Array, trains: jax.Array
 ) -> tuple[jax.Array, jax.Array, Info]:
@@ -182,25 +182,13 @@ def calibrate(
     ``trains`` says which rows train each fold, and last the whole. A row's probabilities are
     calibrated without its fold. A row that every fold trains on is not used.
     """
-    found = jax.lax.map(lambda train: _calibration(scores, ids, weights, train, trains), trains)
-    return _calibrated(found, scores, trains)
+    counts = rows.to_effective_size(jnp.where(trains.all(axis=0), 0, weights))
 
+    def fit(train: jax.Array) -> tuple[jax.Array, Info]:
+        problem = Calibration(_SHARPNESS * scores, ids, jnp.where(train, counts, 0))
+        return problem.solve(default_tolerance() ** 0.5, MAX_STEPS)
 
-@core
-def _calibration(
-    scores: jax.Array, ids: jax.Array, weights: jax.Array, train: jax.Array, trains: jax.Array
-) -> tuple[jax.Array, Info]:
-    counts = jnp.where(train, rows.to_effective_size(jnp.where(trains.all(axis=0), 0, weights)), 0)
-    return Calibration(_SHARPNESS * scores, ids, counts).solve(
-        default_tolerance() ** 0.5, MAX_STEPS
-    )
-
-
-@core
-def _calibrated(
-    found: tuple[jax.Array, Info], scores: jax.Array, trains: jax.Array
-) -> tuple[jax.Array, jax.Array, Info]:
-    params, info = found
+    params, info = jax.lax.map(fit, trains)
     own = jax.vmap(probabilities)(params[trains.argmin(axis=0)], scores)
     return params[-1], own, jax.tree.map(lambda leaf: leaf[-1], info)
 

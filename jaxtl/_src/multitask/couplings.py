@@ -54,10 +54,6 @@ class MeanCoupling(NamedTuple):
         tied = self.strength.any() | (self.agreement is not None and self.agreement.weights.any())
         return jnp.where(tied, 0, jnp.arange(num_tasks, dtype=jnp.int32))
 
-    def spectrum(self, num_tasks: int) -> tuple[jax.Array, jax.Array]:
-        """The eigenvalues and eigenvectors of the matrix that ``strength`` multiplies."""
-        return _spectrum(jnp.eye(num_tasks) - 1 / num_tasks, jnp.zeros(num_tasks, jnp.int32))
-
     def grip(self) -> jax.Array:
         """Roughly the penalty on a parameter when the other tasks stay still, shape ``(1, p)``."""
         return self.strength[None]
@@ -117,10 +113,6 @@ class GraphCoupling(NamedTuple):
     def groups(self, num_tasks: int) -> jax.Array:
         """An id that the tasks which are tied together have in common."""
         return jnp.where(self.lam > 0, self.graph._components(), jnp.arange(num_tasks, dtype="i4"))
-
-    def spectrum(self, num_tasks: int) -> tuple[jax.Array, jax.Array]:
-        """The eigenvalues and eigenvectors of the matrix that ``strength`` multiplies."""
-        return self.values, self.vectors
 
     def grip(self) -> jax.Array:
         """The penalty on a parameter when the other tasks stay still, shape ``(tasks, 1)``."""

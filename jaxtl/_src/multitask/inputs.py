@@ -19,7 +19,7 @@ from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.objective import best_constant
 from jaxtl._src.multitask import models
-from jaxtl._src.multitask.designs import SparseDesign, TallDesign, TaskDesign, WideDesign
+from jaxtl._src.multitask.designs import TallDesign, TaskDesign, WideDesign
 from jaxtl._src.multitask.tasks import Tasks, read_tasks, task_shares
 from jaxtl._src.validation import tuning
 from jaxtl._src.validation.tuning import Settings, Split
@@ -30,15 +30,10 @@ def read_quadratic(name: str, value: ArrayLike, call: Call) -> Tasks:
     tasks, (n, d) = read_tasks(name, value, call), call.table.rows.shape
     others = sum(np.shape(call.given.get("x_unlabeled"))[:1])
     wide = d + call["fit_intercept"] > n + others + 1
-    if call.table.is_sparse:
+    if wide or call.table.is_sparse:
         limits.entries("coef", (tasks.count, d), "pass fewer tasks or features")
-    elif wide:
-        limits.at_most(
-            call.table.name, n, "rows and more features", limits.MAX_SIDE, "reduce the features"
-        )
     else:
         limits.features(call.table.name, d, tasks.count)
-    call.rows = call.rows._replace(quadratic=wide)
     return tasks._replace(wide=wide)
 
 
@@ -100,7 +95,8 @@ class Layout(tuning.Problem):
     ) -> Self:
         """Lays out the rows. ``own`` has a subclass's further fields."""
         (sample, y, tasks, weights, tol, unlabeled), task, mask = data, data.tasks.ids, data.x.mask
-        x: Any = Design.of(sample.rows) if isinstance(sample.rows, SparseRows) else sample.rows
+        by_products = tasks.wide or isinstance(sample.rows, SparseRows)
+        x: Any = Design.of(sample.rows) if by_products else sample.rows
         shares = sample.shares
         if not cls.free_levels:
             shares = jnp.where(
@@ -127,7 +123,7 @@ class Layout(tuning.Problem):
         if unlabeled is not None:
             new = Design.of(unlabeled.rows) if isinstance(x, Design) else unlabeled.rows
             unlabeled = unlabeled._replace(rows=design(new, mean, unlabeled.mask))
-        arranged, ranges = _arranged(x, tasks, weights, unlabeled)
+        arranged, ranges = _arranged(x, tasks, weights)
         tol = jnp.array(cls.tolerances(y, tasks.wide)[0], float) if tol is None else tol
         return cls(
             x=x,
@@ -204,7 +200,7 @@ class Layout(tuning.Problem):
 
     def squares(self, weights: jax.Array) -> jax.Array:
         """The weighted sum of squares of each column in each task. It has no gradient."""
-        if isinstance(self.design, SparseDesign):
+        if isinstance(self.design, WideDesign):
             return jax.lax.stop_gradient((self.design.members.T * weights) @ self.x**2)
         return jax.lax.stop_gradient(self.by_task(weights[:, None] * self.x**2))
 
@@ -214,15 +210,11 @@ class Layout(tuning.Problem):
         return jax.vmap(best_constant, out_axes=1)(totals[groups])
 
 
-def _arranged(
-    x: Any, tasks: Tasks, weights: jax.Array, unlabeled: Sample | None
-) -> tuple[TaskDesign, jax.Array]:
+def _arranged(x: Any, tasks: Tasks, weights: jax.Array) -> tuple[TaskDesign, jax.Array]:
     """Arranges the rows for products, and gives the columns' ranges, which only dense rows need."""
     task, count = tasks.ids, tasks.count
     if isinstance(x, Design):
-        return SparseDesign(x, jax.nn.one_hot(task, count)), jnp.zeros((count, x.shape[1]))
+        return WideDesign(x, jax.nn.one_hot(task, count)), jnp.zeros((count, x.shape[1]))
     both = rows.masked(jax.lax.stop_gradient(jnp.hstack([x, -x])), weights, -jnp.inf)
     ranges = jnp.maximum(jnp.add(*jnp.split(jax.ops.segment_max(both, task, count), 2, axis=1)), 0)
-    if not tasks.wide:
-        return TallDesign.create(x, task.clip(0), count), ranges
-    return WideDesign.create(x, task, count, x[:0] if unlabeled is None else unlabeled.rows), ranges
+    return TallDesign.create(x, task.clip(0), count), ranges

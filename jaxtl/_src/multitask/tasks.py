@@ -28,7 +28,7 @@ class Tasks(Result):
     Attributes:
         ids: Shape ``(n,)``.
         count: The number of tasks.
-        wide: Whether the features outnumber the rows, so that a matrix of the rows is factored.
+        wide: Whether the features outnumber the rows, so that the rows are only multiplied.
     """
 
     ids: jax.Array = row_field()

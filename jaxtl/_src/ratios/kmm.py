@@ -20,8 +20,7 @@ from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, dense_terms, low_rank_terms
 from jaxtl._src.ratios.result import warn_of_ratio
 from jaxtl._src.running.cores import composite, core
-from jaxtl._src.solvers import active_set
-from jaxtl._src.solvers.box_qp import BoxQP
+from jaxtl._src.solvers.box_qp import BoxQP, solve_box_qp
 from jaxtl._src.solvers.linear import diagonal_of, rounding_jitter
 from jaxtl._src.solvers.moment_matching import Moments, match_moments
 
@@ -169,7 +168,7 @@ def _match(
         upper=c * (cap - 1),
         max_sum=n * (0 if slack is None else slack),
     )
-    excess, info = active_set.minimize(qp, tol, max_steps)
+    excess, info = solve_box_qp(qp, tol, max_steps)
     # No residual shows the rounding of the slope itself, which moves the weights by it over ridge.
     rounding = n * epsilon() * jnp.max(keep * diagonal_of(terms.matrix)) / 4
     error = jnp.maximum(rounding, info.residual)

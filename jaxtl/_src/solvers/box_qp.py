@@ -21,7 +21,7 @@ from jaxtl._src.solvers.implicit import differentiable_root
 from jaxtl._src.solvers.linear import diagonal_of
 
 _PROJECTION_STEPS = 100
-LOOSEST_BOUND = 0.05
+_LOOSEST_BOUND = 0.05
 
 
 class BoxQP(NamedTuple):
@@ -94,8 +94,8 @@ class _Descent(NamedTuple):
         return residual - goal, _Notes(notes.multiplier, residual, goal, best, patience)
 
 
-def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, jax.Array, Info]:
-    """The solution and its sum's multiplier, for :func:`with_gradient`.
+def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, Info]:
+    """Finds the solution, with implicit gradients.
 
     The residual is the root mean square of the projected gradient; over ``ridge``, it bounds the
     error in ``x``. Iteration stops when that bound is below ``tol`` or the residual is down to
@@ -120,14 +120,14 @@ def solve_box_qp(qp: BoxQP, tol: jax.Array, max_steps: int) -> tuple[jax.Array, 
         max_steps=max_steps,
     )
     end = state.notes
-    useful = (fixed.ridge == 0) | (end.residual <= jnp.maximum(tol, LOOSEST_BOUND) * fixed.ridge)
+    useful = (fixed.ridge == 0) | (end.residual <= jnp.maximum(tol, _LOOSEST_BOUND) * fixed.ridge)
     valid = ~jnp.isnan(end.goal + end.residual + fixed.max_sum + jnp.sum(fixed.upper))
     info = Info(
         converged=valid & useful & (end.residual <= end.goal),
         num_steps=state.step,
         residual=nan_unless(valid, end.residual),
     )
-    return state.x, end.multiplier, info
+    return nan_unless(valid, _with_gradient(qp, state.x, end.multiplier)), info
 
 
 def _project(
@@ -163,7 +163,7 @@ def _project(
     return jnp.clip(point - shift, qp.lower, qp.upper), shift
 
 
-def with_gradient(qp: BoxQP, x: jax.Array, multiplier: jax.Array) -> jax.Array:
+def _with_gradient(qp: BoxQP, x: jax.Array, multiplier: jax.Array) -> jax.Array:
     """Returns ``x``, differentiable as the minimiser on the face of the constraints it lies on."""
     at_lower, at_upper = x <= qp.lower, x >= qp.upper
     free = (~at_lower & ~at_upper).astype(float)
