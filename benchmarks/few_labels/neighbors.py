@@ -20,6 +20,12 @@ def smooth(n, d=32, inner=8):
     return np.float32(np.sin(u @ mixing + phases) + 0.01 * rng.normal(size=(n, d))), y
 
 
+def edges(graph):
+    """The two ends of each, once."""
+    ends = np.column_stack(graph.to_scipy().tocoo().coords)
+    return ends[ends[:, 0] < ends[:, 1]]
+
+
 def recall(x, ends, count=1000):
     """Of the ten true neighbours of some rows, the share that ``ends`` joins to them."""
     some = np.linspace(0, len(x) - 1, count).astype(int)
@@ -46,7 +52,7 @@ def timed(fn):
 def report(n):
     x, y = smooth(n)
     times, graph = timed(lambda: jaxtl.knn_graph(x, approximate=True))
-    print(f"{n:,} rows: {times}, recall {recall(x, graph._edges()[0]):.3f}", flush=True)
+    print(f"{n:,} rows: {times}, recall {recall(x, edges(graph)):.3f}", flush=True)
     if n <= 100_000:
         times, exact = timed(lambda: jaxtl.knn_graph(x))
         scores = (f"{propagation_accuracy(g, y):.1f}%" for g in (graph, exact))

@@ -89,8 +89,14 @@ class WideDesign(NamedTuple):
         tie, squares = coupling.grip(), (self.members.T * weights) @ self.design**2
         if coupling.agreement is not None:
             tie += 2 * coupling.agreement.weights @ coupling.agreement.design**2
-        own = conditioner(squares, ridge, jnp.sum(weights > 0))
-        return Partial(_toward_mean, own, tie)
+        # What the rows leave open is settled by the penalty, so the stand-in keeps its proportions.
+        own, share = (
+            conditioner(squares, ridge + tie, jnp.sum(weights > 0)),
+            divide_or_zero(tie, ridge + tie),
+        )
+        return Partial(
+            _toward_mean, own * (1 - share) + 1e-3 * jnp.minimum(own, squares), own * share
+        )
 
 
 def _toward_mean(own: jax.Array, tie: jax.Array, v: jax.Array) -> jax.Array:

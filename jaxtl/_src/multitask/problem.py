@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from jaxtl._src.base import rows, scaling
+from jaxtl._src.base.design import Design
 from jaxtl._src.base.floats import divide_or_zero, epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
@@ -21,7 +22,7 @@ from jaxtl._src.multitask.inputs import Layout
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 
-_REFINEMENTS = 6
+_REFINEMENTS = 6, 30  # With each task's Gram matrix, and with products alone.
 
 
 class _Tasks(Objective):
@@ -154,7 +155,7 @@ def _least_squares(tasks: _Tasks, layout: Layout, weights: jax.Array) -> tuple[j
         layout.design.arrange(((y - mean[task]) / scale[task]).T),
     )
     problem = _Squared(**vars(tasks._replace(y=y)), inverse=fixed.invert(fixed.weights))
-    steps = layout.max_steps or _REFINEMENTS
+    steps = layout.max_steps or _REFINEMENTS[isinstance(layout.x, Design)]
     params, info = newton.minimize(
         problem, layout.zeros, layout.tol, steps, newton.tight, safeguard=False
     )
