@@ -9,6 +9,7 @@ from jaxtl._src.base.results import Info, Result
 from jaxtl._src.base.warning_types import ConvergenceWarning, OverlapWarning, UnreachedWarning
 from jaxtl._src.covariate_shift.fit import fit_covariate_shift
 from jaxtl._src.evaluation.circular import circular_risk
+from jaxtl._src.evaluation.confidence import estimate_error_rate
 from jaxtl._src.evaluation.conformal import conformal_threshold
 from jaxtl._src.evaluation.risk import estimate_risk
 from jaxtl._src.evaluation.shift import shift_test
@@ -25,6 +26,7 @@ from jaxtl._src.multitask.fits import fit_multitask_graph, fit_multitask_shared
 from jaxtl._src.multitask.joint import fit_multitask_low_rank, fit_multitask_sparse
 from jaxtl._src.multitask.tasks import multitask_risk, pooling_weights, stack_tasks
 from jaxtl._src.objectives.adversarial import reverse_gradient
+from jaxtl._src.objectives.information import information_penalty
 from jaxtl._src.objectives.losses import weighted_nll, weighted_risk
 from jaxtl._src.objectives.penalties import (
     agreement_penalty,
@@ -70,6 +72,7 @@ from jaxtl._src.training.convex import minimize
 from jaxtl._src.training.train import train
 from jaxtl._src.transfer.easy_adapt import easy_adapt_features, fit_easy_adapt
 from jaxtl._src.transfer.posterior_ratio import fit_posterior_ratio
+from jaxtl._src.transfer.unsupervised import fit_unsupervised_transfer
 from jaxtl._src.validation.folds import kfold_masks
 
 __all__ = [
@@ -90,6 +93,7 @@ __all__ = [
     "easy_adapt_features",
     "effective_sample_size",
     "encode_labels",
+    "estimate_error_rate",
     "estimate_risk",
     "fit_cluster_labels",
     "fit_coral",
@@ -123,8 +127,10 @@ __all__ = [
     "fit_table_encoder",
     "fit_tca",
     "fit_transport",
+    "fit_unsupervised_transfer",
     "flattened_weights",
     "gaussian_graph",
+    "information_penalty",
     "kde_log_density",
     "kfold_masks",
     "knn_graph",

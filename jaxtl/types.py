@@ -46,6 +46,7 @@ from jaxtl._src.training.convex import Minimum
 from jaxtl._src.training.optimizers import OptState
 from jaxtl._src.training.train import Training
 from jaxtl._src.transfer.posterior_ratio import PosteriorRatio
+from jaxtl._src.transfer.unsupervised import UnsupervisedTransfer
 from jaxtl.datasets import ShiftData
 
 __all__ = [
@@ -100,4 +101,5 @@ __all__ = [
     "TaskRegressor",
     "Training",
     "TunedRatio",
+    "UnsupervisedTransfer",
 ]

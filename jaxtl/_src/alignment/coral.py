@@ -18,7 +18,13 @@ from jaxtl._src.solvers.spectral import transport_matrix
 
 @public(Rows(separate=True), check=maps.check_onto_target, fix=maps.FIX)
 def fit_coral(
-    x_source: ArrayLike, x_target: ArrayLike, *, ridge: ArrayLike | None = None
+    x_source: ArrayLike,
+    x_target: ArrayLike,
+    *,
+    ridge: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
 ) -> FeatureAlignment:
     """Correlation alignment (CORAL): gives the source the target's mean and covariance.
 
@@ -33,6 +39,9 @@ def fit_coral(
             ``d / n`` on standardised features, so units do not matter, where ``n`` is the smaller
             domain's rows. It also raises each variance by a share ``d (d - 1) / n`` of itself, so
             that correlations are matched only where the rows outnumber them.
+        mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: What each source row counts for. A weight of 2 is two copies of the row.
+        target_weights: What each target row counts for.
 
     Returns:
         A result with ``transform_source(x)``, ``transform_target(x)`` and ``info``.

@@ -20,7 +20,13 @@ def _check(call: Call) -> None:
 
 @public(Rows(separate=True), check=_check, fix=maps.FIX)
 def fit_subspace_alignment(
-    x_source: ArrayLike, x_target: ArrayLike, *, num_components: int
+    x_source: ArrayLike,
+    x_target: ArrayLike,
+    *,
+    num_components: int,
+    mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
 ) -> FeatureAlignment:
     """Subspace alignment: turns the source's principal subspace to face the target's.
 
@@ -32,6 +38,9 @@ def fit_subspace_alignment(
         x_source: Shape ``(n_source, d)``.
         x_target: Shape ``(n_target, d)``.
         num_components: The width of the common space; at most ``d``, and either domain's rows.
+        mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: What each source row counts for. A weight of 2 is two copies of the row.
+        target_weights: What each target row counts for.
 
     Returns:
         A result with ``transform_source(x)``, ``transform_target(x)`` and ``info``.
@@ -43,7 +52,7 @@ def fit_subspace_alignment(
         3.0
     """
     (source_mean, source), (target_mean, target) = maps.centered(x_source), maps.centered(x_target)
-    own, common = (principal_directions(v.rows, num_components, v.total) for v in (source, target))
+    own, common = (principal_directions(v, num_components) for v in (source, target))
     return FeatureAlignment._from_maps(
         FeatureMap.create(source.origin, source_mean, own @ (own.T @ common)),
         FeatureMap.create(target.origin, target_mean, common),

@@ -40,6 +40,9 @@ def fit_tca(
     bandwidth: ArrayLike | None = None,
     kernel: kernels.Kernel | None = None,
     key: jax.Array | None = None,
+    mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
 ) -> FeatureAlignment:
     """Transfer component analysis: directions of high variance along which the means agree.
 
@@ -59,6 +62,9 @@ def fit_tca(
         bandwidth: Of those features.
         kernel: Replaces their RBF, as in :func:`fit_kmm`.
         key: Draws their centres. ``None`` is a fixed seed.
+        mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: What each source row counts for. A weight of 2 is two copies of the row.
+        target_weights: What each target row counts for.
 
     Returns:
         A result with ``transform_source(x)``, ``transform_target(x)`` and ``info``.
@@ -76,12 +82,16 @@ def fit_tca(
         both = both._replace(rows=features._features(both.rows))
     mean, (x, *_) = maps.centered(both)
     gap = jnp.concatenate([x_source.shares, -x_target.shares]) @ x
-    ridge = jnp.vdot(x, x) / (x_source.total * x_target.total) if ridge is None else ridge
+    ridge = (
+        both.counts @ jnp.vecdot(x, x) / (x_source.total * x_target.total)
+        if ridge is None
+        else ridge
+    )
     # The inverse root of I + m m' / ridge, which is I - shrink m m', makes the problem symmetric.
     total = ridge + gap @ gap
     shrink = divide_or_zero(1.0, total + sqrt_or_zero(ridge) * sqrt_or_zero(total))
     directions = principal_directions(
-        x - jnp.outer(shrink * x @ gap, gap), num_components, both.total
+        both._replace(rows=x - jnp.outer(shrink * x @ gap, gap)), num_components
     )
     matrix = directions - jnp.outer(shrink * gap, gap @ directions)
     common = FeatureMap.create(x_source.origin, mean, matrix)._replace(features=features)

@@ -21,6 +21,7 @@ from jaxtl._src.solvers import sinkhorn
 from jaxtl._src.solvers.linear import diagonal_of
 from jaxtl._src.solvers.spectral import transport_matrix
 
+MAX_STEPS = 10_000
 _EPSILON = 0.1
 _MOST_PAIRS = 4 * 10**9  # Every step compares them all.
 _MISMATCH = 0.01  # In the moved source's correlations. Beyond it, rounding has spoiled the map.
@@ -64,7 +65,10 @@ def fit_transport(
     *,
     epsilon: ArrayLike | None = None,
     tol: ArrayLike | None = None,
-    max_steps: int = 10_000,
+    max_steps: int = MAX_STEPS,
+    mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
 ) -> FeatureAlignment:
     """Moves each source row to the mean of the target rows that entropic transport sends it to.
 
@@ -80,6 +84,9 @@ def fit_transport(
             cost, since it changes no plan.
         tol: The share of the mass that may reach the wrong rows. ``None`` suits the float type.
         max_steps: The most Sinkhorn steps to take.
+        mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: What each source row counts for. A weight of 2 is two copies of the row.
+        target_weights: What each target row counts for.
 
     Returns:
         A result with ``transform_source(x)``, ``transform_target(x)`` and ``info``.
@@ -89,6 +96,13 @@ def fit_transport(
         >>> fit.transform_source([0.0, 2.0]).round(1).tolist()
         [[10.0], [30.0]]
     """
+    return transport(x_source, x_target, epsilon, tol, max_steps)
+
+
+def transport(
+    x_source: Sample, x_target: Sample, epsilon: jax.Array | None, tol: jax.Array, max_steps: int
+) -> FeatureAlignment:
+    """Fits :func:`fit_transport` to samples that the boundary has read."""
     # Of the cost, only the inner product of the centred rows decides the plan.
     (source_mean, source), (target_mean, target) = (
         maps.centered(v, True) for v in (x_source, x_target)
@@ -117,7 +131,13 @@ def fit_transport(
 
 @public(Rows(separate=True), check=maps.check_onto_target, fix=f"raise ridge, {maps.FIX}")
 def fit_linear_transport(
-    x_source: ArrayLike, x_target: ArrayLike, *, ridge: ArrayLike | None = None
+    x_source: ArrayLike,
+    x_target: ArrayLike,
+    *,
+    ridge: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    source_weights: ArrayLike | None = None,
+    target_weights: ArrayLike | None = None,
 ) -> FeatureAlignment:
     """Gives the source the target's mean and covariance, by the map that moves its rows least.
 
@@ -129,6 +149,9 @@ def fit_linear_transport(
         x_target: Shape ``(n_target, d)``.
         ridge: Added to both covariances, in the features' squared units. ``None`` raises each
             variance by a share ``(d - 1) / min(n_source, n_target)`` of itself.
+        mask: Booleans for the source rows. False rows are left out, and may hold NaN.
+        source_weights: What each source row counts for. A weight of 2 is two copies of the row.
+        target_weights: What each target row counts for.
 
     Returns:
         A result with ``transform_source(x)``, ``transform_target(x)`` and ``info``.

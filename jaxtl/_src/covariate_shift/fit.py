@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxtl._src.base import far_cells
 from jaxtl._src.base.floats import one_if_zero
-from jaxtl._src.base.results import Info, Result, flag_field, row_field
+from jaxtl._src.base.protocols import Ratio
+from jaxtl._src.base.results import Info, Result, flag_field, is_result, row_field
 from jaxtl._src.base.rows import Sample, distinct, entry, standardized
 from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import nan_unless
@@ -30,10 +31,10 @@ from jaxtl._src.objectives.weights import flatten, relativize
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.diagnostics import ShiftDiagnostics, diagnose
 from jaxtl._src.ratios.far_rows import warn_of_unmatched
-from jaxtl._src.ratios.logistic import LogisticRatio, logistic_ratio
+from jaxtl._src.ratios.logistic import logistic_ratio
+from jaxtl._src.ratios.result import read_ratio
 from jaxtl._src.ratios.support import Support, measure_support
 from jaxtl._src.ratios.trust import Trust
-from jaxtl._src.ratios.tuned import TunedRatio
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers.least_squares import Line
 from jaxtl._src.solvers.linear import row_space
@@ -71,7 +72,7 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
     diagnostics: ShiftDiagnostics
     info: Info
     reliable: jax.Array | None = flag_field()
-    _estimate: TunedRatio | LogisticRatio | None
+    _estimate: Ratio | None
 
     def predict(self, x: ArrayLike) -> jax.Array:
         """The model's predictions: values for regression, class ids for classification."""
@@ -90,7 +91,7 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
         """The estimated density ratio at new rows, on the scale of ``source_ratio``."""
         if self._estimate is None:
             raise ValueError(
-                "This fit has the ratio at its source rows only, because it was given ratio=, "
+                "This fit has the ratio at its source rows only, because it was given those, "
                 "averaged, or saved in format 1; read source_ratio, or call fit_ratio."
             )
         return self._estimate.ratio(x)
@@ -121,6 +122,16 @@ def _report(call: Call, fit: CovariateShiftFit, trust: Trust) -> None:
     trust.warn(f"{call.name} could not validate its settings for the whole target")
 
 
+def _with_given_ratio(call: Call, fit: CovariateShiftFit) -> CovariateShiftFit:
+    """Keeps a given ratio for new rows, if it is a result, which can be traced and saved."""
+    given = call.given["ratio"]
+    return (
+        fit._replace(_estimate=given)
+        if is_result(given) and callable(getattr(given, "ratio", None))
+        else fit
+    )
+
+
 def _read_tol(name: str, value: ArrayLike | None) -> jax.Array | None:
     return None if value is None else checks.tolerance(name, value)
 
@@ -131,6 +142,8 @@ def _read_tol(name: str, value: ArrayLike | None) -> jax.Array | None:
     report=_report,
     fix="pass larger ridges, raise max_steps, or enable float64",
     jit=composite,
+    amend=_with_given_ratio,
+    ratio=read_ratio,
     tol=_read_tol,
 )
 def fit_covariate_shift(
@@ -138,7 +151,7 @@ def fit_covariate_shift(
     y_source: ArrayLike,
     x_target: ArrayLike,
     *,
-    ratio: ArrayLike | None = None,
+    ratio: ArrayLike | Ratio | None = None,
     taus: ArrayLike | None = None,
     alphas: ArrayLike | None = None,
     ridges: ArrayLike | None = None,
@@ -167,7 +180,8 @@ def fit_covariate_shift(
         x_source: Shape ``(n_source, d)``. Sparse rows get :func:`fit_logistic_ratio`'s ratio.
         y_source: Shape ``(n_source,)`` or ``(n_source, k)``; class ids if ``num_classes`` is given.
         x_target: Shape ``(n_target, d)``.
-        ratio: Target density over source density at the source rows, to skip its estimation.
+        ratio: Target density over source density at the source rows, to skip its estimation. Or a
+            fitted ratio, your own included: anything with a method ``ratio(x)``, or with ``weights``.
         taus: Candidates for :func:`flattened_weights`. By default, a grid from 0 to 1.
         alphas: Candidates for :func:`relative_weights`, in place of ``taus``. 1 is full correction;
             the RuLSIF paper and densratio use ``1 - alpha``.

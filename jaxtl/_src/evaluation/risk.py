@@ -11,6 +11,7 @@ from jax.scipy.special import ndtri
 
 from jaxtl._src.base import blocks, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero, unit_of
+from jaxtl._src.base.protocols import Ratio
 from jaxtl._src.base.results import Info, Result, flag_field, given_field, static_field
 from jaxtl._src.base.rows import Sample, distinct, standardized
 from jaxtl._src.inputs import checks
@@ -19,6 +20,7 @@ from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.candidates import Basis, create_basis
+from jaxtl._src.ratios.result import read_ratio
 from jaxtl._src.ratios.support import MOST_UNSUPPORTED, Support, measure_support
 from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.running.cores import composite, core
@@ -80,13 +82,14 @@ def _report(call: Call, _: RiskEstimate, trust: Trust) -> None:
     report=_report,
     fix="enable float64, or pass ratio",
     jit=composite,
+    ratio=read_ratio,
 )
 def estimate_risk(
     x_source: ArrayLike,
     losses: ArrayLike,
     x_target: ArrayLike,
     *,
-    ratio: ArrayLike | None = None,
+    ratio: ArrayLike | Ratio | None = None,
     level: ArrayLike = 0.9,
     mask: ArrayLike | None = None,
     source_weights: ArrayLike | None = None,
@@ -107,7 +110,8 @@ def estimate_risk(
         x_source: Rows that the model was not trained on, shape ``(n_source, d)``.
         losses: The model's loss at each, shape ``(n_source,)``.
         x_target: Shape ``(n_target, d)``.
-        ratio: Target density over source density at the source rows, to skip :func:`fit_ratio`.
+        ratio: Target density over source density at the source rows, to skip its estimation. Or a
+            fitted ratio, your own included: anything with a method ``ratio(x)``, or with ``weights``.
         level: The interval's coverage, between 0 and 1.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.

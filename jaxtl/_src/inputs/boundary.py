@@ -41,7 +41,8 @@ def public(
     report: Callable[..., None] | None = None,
     fix: str = "enable float64",
     name: str | None = None,
-    returns: tuple[str | None, ...] = (),
+    amend: Callable[[Call, Any], Any] | None = None,
+    returns: tuple[Any, ...] = (),
     jit: Callable[[Any], Any] | None = core,
     shardable: bool | str = False,
     **readers: Callable[..., Any] | None,
@@ -58,7 +59,9 @@ def public(
         report: ``report(call, result, *evidence)`` warns or raises. Under tracing it is not called.
         fix: What to do if the result did not converge.
         name: What warnings call the function, if that is not its own name.
-        returns: For a result that is an array, the argument whose rows each axis has.
+        amend: ``amend(call, result)`` adds what no core may hold, such as an object of the user's.
+        returns: The argument whose rows each axis of an array has; or those of a ``Result``, if that
+            is not the first.
         jit: ``composite`` makes each core that the body calls a stage of its own, and ``None`` leaves
             the body to run on the host.
         shardable: Whether the rows may be split across devices, or the setting that allows it.
@@ -88,11 +91,14 @@ def public(
             result, *evidence = run(call)
             if report and not is_traced(result, evidence):
                 report(call, result, *evidence)
-            for axis, own in enumerate(returns):
-                result = call.padding(own).trim(result, axis) if own and np.ndim(result) else result
             if isinstance(result, Result) and call.num_rows:
-                result = call.padding().trim(_placed(result, call) if call.tables else result)
-            return finish(call.name, result, call.fix)
+                result = call.padding(*returns).trim(
+                    _placed(result, call) if call.tables else result
+                )
+            elif np.ndim(result):
+                for axis, own in enumerate(returns):
+                    result = call.padding(own).trim(result, axis) if own else result
+            return finish(call.name, amend(call, result) if amend else result, call.fix)
 
         function.declared = True  # type: ignore[attr-defined]
         checked = same_row_order(function)

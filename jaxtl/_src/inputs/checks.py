@@ -280,6 +280,19 @@ def setting_grid(name: str, value: ArrayLike, high: float = math.inf) -> jax.Arr
     return in_range(name, vector(name, array if array.ndim else array[None]), high)
 
 
+def class_shares(name: str, value: ArrayLike, num_classes: int) -> jax.Array:
+    """Checks one share for each class."""
+    array = numeric(name, value)
+    if array.shape != (num_classes,):
+        raise ValueError(
+            f"{name} has shape {array.shape}; pass a share for each of {num_classes} classes."
+        )
+    total = (shares := in_range(name, array)).sum(keepdims=True).reshape(())
+    return shares / require(
+        f"{name}'s sum", total, lambda v: abs(v - 1) <= 0.02, "pass shares that sum to 1"
+    )
+
+
 def static(name: str, value: Any) -> None:
     """Refuses a tracer for a setting that fixes the program's shape."""
     if is_traced(value):

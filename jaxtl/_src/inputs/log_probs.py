@@ -10,6 +10,7 @@ from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.tables import Table
+from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.running.devices import placed_with
 
 _LOG_OF_ZERO = -1e30  # It is finite, since infinity marks bad input.
@@ -45,7 +46,7 @@ def _has_a_probability(logs: Any) -> Any:
     return (logs < np.inf) & (logs > -np.inf).any(axis=1, keepdims=True)
 
 
-@reads("source_log_probs", "target_log_probs")
+@reads("source_log_probs", "target_log_probs", "log_probs_source", "log_probs_target")
 def _read(name: str, value: ArrayLike, call: Call) -> Any:
     """Reads them as a table, unless they are of the rows of ``x``."""
     if "x" in call.given:
@@ -55,3 +56,9 @@ def _read(name: str, value: ArrayLike, call: Call) -> Any:
     logs = read_log_probs(name, value, None, mask, width)
     logs = placed_with(logs, value) if checks.stays_on_device(value) else logs
     return Table(name, logs, checks.narrow(np.zeros(logs.shape[1])), mask)
+
+
+def read_class_ids(name: str, value: ArrayLike, call: Call) -> Targets:
+    """Reads labels, where the log probabilities say how many classes there are."""
+    count = call["source_log_probs"].shape[1] if "x" in call.given else call.width
+    return read_targets(name, value, call.num_rows, call["mask"], count)

@@ -9,6 +9,8 @@ from typing import Any
 
 import jax
 
+from jaxtl._src.base.messages import shown
+
 
 def is_a(node: Any, name: str, library: str = "flax.nnx") -> bool:
     """Whether it is an instance of a library's class of that name."""
@@ -76,3 +78,33 @@ def layers(tree: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
     for node in filter(is_nnx, jax.tree.leaves(tree, is_nnx)):
         found = sys.modules["flax.nnx"].iter_graph(node)
         yield from ((path, layer) for path, layer in found if is_a(layer, "Module"))
+
+
+def flags_of_filter(tree: Any, trainable: Any) -> Any:
+    """Turns an NNX filter into a flag for each variable. Anything else stays as it is.
+
+    A layer's statistics are frozen if all its parameters are.
+    """
+    named, structure = jax.tree.flatten_with_path(tree, is_variable)
+    parts = trainable if type(trainable) in (list, tuple) else [trainable]
+    if not any(is_variable(v) for _, v in named) or not any(
+        isinstance(v, str) or (callable(v) and not is_nnx(v)) for v in parts
+    ):
+        return trainable
+    matches = sys.modules["flax.nnx"].filterlib.to_predicate(trainable)
+    names = ([jax.tree_util.keystr([key], simple=True) for key in path] for path, _ in named)
+    paths = [tuple(int(v) if v.isdigit() else v for v in path) for path in names]
+    chosen = {
+        path: matches(path, v)
+        for path, (_, v) in zip(paths, named, strict=True)
+        if is_a(v, "Param")
+    }
+    if not any(chosen.values()):
+        raise ValueError(
+            f"trainable is {shown(trainable)}, which matches no Param; pass a filter that does."
+        )
+    flags = (
+        chosen.get(path, any([v for k, v in chosen.items() if k[:-1] == path[:-1]] or [True]))
+        for path in paths
+    )
+    return jax.tree.unflatten(structure, [*map(bool, flags)])

@@ -14,9 +14,11 @@ T = TypeVar("T")
 _OF_THE_ROWS = """
     x x_source y y_source weights source_weights mask labeled groups task stratify source_domains
     ratio losses scores reached outputs source_outputs target_outputs predicted predicted_source
-    source_log_probs shared logits graph X sample_weight
+    source_log_probs log_probs_source shared logits graph X sample_weight
 """
-_OF_THE_TARGET = "x_target y_target target_weights target_groups predicted_target target_log_probs"
+_OF_THE_TARGET = """
+    x_target y_target target_weights target_groups predicted_target target_log_probs log_probs_target
+"""
 OF_THE_ROWS, OF_THE_TARGET = frozenset(_OF_THE_ROWS.split()), frozenset(_OF_THE_TARGET.split())
 
 

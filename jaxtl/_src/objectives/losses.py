@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -38,23 +38,36 @@ def weighted_risk(
     return risk(losses, weights, mask)
 
 
-def _read_outputs(name: str, value: ArrayLike, call: Call) -> jax.Array:
+def read_outputs(name: str, value: ArrayLike, call: Call) -> jax.Array:
+    """Reads a model's outputs as columns."""
     f = checks.numeric(name, value, stay=True)
     if f.ndim not in (1, 2) or f.size == 0:
-        raise ValueError(f"outputs has shape {f.shape}; pass shape (n,) or (n, k), with n > 0.")
+        raise ValueError(f"{name} has shape {f.shape}; pass shape (n,) or (n, k), with n > 0.")
     call.counted(len(f))
     return checks.finite(name, f, call["mask"]).reshape(len(f), -1)
 
 
+def _are_probabilities(p: Any) -> Any:
+    return (p >= 0) & (abs(p.sum(axis=1, keepdims=True) - 1) < 0.02)
+
+
 def _read_y(name: str, value: ArrayLike, call: Call) -> jax.Array:
     (n, k), likelihood, mask = call["outputs"].shape, call["likelihood"], call["mask"]
+    array = checks.numeric(name, value, checks.ENCODE, stay=True)
     if likelihood == "categorical":
         if k == 1:
             raise ValueError(
                 "outputs has one column; pass a logit for each class, or likelihood='bernoulli'."
             )
-        return read_targets(name, value, n, mask, k).values
-    array = checks.numeric(name, value, checks.ENCODE, stay=True)
+        if array.shape != (n, k):
+            return read_targets(name, value, n, mask, k).values
+        return checks.require(
+            name,
+            checks.narrow(array),
+            _are_probabilities,
+            "pass probabilities that sum to 1 in each row",
+            mask,
+        )
     if array.shape != (n, k) and (array.shape, k) != ((n,), 1):
         raise ValueError(
             f"y has shape {array.shape} but outputs has {n} rows of {k}; pass the same shape."
@@ -67,7 +80,7 @@ def _read_y(name: str, value: ArrayLike, call: Call) -> jax.Array:
 reads("likelihood")(partial(checks.choice, options=("gaussian", "bernoulli", "categorical")))
 
 
-@public(shardable=True, outputs=_read_outputs, y=_read_y, weights=any_weights)
+@public(shardable=True, outputs=read_outputs, y=_read_y, weights=any_weights)
 def weighted_nll(
     outputs: ArrayLike,
     y: ArrayLike,
@@ -81,8 +94,8 @@ def weighted_nll(
     Args:
         outputs: Means for ``"gaussian"`` and logits for ``"bernoulli"``, shape ``(n,)`` or
             ``(n, k)``; logits of shape ``(n, C)`` for ``"categorical"``.
-        y: Values, or zeros and ones, shaped like ``outputs``; ids ``0..C-1`` for
-            ``"categorical"``.
+        y: Values, or zeros and ones, shaped like ``outputs``; for ``"categorical"``, ids
+            ``0..C-1``, or soft labels, which are probabilities of shape ``(n, C)``.
         likelihood: The Gaussian has unit variance: ``(y - f)² / 2 + log(2π) / 2``. It and the
             Bernoulli are summed over outputs.
         weights: Non-negative, shape ``(n,)``. All ones by default.
@@ -92,7 +105,9 @@ def weighted_nll(
         >>> round(jaxtl.weighted_nll([0.0, 0.0], [0, 1], likelihood="bernoulli").item(), 4)
         0.6931
     """
-    if likelihood == "categorical":
+    if likelihood == "categorical" and y.ndim > 1:
+        losses = -jnp.vecdot(y, jax.nn.log_softmax(outputs))
+    elif likelihood == "categorical":
         losses = categorical_nll(outputs.T, y)
     elif likelihood == "bernoulli":
         losses = bernoulli_nll(outputs, y).sum(axis=1)

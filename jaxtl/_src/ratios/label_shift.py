@@ -19,9 +19,8 @@ from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
-from jaxtl._src.inputs.log_probs import read_log_probs
+from jaxtl._src.inputs.log_probs import read_class_ids, read_log_probs
 from jaxtl._src.inputs.padding import Padding
-from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.calibration import Calibration, calibrated
 from jaxtl._src.models.classifier import ABSENT_LOGIT, floored
 from jaxtl._src.models.objective import MAX_STEPS
@@ -71,10 +70,6 @@ class LabelShift(Result, tag="jaxtl/label-shift"):
         return padding.trim(_corrected(self, padding(array)), axis=self.prior.ndim - 1)
 
 
-def _read_y(name: str, value: ArrayLike, call: Call) -> Targets:
-    return read_targets(name, value, call.num_rows, call["mask"], call.width)
-
-
 def _require_every_class(call: Call) -> None:
     ids, mask = call["y_source"].values, call.samples[0].mask
     if not is_traced(ids, mask):
@@ -97,7 +92,7 @@ def _warn_unless_reliable(call: Call, fit: LabelShift, fits: jax.Array) -> None:
     check=_require_every_class,
     report=_warn_unless_reliable,
     fix="raise max_steps, or enable float64",
-    y_source=_read_y,
+    y_source=read_class_ids,
 )
 def fit_label_shift(
     source_log_probs: ArrayLike,

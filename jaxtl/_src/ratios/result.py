@@ -6,6 +6,8 @@ from typing import Any
 import jax
 
 from jaxtl._src.base.results import row_field
+from jaxtl._src.base.tracing import array_module
+from jaxtl._src.inputs import frames, readers
 from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.row_function import RowFunction
@@ -57,3 +59,17 @@ def warn_of_ratio(call: Call, result: Any) -> None:
     if fetch(measure_overlap(*both, size=_SCREENED_ROWS)) < _CLEAR_OVERLAP:
         warn_if_low(measure_overlap(*both))
     warn_of_unmatched(getattr(result, "_far", None), call)
+
+
+def read_ratio(name: str, value: Any, call: Call) -> jax.Array:
+    """Reads the ratio at the source rows, or anything with a method ``ratio`` or with ``weights``."""
+    if callable(getattr(value, "ratio", None)):
+        x, (_, _, origin, mask, _, given) = call.given["x_source"], call.table
+        if mask is not None and not call.table.is_sparse:  # The masked rows may hold NaN.
+            x = frames.with_columns(
+                array_module(given, mask).where(mask[:, None], given, origin[None]), [x]
+            )
+        value = value.ratio(x)
+    elif not hasattr(value, "shape"):
+        value = getattr(value, "weights", value)
+    return readers.weights(name, value, call)

@@ -166,6 +166,7 @@ _ADDED_IN_7: dict[Any, Node] = {
     "jaxtl/column-code": {"num_common": 0},
     "jaxtl/semi-supervised-fit": {"reached": None},
     "jaxtl/reference": {"ids": {"kind": "tuple", "items": []}},
+    "jaxtl/training": {"aux": None},
     "jaxtl/ranges": {"log_sizes": None},
     "jaxtl/recalibration": {"floor": 0.0},
     "jaxtl/assessment": {"non_negative": False},

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxtl._src.base import rows
 from jaxtl._src.base.rows import Sample
-from jaxtl._src.base.tracing import array_module, nan_unless
+from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.call import Call, reads
 from jaxtl._src.inputs.checks import ArrayLike
@@ -16,7 +16,7 @@ from jaxtl._src.solvers.fixed_point import iterate
 
 _MATCHED_ROWS = 16_384
 _MAX_STEPS = 200
-_SLACK = 0.01  # In the prior's sum, and in the share of a class.
+_SLACK = 0.01  # In the share of a class.
 _FLAT = 0.1  # The scores' variance, as a share of that of one-hot labels.
 _CROWDED = 1.4  # The rows that a class takes, as a multiple of its share of the labels.
 
@@ -26,17 +26,7 @@ def _read_prior(name: str, value: ArrayLike, call: Call) -> Any:
     """Checks one share for each class."""
     if (num_classes := call["num_classes"]) is None:
         raise ValueError("class_prior is for classes; pass num_classes too, or leave it out.")
-    array = checks.numeric(name, value)
-    if array.shape != (num_classes,):
-        raise ValueError(
-            f"class_prior has shape {array.shape}; pass a share for each of {num_classes} classes."
-        )
-    prior = checks.in_range(name, array)
-    total = array_module(prior).sum(prior, keepdims=True).reshape(())
-    fix = "pass shares that sum to 1"
-    return prior / checks.require(
-        "class_prior's sum", total, lambda v: abs(v - 1) <= 2 * _SLACK, fix
-    )
+    return checks.class_shares(name, value, num_classes)
 
 
 def against_collapse(

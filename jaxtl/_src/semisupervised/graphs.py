@@ -108,7 +108,7 @@ def knn_graph(
         )
     key = checks.key(key) if checks.flag("approximate", approximate) else None
     (sample,) = with_copies(Sample(padding(table.rows), padding.mask(table.mask)))
-    edges = _edges(sample.rows, sample.mask, bandwidth, key, k=k)
+    edges = neighbor_edges(sample.rows, sample.mask, bandwidth, key, k=k)
     chosen, weights = (v[:n] for v in fetch(edges))  # Their layout depends on their values.
     if not is_traced(chosen):
         _warn_of_hubs(chosen, fetch(sample.copies), table)
@@ -190,7 +190,7 @@ def _directed(table: Table) -> Table:
     x, xp = table.rows, array_module(table.rows)
     if not table.is_sparse:
         return table._replace(
-            rows=row_by_row(_directions, (x,)), mask=xp.any(fetch(x) != 0, axis=1), given=None
+            rows=row_by_row(directions, (x,)), mask=xp.any(fetch(x) != 0, axis=1), given=None
         )
     lengths = x._replace(data=checks.narrow(xp.asarray(x.data) != 0)) @ np.ones(x.shape[1])
     found = _sparse_directions(Padding.of(len(x))(x))
@@ -201,7 +201,8 @@ _sparse_directions = core(sparse_neighbors.directions)
 
 
 @core
-def _directions(x: jax.Array) -> jax.Array:
+def directions(x: jax.Array) -> jax.Array:
+    """Divides each row by its length."""
     x = divide_or_zero(x, jax.lax.stop_gradient(jnp.abs(x).max(axis=1, keepdims=True)))
     return divide_or_zero(x, sqrt_or_zero(jnp.vecdot(x, x))[:, None])
 
@@ -239,7 +240,7 @@ def _local_weights(found: Neighbors) -> jax.Array:
 
 
 @core
-def _edges(
+def neighbor_edges(
     x: jax.Array,
     mask: jax.Array | None,
     bandwidth: jax.Array | None,
@@ -247,6 +248,7 @@ def _edges(
     *,
     k: int,
 ) -> tuple[jax.Array, jax.Array]:
+    """Gives each row's ``k`` nearest others, and the weights of its edges to them."""
     if bandwidth is not None and bandwidth.ndim:
         if isinstance(x, SparseRows):
             raise ValueError("bandwidth has a width for each feature; for sparse rows, pass one.")

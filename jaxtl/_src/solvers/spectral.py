@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxtl._src.base import blocks
-from jaxtl._src.base.floats import divide_or_zero, epsilon, unit_of
+from jaxtl._src.base.floats import divide_or_zero, epsilon, sqrt_or_zero, unit_of
+from jaxtl._src.base.rows import Sample
 from jaxtl._src.running.branches import any_in_batch
 from jaxtl._src.running.cores import precise
 from jaxtl._src.running.versions import uses_lapack
@@ -15,13 +16,12 @@ from jaxtl._src.solvers import linear
 _HALVINGS = 80  # Two for each doubling of the ratio between two columns' units.
 
 
-def principal_directions(x: jax.Array, count: int, num_rows: jax.Array) -> jax.Array:
-    """The top right singular vectors of ``x``, in columns whose largest entry is positive.
+def principal_directions(sample: Sample, count: int) -> jax.Array:
+    """The top right singular vectors of weighted rows, in columns whose largest entry is positive.
 
-    ``num_rows`` leaves out padding. With fewer than the features, directions beyond the rank
-    vanish.
+    With fewer rows than features, the directions beyond the rank vanish.
     """
-    x = x / unit_of(x)
+    x = sample.rows / unit_of(sample.rows) * sqrt_or_zero(sample.counts)[:, None]
     wide = x.shape[1] > len(x)
     tall = x.T if wide else x
     values, vectors = _eigenpairs(blocks.gram(tall, jnp.ones(len(tall))))
@@ -31,7 +31,7 @@ def principal_directions(x: jax.Array, count: int, num_rows: jax.Array) -> jax.A
         directions = x.T @ directions / jnp.sqrt(jnp.maximum(values[:count], floor))
     else:
         directions = jnp.where(
-            (x.shape[1] > num_rows) & (values[:count] < 4 * floor), 0, directions
+            (x.shape[1] > sample.total) & (values[:count] < 4 * floor), 0, directions
         )
     return directions * jnp.where(directions.max(axis=0) < -directions.min(axis=0), -1, 1.0)
 

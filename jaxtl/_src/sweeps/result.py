@@ -22,9 +22,10 @@ from jaxtl._src.base.results import (
 from jaxtl._src.base.tracing import array_module, is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.running.cores import core
+from jaxtl._src.running.devices import fetch
 from jaxtl._src.sweeps import table
 from jaxtl._src.sweeps.static_axes import StaticAxis
-from jaxtl._src.sweeps.statistics import lowest, lowest_along, spread
+from jaxtl._src.sweeps.statistics import lowest, lowest_along, reduced
 
 
 class SweepResult(Result, tag="jaxtl/sweep"):
@@ -88,6 +89,10 @@ class SweepResult(Result, tag="jaxtl/sweep"):
             result = result._dropping(name, tree_mean(result.value, result._position(name)))
         return result
 
+    def median(self, axes: str | Sequence[str]) -> Self:
+        """The median over one named axis or several. A cell is NaN if any that went into it was."""
+        return self._dropping(axes, reduced(self.value, self._positions(axes), jnp.median))
+
     def std(self, axis: str | Sequence[str]) -> Self:
         """The standard deviation over one named axis or several, with ``n - 1``."""
         return self._spread(axis, of_mean=False)
@@ -116,6 +121,33 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         positions = self._positions(axes)
         value = lowest_along(*self._ranking(score, maximize), self.value, axes=positions)
         return self._replace(_fits_converged=None)._dropping(axes, value)
+
+    def argbest(
+        self,
+        axes: str | Sequence[str],
+        score: Callable[[Any], jax.Array] | None = None,
+        *,
+        maximize: bool = False,
+    ) -> Self:
+        """The settings that :meth:`select` chooses, with the same arguments. It runs on the host.
+
+        The result has the other axes, and its ``value`` maps each of ``axes`` to the chosen numbers
+        or labels. An axis of keys or masks gives positions. Where no cell is usable, the entry is NaN.
+        """
+        labels, places = self._unbatched()._labels(), np.indices(self._shape, np.float32)
+        found = fetch(
+            lowest_along(*self._ranking(score, maximize), [*places], axes=self._positions(axes))
+        )
+
+        def chosen(name: str) -> np.ndarray:
+            place, own = found[self._position(name)], labels[name]
+            if np.isnan(place).any():
+                own = np.append(own.astype(object if own.dtype.kind == "U" else own.dtype), np.nan)
+            return np.asarray(own[np.nan_to_num(place, nan=-1).astype(int)])
+
+        return self._replace(_fits_converged=None)._dropping(
+            axes, {name: chosen(name) for name in _names(axes)}
+        )
 
     def best(
         self, score: Callable[[Any], jax.Array] | None = None, *, maximize: bool = False
@@ -175,7 +207,10 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         positions = self._positions(axis)
         if (count := math.prod(self._shape[i] for i in positions)) < 2:
             raise ValueError(f"The axis {axis!r} has one value, and a spread needs two or more.")
-        return self._dropping(axis, spread(self.value, positions, count**0.5 if of_mean else 1))
+        divisor = count**0.5 if of_mean else 1
+        return self._dropping(
+            axis, reduced(self.value, positions, lambda *v: jnp.std(*v, ddof=1) / divisor)
+        )
 
     def _positions(self, axes: str | Sequence[str]) -> tuple[int, ...]:
         return tuple(sorted(map(self._position, _names(axes))))

@@ -1,6 +1,7 @@
 """Reductions of a sweep's value along some of its axes."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,24 +13,24 @@ from jaxtl._src.running.cores import core
 from jaxtl._src.sweeps.layout import take
 
 
-def spread(value: Any, axes: tuple[int, ...], divisor: float) -> Any:
-    """Each array's standard deviation, with ``n - 1``, over ``divisor``. Flags need all."""
+def reduced(value: Any, axes: tuple[int, ...], statistic: Callable[..., jax.Array]) -> Any:
+    """Applies ``statistic(array, axes)`` to each array. A flag is True if it was in every cell."""
 
     def reduce(node: Any) -> Any:
         if not isinstance(node, Result):
-            return jnp.std(node.astype(float), axes, ddof=1) / divisor
+            return statistic(node.astype(float), axes)
         if isinstance(node, Info):
             return functools.reduce(Info._mean, sorted(axes, reverse=True), node)
         if isinstance(node, RowFunction) or node._fields_marked("labels"):
             raise TypeError(
-                f"A {type(node).__name__} has no standard deviation; return its outputs, or its "
+                f"A {type(node).__name__} has no standard deviation or median; return its outputs, or its "
                 "coef, from the swept function instead."
             )
         static, flags = node._fields_marked("static"), node._fields_marked("flag")
         fields = {k: v for k, v in vars(node).items() if k not in static and v is not None}
         return node._replace(
             **{
-                k: v.all(axes) if k in flags else spread(v, axes, divisor)
+                k: v.all(axes) if k in flags else reduced(v, axes, statistic)
                 for k, v in fields.items()
             }
         )

@@ -75,7 +75,7 @@ class Loop(NamedTuple):
         return ~run.ok if self.patience is None else ~run.ok | (run.waited >= self.patience)
 
     def advance(self, run: Run, given: Given, num_steps: int) -> tuple[Run, jax.Array, Any]:
-        """Takes those steps. Also gives their losses and any validation losses."""
+        """Takes those steps. Also gives each one's loss and aux as a row, and any validation losses."""
         if self.validate is None:
             # Keeping the last finite point at every step can double a step's cost. So the steps
             # keep none, and if they fail, they are taken again with care.
@@ -87,7 +87,7 @@ class Loop(NamedTuple):
             if count and length:
                 period = functools.partial(self._period, given, length)
                 run, found = jax.lax.scan(period, run, length=count)
-                losses.append(found[0].ravel())
+                losses.append(jax.lax.collapse(found[0], 0, 2))
                 validations.append(found[1])
         return run, jnp.concatenate(losses), jnp.concatenate(validations)
 
@@ -110,7 +110,10 @@ class Loop(NamedTuple):
             return moved, (losses, value)
 
         def stay() -> tuple[Run, Any]:
-            unknown = jnp.full(length, jnp.nan, self.loss.dtype), jnp.array(jnp.nan, float)
+            unknown = (
+                jnp.full((length, self.loss.record.size), jnp.nan, self.loss.record.dtype),
+                jnp.array(jnp.nan, float),
+            )
             return run, unknown
 
         over = self.is_over(run)
@@ -126,18 +129,19 @@ class Loop(NamedTuple):
     def _steps(
         self, run: Run, given: Given, length: int, measure_last: bool = True
     ) -> tuple[Run, jax.Array]:
-        last, losses = jax.lax.scan(
+        last, records = jax.lax.scan(
             lambda point, _: self._step(given, point), run.last, length=length
         )
+        losses = records[:, 0]
         final = self._loss_at(given, last)(last.params)[0] if measure_last else losses[0]
         ok, residual = all_finite(losses, final, last.params), jnp.abs(final - losses[-1])
-        return run._replace(last=last, ok=ok, residual=residual.astype(float)), losses
+        return run._replace(last=last, ok=ok, residual=residual.astype(float)), records
 
     def _careful_steps(self, run: Run, given: Given, length: int) -> tuple[Run, jax.Array]:
         def step(carry: tuple[Point, Point, jax.Array], _: None) -> Any:
             point, last, running = carry
             moved, value = self._step(given, point)
-            ok = running & all_finite(value, point.params)
+            ok = running & all_finite(value[0], point.params)
             return (moved, select(ok, point, last), ok), jnp.where(running, value, jnp.nan)
 
         start = run.last, run.last, jnp.array(True)
@@ -145,20 +149,25 @@ class Loop(NamedTuple):
         return run._replace(last=last, ok=jnp.array(False)), losses
 
     def _loss_at(self, given: Given, point: Point) -> Callable[[Any], Any]:
-        """From the parameters to the next step's loss, and the point as that leaves it."""
+        """From the parameters to the next step's loss, its record, and the point that it leaves."""
         key = jax.random.fold_in(given.key, point.opt_state.steps_taken)
 
-        def loss(params: Any) -> tuple[jax.Array, Point]:
-            value, *rest, converged = self.loss.outputs(given.for_loss, key, (params, point.state))
+        def loss(params: Any) -> tuple[jax.Array, tuple[jax.Array, Point]]:
+            value, record, *rest, converged = self.loss.outputs(
+                given.for_loss, key, (params, point.state)
+            )
             state, left = rest[: len(point.state)], rest[len(point.state) :]
             params = jax.tree.unflatten(jax.tree.structure(params), left)
-            return value, Point(params, state, point.opt_state, point.fits_converged & converged)
+            return value, (
+                record,
+                Point(params, state, point.opt_state, point.fits_converged & converged),
+            )
 
         return loss
 
     def _step(self, given: Given, point: Point) -> tuple[Point, jax.Array]:
         loss, old = self._loss_at(given, point), point.opt_state.optax_state
-        (value, point), grad = jax.value_and_grad(loss, has_aux=True)(point.params)
+        (value, (record, point)), grad = jax.value_and_grad(loss, has_aux=True)(point.params)
         grad = jax.tree.map(jnp.conj, grad)  # Descent on a complex leaf needs it.
         updates, new = with_extra_args(self.optimizer).update(
             grad, old, point.params, value=value, grad=grad, value_fn=lambda v: loss(v)[0]
@@ -167,4 +176,4 @@ class Loop(NamedTuple):
         new = jax.tree.map(lambda new, old: new.astype(jnp.result_type(old)), new, old)
         opt_state = OptState(optax_state=new, steps_taken=point.opt_state.steps_taken + 1)
         params = optax.apply_updates(point.params, updates)
-        return point._replace(params=params, opt_state=opt_state), value
+        return point._replace(params=params, opt_state=opt_state), record

@@ -36,9 +36,9 @@ class Captured:
         return jax.core.eval_jaxpr(self.jaxpr, constants, key, *leaves)
 
     @property
-    def dtype(self) -> Any:
-        """The loss's."""
-        return cast(Any, self.jaxpr.outvars[0].aval).dtype
+    def record(self) -> Any:
+        """The shape and type of the vector that holds the loss and any aux."""
+        return self.jaxpr.outvars[1].aval
 
 
 def capture(

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.inputs import modules
@@ -20,6 +21,7 @@ class Problem:
 
     def __init__(self, params: Any, trainable: Any, state: Any):
         self._params, self._modules = modules.opened(params), modules.Split(params)
+        trainable = modules.flags_of_filter(self._params, trainable)
         self.trained = parameters.trained_part(self._params, trainable)
         pairs = zip(
             modules.owners(self._params), parameters.flags(self._params, trainable), strict=True
@@ -65,28 +67,40 @@ class Problem:
             self._structure, state[:count]
         )
 
-    def loss(self, objective: Callable[..., Any], key: jax.Array) -> tuple[Captured, list[Any]]:
-        """Its outputs are the loss, the new state, and the parameters as it left them."""
+    def loss(
+        self, objective: Callable[..., Any], key: jax.Array, has_aux: bool
+    ) -> tuple[Captured, list[Any]]:
+        """Its outputs are the loss, that and any aux as one vector, the state, and the parameters."""
+
+        fix = (
+            "return the loss first"
+            if has_aux or self._explicit
+            else "pass has_aux=True, or return the loss alone"
+        )
 
         def call(now: Any, key: jax.Array) -> Any:
             params, state = self.whole(now[0], now[1], traced=True)
             # The variables outlast any attribute that the objective adds.
             variables = jax.tree.leaves(modules.opened(params), modules.is_variable)
             with self._using_frozen_statistics(params):
-                if not self._explicit:
-                    value = scalar("objective", objective(params, key), "return the loss alone")
-                elif isinstance(found := objective(params, state, key), tuple) and len(found) == 2:
-                    value, state = scalar("objective", found[0], "return the loss first"), found[1]
-                else:
-                    raise TypeError(
-                        "objective did not return a pair; with state, return (loss, state)."
-                    )
+                found = objective(params, *[state] * self._explicit, key)
+            names = ["loss", *["aux"] * has_aux, *["state"] * self._explicit]
+            found = found if names[1:] else (found,)
+            if not (isinstance(found, tuple) and len(found) == len(names)):
+                raise TypeError(
+                    f"objective did not return {len(names)} values; return ({', '.join(names)})."
+                )
+            parts = dict(zip(names, found, strict=True))
+            value, state = scalar("objective", found[0], fix), parts.get("state")
+            aux = jax.tree.map(lambda leaf: jnp.asarray(leaf, value.dtype), parts.get("aux"))
+            record, self.unravel = ravel_pytree((value, aux))
             changed = dict(jax.tree.leaves_with_path(modules.Split(params).state))
             places = jax.tree.structure(self._params).flatten_up_to(now[0])  # type: ignore[attr-defined]
             pairs = zip(places, jax.tree.leaves(variables), strict=True)
             left = [new.astype(old.dtype) for old, new in pairs if old is not None]
             return (
                 value,
+                record,
                 self._like_the_first(state, [changed[path] for path in self._carried]),
                 left,
             )

@@ -33,6 +33,7 @@ class Training(Result, tag="jaxtl/training"):
         state: The state at that step, if one was given.
         opt_state: The optimiser's state at that step, to resume from.
         losses: The loss before each step, shape ``(num_steps,)``. NaN once the run has stopped.
+        aux: With ``has_aux``, the objective's, with each leaf as floats over the steps.
         validation_losses: One for each validation; NaN likewise. ``None`` without ``validate``.
         best_step: How many of this call's steps lie behind ``params``; 0 if the start was the
             best. ``None`` likewise.
@@ -46,6 +47,7 @@ class Training(Result, tag="jaxtl/training"):
     state: Any
     opt_state: OptState
     losses: jax.Array
+    aux: Any
     validation_losses: jax.Array | None
     best_step: jax.Array | None
     info: Info
@@ -62,6 +64,7 @@ def train(
     trainable: Any = None,
     opt_state: Any = None,
     state: Any = None,
+    has_aux: bool = False,
     validate: Callable[..., ArrayLike] | None = None,
     validate_every: int | None = None,
     patience: int | None = None,
@@ -82,13 +85,16 @@ def train(
         optimizer: Any optax optimiser, such as ``optax.adam(1e-3)`` or ``optax.lbfgs()``.
         num_steps: The number of updates.
         key: The source of the steps' keys. ``None`` is a fixed seed.
-        trainable: Booleans in the structure of ``params``; one may stand for a whole subtree. The
+        trainable: Booleans in the structure of ``params``; one may stand for a whole subtree. For
+            an NNX module it may be a filter, such as ``nnx.PathContains("head")``. The
             optimiser never sees a frozen leaf, so not even weight decay changes it. A frozen
             NNX ``BatchNorm`` keeps its statistics, and normalises by them.
         opt_state: An earlier result's, to resume. With the same key, the run goes on as if it had
             not stopped.
         state: A pytree of arrays, such as batch statistics. The objective is then
             ``objective(params, state, key) -> (loss, state)``.
+        has_aux: Whether the objective also returns a pytree of numbers to record, such as the loss's
+            terms. It then returns ``(loss, aux)``, or ``(loss, aux, state)``.
         validate: ``validate(params)``, or with a state ``validate(params, state)``, gives a scalar,
             and the step with the lowest is returned, or the start if that is lower. NaN is never
             the lowest. It is not differentiated. It gets a copy of a module, so it may call
@@ -99,8 +105,8 @@ def train(
             seconds. The steps are the same either way. Under ``jit`` there is never a bar.
 
     Returns:
-        ``params``, ``state``, ``opt_state``, ``losses``, ``validation_losses``, ``best_step`` and
-        ``info``.
+        ``params``, ``state``, ``opt_state``, ``losses``, ``aux``, ``validation_losses``,
+        ``best_step`` and ``info``.
 
     Example:
         >>> import optax
@@ -121,7 +127,7 @@ def train(
     every = 1 if validate_every is None else checks.count("validate_every", validate_every)
     patience = None if patience is None else checks.count("patience", patience)
     problem, progress = Problem(params, trainable, state), bars.check(progress)
-    loss, for_loss = problem.loss(objective, key)
+    loss, for_loss = problem.loss(objective, key, checks.flag("has_aux", has_aux))
     check, for_check = (None, []) if validate is None else problem.validation(validate, key)
     loop, given = Loop(loss, optimizer, check, every, patience), Given(key, for_loss, for_check)
     start = problem.trained, problem.state, opt_state
@@ -143,7 +149,8 @@ def train(
     elif not fetch(result.info.converged):
         _warn(result)
     params, state = problem.whole(result.params, result.state)
-    return result._replace(params=params, state=state)
+    aux = jax.vmap(problem.unravel)(result.aux)[1] if has_aux else None
+    return result._replace(params=params, state=state, aux=aux)
 
 
 def _warn(result: Training) -> None:
@@ -181,13 +188,14 @@ def _advance(run: Run, given: Given, *, loop: Loop, num_steps: int) -> tuple[Any
 
 
 @stage
-def _result(before: jax.Array, run: Run, losses: jax.Array, validations: Any) -> Training:
+def _result(before: jax.Array, run: Run, records: jax.Array, validations: Any) -> Training:
     point = run.last if run.best is None else run.best
     return Training(
         params=gradient_nan_unless(run.ok, point.params),
         state=point.state,
         opt_state=point.opt_state,
-        losses=losses,
+        losses=records[:, 0],
+        aux=records,
         validation_losses=validations,
         best_step=None if run.best is None else point.opt_state.steps_taken - before,
         info=Info(
@@ -209,14 +217,15 @@ def _in_parts(
             (run, own, checked), over = _advance(run, given, loop=loop, num_steps=length)
             losses.append(fetch(own))
             validations.append(fetch(checked))
-            bar.set_postfix(loss=float(losses[-1].mean()), refresh=False)
+            bar.set_postfix(loss=float(losses[-1][:, 0].mean()), refresh=False)
             bar.update(length)
             if fetch(over):
                 break
 
     def joined(parts: list[Any], length: int) -> Any:
         whole: Any = np.concatenate(parts)
-        return placed_with(np.pad(whole, (0, length - len(whole)), constant_values=np.nan), run)
+        unknown = np.full((length - len(whole), *whole.shape[1:]), np.nan, whole.dtype)
+        return placed_with(np.concatenate([whole, unknown]), run)
 
     checked = None if loop.validate is None else joined(validations, -(-total // loop.every))
     return _result(before, run, joined(losses, total), checked)

@@ -18,9 +18,8 @@ from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows, reads
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.conditioning import Conditioning
-from jaxtl._src.inputs.log_probs import read_log_probs
+from jaxtl._src.inputs.log_probs import read_class_ids, read_log_probs
 from jaxtl._src.inputs.row_order import same_row_order
-from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import all_classes, floored, from_logits
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX
@@ -58,10 +57,6 @@ class PosteriorRatio(Linear, Tunable, tag="jaxtl/posterior-ratio"):
 
     def _corrected(self, rows: jax.Array, log_probs: jax.Array) -> jax.Array:
         return floored(log_probs) + self._affine(rows)
-
-
-def _read_y(name: str, value: ArrayLike, call: Call) -> Targets:
-    return read_targets(name, value, call.num_rows, call["mask"], call["source_log_probs"].shape[1])
 
 
 def _read_ridge(name: str, value: ArrayLike) -> jax.Array:
@@ -104,7 +99,7 @@ def _check(call: Call) -> None:
     check=_check,
     fix=SEPARABLE_FIX,
     jit=composite,
-    y=_read_y,
+    y=read_class_ids,
     ridge=_read_ridge,
     l1=_read_l1,
 )
