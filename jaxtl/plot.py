@@ -3,7 +3,7 @@
 They need matplotlib, which comes with the ``plot`` extra.
 """
 
-from jaxtl._src.plots.evaluation import class_shares, risk, shift
+from jaxtl._src.plots.evaluation import class_shares, monitor, risk, shift
 from jaxtl._src.plots.grids import sweep, training
 from jaxtl._src.plots.shift import balance, weights
 from jaxtl._src.plots.structure import graph, similarity
@@ -12,6 +12,7 @@ __all__ = [
     "balance",
     "class_shares",
     "graph",
+    "monitor",
     "risk",
     "shift",
     "similarity",

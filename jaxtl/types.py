@@ -40,6 +40,7 @@ from jaxtl._src.semisupervised.tuned import SemiSupervisedFit
 from jaxtl._src.sweeps.result import SweepResult
 from jaxtl._src.tables.adapted import AdaptedFit
 from jaxtl._src.tables.assess import Assessment
+from jaxtl._src.tables.assessing.outputs import PredictionShift
 from jaxtl._src.tables.reading.encoder import TableEncoder
 from jaxtl._src.tables.reports.changes import TableShift
 from jaxtl._src.training.convex import Minimum
@@ -79,6 +80,7 @@ __all__ = [
     "NodeScores",
     "OptState",
     "PosteriorRatio",
+    "PredictionShift",
     "Ratio",
     "Regressor",
     "Result",

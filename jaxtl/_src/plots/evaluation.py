@@ -7,11 +7,12 @@ import numpy as np
 
 from jaxtl._src.evaluation.risk import RiskEstimate
 from jaxtl._src.evaluation.shift import ShiftTest
+from jaxtl._src.inputs import checks
 from jaxtl._src.plots import canvas
 from jaxtl._src.plots.canvas import Axes
 from jaxtl._src.ratios.label_shift import LabelShift
-from jaxtl._src.tables.reports.changes import ALARM, TableShift
-from jaxtl._src.tables.reports.summary import TITLES
+from jaxtl._src.tables.reports.changes import ALARM, UNTESTED, TableShift
+from jaxtl._src.tables.reports.summary import TITLES, Assessed
 
 _MOST_COLUMNS = 30
 _BLIND = "No unlabelled method sees a change in y given x."
@@ -34,13 +35,16 @@ def shift(result: Any, ax: Axes | None = None) -> Axes:
     shown = order[:_MOST_COLUMNS][::-1]
     ax = canvas.axes(ax, height=max(3, 1.8 + len(shown) / 5), width=9 if raw else 6)
     places, names = np.arange(len(shown)), [str(test.columns[i]) for i in shown]
+    untested = np.array([raw and test.changes[i].endswith(UNTESTED) for i in shown])
     ax.axvline(0, color="black", linewidth=0.8)
     ax.hlines(places, 0, gaps[shown], color="lightgrey", zorder=0)
     for label, color, chosen in (
         (f"changed in location or spread (p < {ALARM})", "tab:red", changed[shown]),
-        ("no change found", "tab:grey", ~changed[shown]),
+        ("no change found", "tab:grey", ~changed[shown] & ~untested),
+        ("not tested", "gold", untested),
     ):
-        ax.scatter(gaps[shown][chosen], places[chosen], color=color, label=label, zorder=3)
+        if chosen.any():
+            ax.scatter(gaps[shown][chosen], places[chosen], color=color, label=label, zorder=3)
     if raw and test._importance is not None:
         names = [f"{v} ({test._importance[i]:.0%})" for v, i in zip(names, shown, strict=True)]
         ax.set_ylabel("column (importance)")
@@ -78,6 +82,41 @@ def risk(result: Any, ax: Axes | None = None) -> Axes:
     if found._num_labels:
         note = f"From {found._num_labels:,} labelled target rows."
     return _noted(ax, TITLES.get(found._metric, "mean loss"), note)
+
+
+def monitor(assessment: Any, metric: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draws a metric and its interval in each part, beside its value on the source.
+
+    Args:
+        assessment: From ``assess`` or an adapted fit's ``check``, with ``by``.
+        metric: One of its ``metrics``. ``None`` is the error rate or the squared error.
+        ax: Where to draw.
+    """
+    found = canvas.expect(assessment, Assessed, "assess or check")
+    metric = checks.choice("metric", metric or found.risk._metric, tuple(found.metrics))
+    if not found.parts:
+        raise ValueError("assessment has no parts; pass by= to assess or check.")
+    records = [v for v in found.to_records() if v["metric"] == metric]
+    own = {key: np.array([v[key] for v in records]) for key in records[0]}
+    ax, places = canvas.axes(ax, width=max(6, len(records) / 3)), np.arange(len(records))
+    ax.axhline(own["source_value"][0], color="black", linestyle="--", linewidth=0.8, label="source")
+    for label, color, chosen in (
+        ("no worse than chance allows", "tab:blue", own["reliable"] & ~own["worse"]),
+        ("not reliable", "tab:grey", ~own["reliable"] & ~own["worse"]),
+        ("worse than the source", "tab:red", own["worse"]),
+    ):
+        if chosen.any():
+            ax.vlines(
+                places[chosen],
+                own["low"][chosen],
+                own["high"][chosen].clip(max=2 * np.nanmax(own["value"], initial=1)),
+                color,
+            )
+            ax.scatter(places[chosen], own["value"][chosen], color=color, label=label)
+    ax.set_xticks(places, [*map(str, found.parts)], rotation=45, ha="right", parse_math=False)
+    ax.set_ylabel(f"{TITLES[metric]}, with 90% intervals")
+    ax.legend(fontsize="small")
+    return canvas.as_typed(ax)
 
 
 def class_shares(

@@ -174,10 +174,17 @@ _ADDED_IN_7: dict[Any, Node] = {
 
 
 def _from_6(node: Node, arrays: Arrays) -> Node:
-    """A far cell is held at its column's bound, where it was taken for a gap."""
+    """A far cell is held at its column's bound, where it was taken for a gap. Some fields are new."""
     fields = dict(node.get("fields", ())) | _ADDED_IN_7.get(node.get("tag"), {})
     if node.get("tag") in ("jaxtl/adapted-fit", "jaxtl/assessment"):
-        fields["bounds"] = fields.pop("code_bounds")
+        fields["bounds"], nothing = (
+            fields.pop("code_bounds"),
+            {"kind": "dict", "keys": [], "items": []},
+        )
+        fields |= {"prediction_shift": None, "parts": nothing, "num_source": np.inf}
+    if node.get("tag") == "jaxtl/outcome":
+        two = fields["classes"] and len(arrays[fields["classes"]["name"]]) == 2
+        fields |= {"positive": 1 if two else None, "threshold": 0.5}
     return node | {"fields": fields} if fields else node
 
 

@@ -37,6 +37,8 @@ def adapt(
     *,
     y_target: Any = None,
     classify: bool | None = None,
+    positive: Any = None,
+    threshold: float = 0.5,
     time: str | None = None,
     align: bool = False,
     estimators: Sequence[Any] = (),
@@ -63,6 +65,9 @@ def adapt(
             a change in ``y`` given ``x``.
         classify: ``None`` classifies text, booleans and categories, and regresses on numbers, but
             asks if they take just two values.
+        positive: The class that precision, recall and average precision are of. ``None`` is the second
+            of two.
+        threshold: The probability from which that class is predicted.
         time: The name of a column of dates or numbers, along which to validate forward. ``None``
             takes a column of dates on which the target lies after the source, if there is one.
         align: Whether the target is the same population through another instrument. The source's
@@ -80,7 +85,7 @@ def adapt(
     Returns:
         ``predict(x)``, ``predict_proba(x)``, ``classes``, ``predict_interval(x)``,
         ``predict_set(x)``, ``risk``, ``metrics``, ``shift``, ``importance``, ``reliable``,
-        ``candidates``, ``summary()``, ``check(x, y=None)`` and ``info``.
+        ``candidates``, ``summary()``, ``check(x, y=None, by=None)`` and ``info``.
 
     Example:
         >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250)
@@ -100,6 +105,7 @@ def adapt(
         (groups, target_groups),
         source_domains,
     )
+    inputs = inputs._replace(outcome=inputs.outcome.flagging(positive, threshold))
     return fit_inputs(
         inputs,
         check_estimators(estimators, inputs.outcome.classes is not None),

@@ -1,7 +1,7 @@
 """What ``adapt`` returns: a model in the labels' own terms, and how far to trust it."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -16,8 +16,9 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.row_order import same_row_order
 from jaxtl._src.models.kernel_model import probabilities
 from jaxtl._src.ratios.tuned import TunedRatio
-from jaxtl._src.tables.assess import Assessment, assessment
+from jaxtl._src.tables.assess import Assessment, Given, assessment
 from jaxtl._src.tables.assessing import scores
+from jaxtl._src.tables.assessing.outputs import PredictionShift
 from jaxtl._src.tables.assessing.reference import Reference
 from jaxtl._src.tables.assessing.verdict import judge
 from jaxtl._src.tables.fitting.estimators import Wrapped
@@ -31,31 +32,31 @@ from jaxtl._src.tables.reading.data_rows import data_rows
 from jaxtl._src.tables.reading.encoder import Pair, TableEncoder
 from jaxtl._src.tables.reading.far_values import bounded
 from jaxtl._src.tables.reading.inputs import Inputs
+from jaxtl._src.tables.reading.parts import read_parts
 from jaxtl._src.tables.reading.ranges import Ranges
 from jaxtl._src.tables.reports.changes import TableShift
 from jaxtl._src.tables.reports.summary import EXPECTED, Assessed, Report, findings, shares
 
 _POOR_COVERAGE = 0.85
 _OR_ALIGN = "; or if it is the same population through another instrument, pass align=True"
-_ALIGNED = "The source was aligned first. Only target labels can show whether that was right."
+_ALIGNED = "only target labels can show whether aligning the source was right"
+_COMPARED_ROWS = 2048
 
 
 class _New(NamedTuple):
-    """Rows to predict: their features, the mixture's columns, and what is unlike any seen."""
+    """Rows to predict: their features, their predictions as columns, and which are unlike any seen."""
 
     x: np.ndarray
     outputs: np.ndarray
     odd: np.ndarray
-    faults: list[str]
 
 
 class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
     """A model for the target, from :func:`adapt`. It takes tables like those it was fitted on.
 
+    It has the ``metrics``, ``shift``, ``prediction_shift`` and ``reliable`` of an assessment.
+
     Attributes:
-        metrics: As from :func:`assess`.
-        shift: Likewise.
-        reliable: Whether the choice of model could be validated for the target.
         info: Converged if the ratio and every candidate did.
     """
 
@@ -104,7 +105,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
             before = predict(source.models, source.factors, _marked(prepared.target, True))
         verdict = judge(problem, prepared, held_out.predicted, before, float(shift.auc))
         if aligned and not verdict.num_labels:
-            verdict = verdict.changed(reliable=False)._replace(checks=[*verdict.checks, _ALIGNED])
+            verdict = verdict.doubted(_ALIGNED)
         kept, weights = scores.calibration_set(problem, verdict)
         order = np.argsort(held_out.scores[kept])  # So that their places tell of no row.
         kept, weights = kept[order], weights[order]
@@ -120,7 +121,8 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         by_labels = bool(verdict.num_labels and not verdict.causes)
         converged = stack.converged and (ratio is None or bool(ratio.info.converged))
         regression, labelled = outcome.classes is None, problem.weights + problem.labels > 0
-        return cls(
+        fit = cls(
+            prediction_shift=None,
             **findings(inputs, prepared, verdict, scored, notes, fix),
             shift=shift._replace(_importance=used),
             info=inputs.encoder.info._and(np.bool_(converged)),
@@ -145,6 +147,12 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
                 inputs, pairs, problem, held_out.predicted, by_labels, prepared
             ),
         )
+        sides = (
+            v.sample(_COMPARED_ROWS, np.random.default_rng(0))
+            for v in inputs.sides((prepared.source, prepared.target))
+        )
+        outputs = (v._replace(x=fit._columns_at(_marked(v.x, marks))) for v in sides)
+        return fit._replace(prediction_shift=PredictionShift.of(*outputs, outcome))  # type: ignore[call-arg]
 
     @property
     def importance(self) -> dict[str, float]:
@@ -159,7 +167,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
     @same_row_order
-    def check(self, x: Any, y: Any = None) -> Assessment:
+    def check(self, x: Any, y: Any = None, *, by: Any = None) -> Assessment:
         """Assesses this model on rows that came later, as :func:`assess` would.
 
         The shift is from the fit's own target, and a date that moves on is no part of it.
@@ -167,6 +175,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         Args:
             x: A table with the fit's columns.
             y: A label for each row, missing where it is unknown.
+            by: A column's name, or a label for each row, as in :func:`assess`.
         """
         if (kept := self._reference) is None:
             raise ValueError(
@@ -177,15 +186,14 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         rows = data_rows("x", columns)
         columns = [column.at(rows) for column in columns]
         inputs, earlier = kept.inputs(encoder, self._outcome, columns, y, rows)
-        new = self._predicted(columns)
-        if self.classes is None:
-            predicted = (self._values(new)[:, None] - self._outcome.mean) / self._outcome.scale
-        else:
-            predicted = self._probabilities(new)
-        given = kept.time, checks.key(None), earlier, tuple(new.faults)
-        found = assessment(inputs, (kept.predicted, predicted), *given)
+        before, new = (self._features(v) for v in (earlier.columns(0), columns))
+        faults, outputs = self._oddities(columns)[1], (kept.predicted, self._columns_at(new))
+        given = Given(
+            inputs, outputs, kept.time, checks.key(None), faults, earlier, self._columns_at(before)
+        )
+        found = assessment(given, read_parts(by, "x", x, rows))
         if found.reliable:  # Labels measure the error all the same.
-            _warn_of(new.faults)
+            _warn_of(faults)
         shift = found.shift._replace(_importance=self.shift._importance)
         notes = (*found._notes, *_new_levels(encoder, columns))
         return found._replace(shift=shift, _notes=notes)._warned("check")
@@ -199,7 +207,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
     def predict(self, x: Any) -> np.ndarray:
         """A label for each row of a table."""
         if self.classes is not None:
-            return self.classes[self.predict_proba(x).argmax(axis=1)]
+            return self.classes[self._outcome.decisions(self.predict_proba(x))]
         return self._values(self._read(x))
 
     @property
@@ -207,7 +215,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         """``predict_proba(x)`` gives calibrated probabilities, shape ``(n, C)``, for classes."""
         if self.classes is None:
             raise AttributeError("A regression has no predict_proba; pass classify=True to adapt.")
-        return lambda x: self._probabilities(self._read(x))
+        return lambda x: self._read(x).outputs
 
     def predict_interval(self, x: Any, *, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """For a regression, bounds that hold the label with that probability on the target.
@@ -249,7 +257,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         new = self._read(x)
         among = [self._score_classes == c for c in range(len(self.classes))] if by_class else [True]
         threshold = np.column_stack([self._threshold(new, coverage, own) for own in among])
-        p = self._probabilities(new)
+        p = new.outputs
         return (
             (1 - p <= threshold + epsilon())
             | (p == p.max(axis=1, keepdims=True))
@@ -280,28 +288,37 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
         return [line] if held.min() < _POOR_COVERAGE else []
 
     def _read(self, x: Any) -> _New:
-        new = self._predicted(self._encoder._read("x", x))
-        _warn_of(new.faults)
-        return new
+        columns = self._encoder._read("x", x)
+        features, (odd, faults) = self._features(columns), self._oddities(columns)
+        _warn_of(faults)
+        return _New(features, self._columns_at(features), odd)
 
-    def _predicted(self, columns: list[Column]) -> _New:
-        encoder = self._encoder
-        features = bounded(encoder._encode(columns), self._bounds)
-        features = with_numbers(features, encoder, columns, self._numbered)
-        features = _marked(features, self._marks_target)
-        odd, faults = np.zeros(len(features), bool), list[str]()
-        if self._ranges is not None:
-            odd, faults = self._ranges.check(encoder._codes, columns)
-        return _New(features, predict(self._models, self._factors, features), odd, faults)
+    def _features(self, columns: list[Column]) -> np.ndarray:
+        features = bounded(self._encoder._encode(columns), self._bounds)
+        return _marked(
+            with_numbers(features, self._encoder, columns, self._numbered), self._marks_target
+        )
+
+    def _oddities(self, columns: list[Column]) -> tuple[np.ndarray, list[str]]:
+        if self._ranges is None:
+            return np.zeros(len(columns[0].values), bool), []
+        return self._ranges.check(self._encoder._codes, columns)
+
+    def _columns_at(self, features: np.ndarray) -> np.ndarray:
+        """Predicts standardised values, or calibrated probabilities."""
+        outputs, outcome = predict(self._models, self._factors, features), self._outcome
+        if self._calibration is None:
+            return (
+                outputs
+                if self._limits is None
+                else outputs.clip((self._limits[0] - outcome.mean) / outcome.scale)
+            )
+        padded = probabilities(self._calibration, Padding.of(len(outputs))(checks.narrow(outputs)))
+        return scores.hedged(np.asarray(padded), outputs, self._uncalibrated)
 
     def _values(self, new: _New) -> np.ndarray:
         values = self._outcome.values(new.outputs[:, 0])
         return values if self._limits is None else np.maximum(values, self._limits[0])
-
-    def _probabilities(self, new: _New) -> np.ndarray:
-        outputs = Padding.of(len(new.x))(checks.narrow(new.outputs))
-        padded = probabilities(cast(jax.Array, self._calibration), cast(jax.Array, outputs))
-        return scores.hedged(np.asarray(padded), new.outputs, self._uncalibrated)
 
     def _threshold(self, new: _New, coverage: float, among: Any = True) -> np.ndarray:
         own, weights = np.ones(len(new.x)), self._score_weights * among

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from jaxtl._src.ratios.label_shift import LabelShift
 from jaxtl._src.tables.assessing import revising
 from jaxtl._src.tables.assessing.corrections import Corrections
 from jaxtl._src.tables.assessing.metrics import metrics_for
+from jaxtl._src.tables.assessing.outputs import PredictionShift, is_unexplained
 from jaxtl._src.tables.assessing.recalibration import Recalibration, rival_label_shift
 from jaxtl._src.tables.assessing.verdict import Verdict, judge
 from jaxtl._src.tables.fitting.evidence import Evidence
@@ -28,10 +29,15 @@ from jaxtl._src.tables.reading import predictions
 from jaxtl._src.tables.reading.far_values import bounded
 from jaxtl._src.tables.reading.inputs import Inputs, read_inputs
 from jaxtl._src.tables.reading.outcomes import Outcome
+from jaxtl._src.tables.reading.parts import read_parts
 from jaxtl._src.tables.reports.changes import compare
 from jaxtl._src.tables.reports.summary import Assessed, Report, findings, shares
 
 _LEAST_KEPT = 0.1  # Of a probability, by a correction that is linear and could pass zero.
+_UNEXPLAINED = (
+    "the predictions moved in a way that the shift in the columns does not explain, as when the model gets "
+    "a column in another spelling, unit or order"
+)
 _MEMORIZED = (
     "predicted_source is as good as a model's on its own training rows; if it was trained on "
     "x_source, pass rows that were held out"
@@ -58,7 +64,7 @@ class Assessment(Assessed, tag="jaxtl/assessment"):
         if len(features) == array.shape[1] == 1 and self.classes is not None:  # Of a single row.
             array = array.T
         order, every = (
-            predictions.class_order(predicted, self.classes),
+            predictions.class_order(predicted, self._outcome.keys),
             np.ones(len(features), bool),
         )
         found = self._recalibration.apply(
@@ -72,9 +78,10 @@ class Assessment(Assessed, tag="jaxtl/assessment"):
             return np.maximum(self._outcome.values(found), floor).reshape(np.shape(predicted))
         found = np.maximum(found, least)
         found /= found.sum(axis=1, keepdims=True)
-        if array.shape[1] > 1:
-            found[:, order] = found.copy()
-        return found[:, -array.shape[1] :].reshape(np.shape(predicted))
+        if array.shape[1] == 1:
+            return found[:, self._outcome.positive].reshape(np.shape(predicted))
+        found[:, order] = found.copy()
+        return found.reshape(np.shape(predicted))
 
     def _report(self) -> Report:
         return super()._report() | {"What correct mixes": shares(self._records)}
@@ -90,6 +97,9 @@ def assess(
     *,
     y_target: Any = None,
     classify: bool | None = None,
+    positive: Any = None,
+    threshold: float = 0.5,
+    by: Any = None,
     time: str | None = None,
     source_weights: ArrayLike | None = None,
     target_weights: ArrayLike | None = None,
@@ -107,12 +117,17 @@ def assess(
         x_source: Rows that the model was **not trained on**, as :func:`adapt` takes them.
         y_source: A label for each. Rows with none are left out.
         predicted_source: The model's values, shape ``(n,)``; or its probabilities, shape ``(n, C)``
-            in the order of the sorted classes, or ``(n,)`` for the second of two. A table's columns
+            in the order of the sorted classes, or ``(n,)`` for one of two. A table's columns
             may have any order if they are named for the classes.
         x_target: A table with the same columns.
         predicted_target: The model's predictions there.
         y_target: A label for each target row, missing where it is unknown. Label rows at random.
         classify: ``None`` classifies unless the labels and the predictions are a regression's.
+        positive: The class that precision, recall and average precision are of, and a lone column
+            of probabilities. ``None`` is the class that such a column is named for, or the second of two.
+        threshold: The probability from which that class is predicted.
+        by: The name of one of ``x_target``'s columns, or a label for each of its rows. Each part is
+            then assessed against the same source too. Dates go by month.
         time: The name of a column of dates or numbers that moves on, which is then no shift.
             Dates on which the target lies after the source are found without it.
         source_weights: Survey weights, as in :func:`fit_ratio`.
@@ -122,10 +137,11 @@ def assess(
         key: Draws the samples and the folds. ``None`` is a fixed seed.
 
     Returns:
-        ``metrics``, ``shift``, ``reliable``, ``summary()`` and ``correct(x, predicted)``. The
-        metrics are ``"squared_error"`` and ``"absolute_error"``; or ``"error_rate"``,
-        ``"log_loss"``, ``"brier"``, and for two classes ``"auc"``, ``"precision"`` and
-        ``"recall"``. Each has ``value``, ``low``, ``high`` and ``source_value``.
+        ``metrics``, ``shift``, ``prediction_shift``, ``parts``, ``reliable``, ``summary()``,
+        ``to_records()`` and ``correct(x, predicted)``. The metrics are ``"squared_error"`` and
+        ``"absolute_error"``; or ``"error_rate"``, ``"log_loss"`` and ``"brier"``, and with a positive
+        class ``"auc"``, ``"precision"``, ``"recall"`` and ``"average_precision"``. Each has
+        ``value``, ``low``, ``high`` and ``source_value``.
 
     Example:
         >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250)
@@ -148,24 +164,25 @@ def assess(
         (source_weights, target_weights),
         (groups, target_groups),
     )
-    outcome, kept = inputs.outcome, inputs.kept
-    predictions.refuse_new_classes(outcome, inputs.y[0], first.shape[1])
+    predictions.refuse_new_classes(inputs.outcome, inputs.y[0], first.shape[1])
+    positive = predictions.class_of_column(predicted_source, inputs.outcome, positive)
+    outcome, kept = inputs.outcome.flagging(positive, threshold), inputs.kept
     orders = [
-        predictions.class_order(v, outcome.classes) for v in (predicted_source, predicted_target)
+        predictions.class_order(v, outcome.keys) for v in (predicted_source, predicted_target)
     ]
     predicted = (
         predictions.read_predicted("predicted_source", first, orders[0], outcome, kept[0]),
         predictions.read_predicted("predicted_target", second, orders[1], outcome, kept[1]),
     )
     notes = inputs.notes + predictions.remarks(predicted[0], inputs.y[0], outcome.classes)
-    memorized = predictions.seem_memorized(predicted, inputs.y[0])
-    found = assessment(
-        inputs._replace(notes=notes),
-        predicted,
-        inputs.check_time(time),
-        checks.key(key),
-        faults=(_MEMORIZED,) * memorized,
+    memorized, inputs = (
+        predictions.seem_memorized(predicted, inputs.y[0]),
+        inputs._replace(notes=notes, outcome=outcome),
     )
+    given = Given(
+        inputs, predicted, inputs.check_time(time), checks.key(key), [_MEMORIZED] * memorized
+    )
+    found = assessment(given, read_parts(by, "x_target", x_target, kept[1]))
     if memorized and found.reliable:  # The target's labels measure it all the same.
         warn(f"{_MEMORIZED}.", OverlapWarning)
     return found._warned("assess")
@@ -179,78 +196,123 @@ def _are_of_two_classes(predicted: np.ndarray, y: Any) -> bool:
     )
 
 
-def assessment(
-    inputs: Inputs,
-    predicted: tuple[np.ndarray, np.ndarray],
-    time: str | None,
-    key: jax.Array,
-    earlier: Inputs | None = None,
-    faults: tuple[str, ...] = (),
-) -> Assessment:
-    """Of checked input.
+class Given(NamedTuple):
+    """What is assessed, once it has been read.
 
-    The shift is that of the ``earlier`` tables, if there are any. ``faults`` are causes for doubt.
+    Attributes:
+        inputs: The tables and their labels.
+        predicted: The model's predictions at both, as columns.
+        time: The column that moves on, if one was named.
+        key: For the samples and the folds.
+        faults: What is already known to be wrong, in words.
+        earlier: For ``check``, the tables whose shift is reported.
+        before: The predictions at the first of those.
     """
+
+    inputs: Inputs
+    predicted: tuple[np.ndarray, np.ndarray]
+    time: str | None
+    key: jax.Array
+    faults: list[str]
+    earlier: Inputs | None = None
+    before: np.ndarray | None = None
+
+    def part(self, rows: np.ndarray) -> "Given":
+        """With only those rows of the target."""
+        predicted = self.predicted[0], self.predicted[1][rows]
+        return self._replace(
+            inputs=self.inputs.part(rows),
+            predicted=predicted,
+            earlier=self.earlier and self.earlier.part(rows),
+        )
+
+
+def assessment(
+    given: Given, parts: dict[Any, np.ndarray], whole: Assessment | None = None
+) -> Assessment:
+    """Assesses the target and each of its parts. A part corrects predictions as the ``whole`` does."""
+    inputs, predicted, time, key, faults, earlier, before = given
+    compared, outputs = (
+        earlier or inputs,
+        (predicted[0] if before is None else before, predicted[1]),
+    )
+    moved = PredictionShift.of(*compared.sides(outputs), inputs.outcome)
     with on_the_host() as in_background:
         prepared = prepare(inputs, inputs.pairs, time, key)
-        test = in_background(compare, earlier or inputs, prepared, key)
+        test = in_background(compare, compared, prepared, key)
         shift = Evidence.of(*inputs.sides(prepared.for_ratio), key)
         problem = Problem.of(inputs, prepared, shift, key, trains=False)
         both = np.vstack([predicted[0], predicted[1][problem.known]])
-        rows, n = problem.scored(both), len(predicted[0])
-        weighted = rows._replace(weights=problem.calibration_weights[:n])
-        recalibration, rival = Recalibration(line=np.array([1.0, 0.0])), None
-        if _MEMORIZED not in faults:
+        rows, n, usable = problem.scored(both), len(predicted[0]), _MEMORIZED not in faults
+        recalibration = whole._recalibration if whole else Recalibration(line=np.array([1.0, 0.0]))
+        if usable and not whole:
+            weighted = rows._replace(weights=problem.calibration_weights[:n])
             recalibration = Recalibration.fit(weighted, problem.groups[:n], key)
-            rival = rival_label_shift(problem, rows, predicted[1], recalibration.floor)
-            recalibration = recalibration._replace(label_shift=rival)
-
-        corrections, records = None, list[tuple[str, float, float]]()
-        if problem.labels.any():
-            fits = revising.corrected(problem, recalibration.apply(both), prepared.target)
-            stack = revising.by_labels(problem, fits)
+        rival = (
+            rival_label_shift(problem, rows, predicted[1], recalibration.floor) if usable else None
+        )
+        recalibration = recalibration._replace(label_shift=rival)
+        corrections, records = (whole._corrections, whole._records) if whole else (None, ())
+        if problem.labels.any() and not whole:
+            stack = revising.by_labels(
+                problem, revising.corrected(problem, recalibration.apply(both), prepared.target)
+            )
             corrections = Corrections(parts=tuple(stack.models), shares=stack.factors)
-            records = stack.records
-        if not prepared.moving:  # With a trend, later predictions are like no earlier ones.
-            problem = problem.with_features(*map(_as_features, predicted))
+            records = inputs.outcome.in_units(stack.records)
+        # Blank columns keep the risk's compiled shapes. With a trend, later predictions are like no earlier ones.
+        features = [_as_features(v, inputs.outcome) * (not prepared.moving) for v in predicted]
+        if (
+            usable
+            and not earlier
+            and is_unexplained(moved, problem.with_features(*(0 * v for v in features)), predicted)
+        ):
+            faults = [*faults, _UNEXPLAINED]
         tested = test.result()
-        verdict = judge(problem, prepared, both, predicted[1], float(tested.auc))
-    if rival is not None and not verdict.num_labels:
-        verdict = _or_label_shift(verdict, rival, rows, inputs.outcome)
-    if faults and not verdict.num_labels:
-        verdict = verdict.changed(reliable=False)._replace(causes=[*faults, *verdict.causes])
+        verdict = judge(
+            problem.with_features(*features), prepared, both, predicted[1], float(tested.auc)
+        )
+    if not verdict.num_labels:
+        verdict = (_or_label_shift(verdict, rival, rows) if rival else verdict).doubted(*faults)
     notes = [f"{finding}." for finding, _ in prepared.notes]
-    if earlier is not None:  # A bounded sample lacks rare levels, which the fit itself knows.
-        notes = [f"{name!r} moves on." for name in prepared.moving] + [f"{v}." for v in faults]
-    return Assessment(
-        **findings(inputs, prepared, verdict, rows, notes),
+    if earlier:  # A bounded sample lacks rare levels, which the fit itself knows.
+        notes = [f"{name!r} moves on." for name in prepared.moving]
+    found = Assessment(
+        **findings(inputs, prepared, verdict, rows, notes + [f"Note that {v}." for v in faults]),
         shift=tested,
+        prediction_shift=moved,
         _non_negative=not np.any(np.vstack([*inputs.y, *predicted]) < inputs.outcome.zero),
-        _recalibration=recalibration,
+        _recalibration=whole._recalibration if whole else recalibration,
         _corrections=corrections,
-        _records=inputs.outcome.in_units(records),
+        _records=records,
+    )
+    return found._replace(
+        parts={label: assessment(given.part(own), {}, found) for label, own in parts.items()}
     )
 
 
-def _as_features(predicted: np.ndarray) -> np.ndarray:
-    """What a loss depends on most: the value, the second class's probability, or the highest."""
-    return predicted[:, -1:] if predicted.shape[1] <= 2 else predicted.max(axis=1, keepdims=True)
+def _as_features(predicted: np.ndarray, outcome: Outcome) -> np.ndarray:
+    """What a loss depends on most: the positive class's probability, or else the highest output."""
+    return (
+        predicted.max(axis=1, keepdims=True)
+        if outcome.positive is None
+        else predicted[:, [outcome.positive]]
+    )
 
 
-def _or_label_shift(verdict: Verdict, fit: LabelShift, rows: Scored, outcome: Outcome) -> Verdict:
+def _or_label_shift(verdict: Verdict, fit: LabelShift, rows: Scored) -> Verdict:
     """Widens each interval to hold the value that a change in the classes' shares would give."""
-    assert outcome.classes is not None
+    assert rows.outcome.classes is not None
     estimates = dict(verdict.estimates)
     for prior in map(np.asarray, (fit.prior, *_extremes(fit))):
         moved = rows._replace(
             weights=rows.weights * (rows.y @ (prior / np.asarray(fit.source_prior)))
         )
-        for name, metric in metrics_for(len(prior)).items():
+        for name, metric in metrics_for(rows.outcome).items():
             estimates[name] = estimates[name].spanning(*[moved.mean(metric.terms(moved))] * 2)
     i = int(np.argmax(np.asarray(fit.prior) - np.asarray(fit.source_prior)))
     note = (
         "A change in the classes' shares alone would explain the shift too: "
-        f"{shown(outcome.classes.tolist()[i])} from {fit.source_prior.tolist()[i]:.0%} to "
+        f"{shown(rows.outcome.classes.tolist()[i])} from {fit.source_prior.tolist()[i]:.0%} to "
         f"{fit.prior.tolist()[i]:.0%}. The intervals allow for it, and correct goes halfway."
     )
     return verdict._replace(estimates=estimates, checks=[*verdict.checks, note])

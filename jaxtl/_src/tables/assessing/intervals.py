@@ -1,6 +1,6 @@
 """A metric on the target, with a 90% interval: from the source's rows, or from a few of its own."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -9,10 +9,10 @@ from jaxtl._src.base.rows import effective_size
 from jaxtl._src.evaluation.risk import estimate_risk
 from jaxtl._src.tables.assessing.metrics import Metric
 from jaxtl._src.tables.fitting.evidence import arguments, some_rows
-from jaxtl._src.tables.fitting.problem import Scored
-from jaxtl._src.tables.reading.inputs import Side
+from jaxtl._src.tables.fitting.problem import Problem, Scored
 
 _RISK_ROWS = 32_768, 4096
+_EFFECTIVE_ROWS = 200
 _NORMAL = 1.645
 _STUDENT = 0, 6.31, 2.92, 2.35, 2.13  # The 95th percentile, by degrees of freedom.
 _FEWEST_UNITS = 20
@@ -38,14 +38,24 @@ class Estimate(NamedTuple):
         return self._replace(low=min(self.low, low), high=max(self.high, high))
 
 
-def from_source(
-    terms: np.ndarray, ratio: np.ndarray, scored: np.ndarray, sides: tuple[Side, Side], key: Any
-) -> Estimate:
-    """:func:`estimate_risk`, on a bounded number of the scored rows."""
-    used = some_rows(scored, _RISK_ROWS[0])
-    tables = arguments(sides[0].at(used), sides[1].sample(_RISK_ROWS[1], np.random.default_rng(0)))
-    given = {"losses": terms[used], "ratio": np.maximum(ratio[used], 1e-12)}
-    risk = jax.device_get(estimate_risk(**tables, **given, key=key))
+def tempered_ratio(problem: Problem) -> np.ndarray:
+    """The ratio at the source's rows, tempered to keep enough. The risk's regression makes up for that."""
+    shift, n = problem.shift, len(problem.shift.ratio)
+    weights = (problem.weights * problem.rows.folds.is_scored)[:n]
+    return shift.tilted(np.ones(n), shift.power(weights, min(_EFFECTIVE_ROWS / n, 0.1)))
+
+
+def from_source(terms: np.ndarray, problem: Problem) -> Estimate:
+    """Calls :func:`estimate_risk` on a bounded number of the scored rows."""
+    (source, target), used = (
+        problem.sides,
+        some_rows(problem.rows.folds.is_scored[: len(terms)], _RISK_ROWS[0]),
+    )
+    tables = arguments(source.at(used), target.sample(_RISK_ROWS[1], np.random.default_rng(0)))
+    ratio = tempered_ratio(problem)[used]
+    risk = jax.device_get(
+        estimate_risk(**tables, losses=terms[used], ratio=ratio, key=problem.rows.key)
+    )
     return Estimate(*(getattr(risk, name).item() for name in Estimate._fields))
 
 

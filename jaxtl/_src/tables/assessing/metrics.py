@@ -1,6 +1,6 @@
 """The usual metrics, each as a term for every row, whose weighted mean is the metric.
 
-For a mean loss the terms are the losses. For AUC, precision and recall they are the metric plus
+For a mean loss the terms are the losses. For the others they are the metric plus
 each row's influence on it, so that whatever estimates a mean estimates these too.
 """
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.tables.fitting.problem import Scored
+from jaxtl._src.tables.reading.outcomes import Outcome
 
 LEAST_PROBABILITY = 1e-13
 
@@ -57,7 +58,7 @@ def _share(rows: Scored, hits: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 
 def _auc(rows: Scored) -> np.ndarray:
-    ids, positive = np.unique(rows.predicted[:, 1], return_inverse=True)[1], rows.positive
+    ids, positive = rows.ranks, rows.positive
 
     def below(kind: np.ndarray) -> np.ndarray:
         totals = np.bincount(ids, rows.weights * kind)
@@ -67,30 +68,45 @@ def _auc(rows: Scored) -> np.ndarray:
     return first + _share(rows, 1 - below(positive), ~positive) - rows.mean(first)
 
 
-_SECOND = "rows of the second class"
+def _average_precision(rows: Scored) -> np.ndarray:
+    """A row counts as a positive one, and in the precision at each positive row that scores less."""
+    ids, positive = rows.ranks, rows.positive
+    hits, flagged = (np.bincount(ids, rows.weights * v)[::-1].cumsum()[::-1] for v in (positive, 1))
+    precision = hits / np.maximum(flagged, 1e-300)
+    pulls = np.bincount(ids, rows.weights * positive) / np.maximum(flagged, 1e-300)
+    moves = positive * pulls.cumsum()[ids] - (pulls * precision).cumsum()[ids]
+    return _share(rows, precision[ids], positive) + moves / (rows.mean(positive) or 1)
+
+
+def _positives(rows: Scored) -> dict[str, np.ndarray]:
+    return {"rows of the positive class": rows.positive}
+
+
 METRICS = {
     "squared_error": Metric(lambda v: _errors(v)[:, 0] ** 2, degree=2),
     "absolute_error": Metric(lambda v: np.abs(_errors(v)[:, 0]), degree=1),
-    "error_rate": Metric(lambda v: 1.0 * (v.predicted.argmax(axis=1) != v.y.argmax(axis=1)), 1),
+    "error_rate": Metric(
+        lambda v: 1.0 * (v.outcome.decisions(v.predicted) != v.y.argmax(axis=1)), 1
+    ),
     "log_loss": Metric(_log_loss),
     "brier": Metric(_brier, 2),
-    "auc": Metric(
-        _auc, 1, needs=lambda v: {_SECOND: v.positive, "rows of the first class": ~v.positive}
-    ),
+    "auc": Metric(_auc, 1, needs=lambda v: _positives(v) | {"rows of another class": ~v.positive}),
     "precision": Metric(
         lambda v: _share(v, v.positive, v.flagged),
         1,
-        needs=lambda v: {"rows predicted to be of the second class": v.flagged},
+        needs=lambda v: {"rows predicted to be positive": v.flagged},
     ),
-    "recall": Metric(
-        lambda v: _share(v, v.flagged, v.positive), 1, needs=lambda v: {_SECOND: v.positive}
-    ),
+    "recall": Metric(lambda v: _share(v, v.flagged, v.positive), 1, needs=_positives),
+    "average_precision": Metric(_average_precision, 1, needs=_positives),
 }
 
 
-def metrics_for(width: int) -> dict[str, Metric]:
-    """For labels of so many columns. The first is the risk."""
+def metrics_for(outcome: Outcome) -> dict[str, Metric]:
+    """Those that suit the labels. The first is the risk."""
     items = [*METRICS.items()]
-    if width == 2:
-        return dict(items[2:]) | {"brier": METRICS["brier"]._replace(most=1)}
-    return dict(items[:2] if width == 1 else items[2:5])
+    if outcome.classes is None:
+        return dict(items[:2])
+    found = dict(items[2 : 5 if outcome.positive is None else None])
+    return (
+        found | {"brier": METRICS["brier"]._replace(most=1)} if len(outcome.classes) == 2 else found
+    )

@@ -1,6 +1,5 @@
 """Revises the source's mixture by a few target labels."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from jaxtl._src.tables.fitting import candidates
 from jaxtl._src.tables.fitting.aligning import LinearMap
 from jaxtl._src.tables.fitting.candidates import ROWS_FOR_TREES, Fitted, Learner
 from jaxtl._src.tables.fitting.evidence import some_rows
-from jaxtl._src.tables.fitting.mixing import Stack, Tick, mixed, near_prior, predict
+from jaxtl._src.tables.fitting.mixing import Stack, Tick, mixed, predict
 from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.fitting.problem import Problem
 
@@ -23,13 +22,17 @@ _PRIOR = {
     "source model": 1,
     "source model, corrected": 4,
     "source model, new class shares": 1,
-    "source model, aligned and corrected": 0.5,
-    "linear, target only": 0.5,
     "linear, pooled": 0.5,
     "kernel on directions, pooled": 2,
     "boosted trees, pooled": 3,
 }
-NUM_STEPS = 4
+_POOLED: dict[str, Learner] = {
+    "linear, pooled": candidates.linear,
+    "kernel on directions, pooled": candidates.kernel_on_directions,
+    "boosted trees, pooled": candidates.trees,
+}
+NUM_STEPS = len(_POOLED)
+_PRIOR_ROWS = 15  # With so many labels, half of the mixture follows the prior.
 
 
 class Revised(Result, tag="jaxtl/revised"):
@@ -37,7 +40,7 @@ class Revised(Result, tag="jaxtl/revised"):
 
     models: tuple[Any, ...]
     factors: np.ndarray
-    onto_source: LinearMap | None
+    onto_source: LinearMap | None  # Only a fit from before format 7 has one.
     corrections: Corrections
 
     def predict(self, x: np.ndarray) -> np.ndarray:
@@ -59,50 +62,36 @@ def corrected(problem: Problem, predicted: np.ndarray, target: np.ndarray) -> di
 
 def by_labels(problem: Problem, fits: dict[str, Fitted]) -> Stack:
     """Mixes candidates by their held-out loss on the target's labels."""
-    prior = np.array([_PRIOR[name] for name in fits])
-    return mixed(problem.mixed, fits, problem.labels, partial(near_prior, prior=prior))
+    hedge = _PRIOR_ROWS / (_PRIOR_ROWS + np.count_nonzero(problem.labels))
+    return mixed(
+        problem.mixed, fits, problem.labels, hedge, np.array([_PRIOR[name] for name in fits])
+    )
 
 
 def with_target_labels(problem: Problem, prepared: Prepared, source: Stack, tick: Tick) -> Stack:
     """Mixes corrections of the source's model with new fits. The source's rows keep its errors."""
     rows, known = problem.mixed, problem.labels > 0
-
-    def predicted(x: np.ndarray) -> np.ndarray:
-        """The source's model saw none of these labels, so it is corrected as it will predict."""
-        return np.vstack([source.held_out[~known], predict(source.models, source.factors, x)])
-
-    fits = corrected(problem, predicted(rows.x[known]), prepared.target)
-    count, onto_source = len(fits), None
-    if problem.shift.shifted and len(prepared.measured):
-        onto_source = LinearMap.fit(prepared.target, prepared.source, prepared.measured)
-        fits["source model, aligned and corrected"] = corrections.by_process(
-            problem, predicted(onto_source.apply(rows.x[known])), prepared.target
-        )
-    first, pooled = len(fits), _pooled_weights(problem)
-    learners: list[tuple[str, Learner, np.ndarray]] = [
-        ("linear, target only", candidates.linear, problem.labels),
-        ("linear, pooled", candidates.linear, pooled),
-        ("kernel on directions, pooled", candidates.kernel_on_directions, pooled),
-        ("boosted trees, pooled", candidates.trees, pooled),
-    ]
-    for name, learner, weights in learners:
+    # The source's model saw none of these labels, so it is corrected as it will predict.
+    predicted = np.vstack(
+        [source.held_out[~known], predict(source.models, source.factors, rows.x[known])]
+    )
+    fits, pooled = corrected(problem, predicted, prepared.target), _pooled_weights(problem)
+    count = len(fits)
+    for name, learner in _POOLED.items():
         if learner is not candidates.trees or len(known) >= ROWS_FOR_TREES:
-            fits[name] = learner(rows, weights)
+            fits[name] = learner(rows, pooled)
         tick()
-
     found = by_labels(problem, fits)
-    models, factors = found.models[first:], [*found.factors[first:]]
-    for part, move in (slice(count), None), (slice(count, first), onto_source):
-        if found.factors[part].any():
-            own = Corrections(parts=tuple(found.models[part]), shares=found.factors[part])
-            base = tuple(source.models), source.factors
-            models.append(
-                Revised(models=base[0], factors=base[1], onto_source=move, corrections=own)
-            )
-            factors.append(1)
-    held_out = np.where(known[:, None], found.held_out, source.held_out)
+    own = Corrections(parts=tuple(found.models[:count]), shares=found.factors[:count])
+    revised = Revised(
+        models=tuple(source.models), factors=source.factors, onto_source=None, corrections=own
+    )
     return Stack(
-        found.records, models, np.array(factors), held_out, found.converged and source.converged
+        found.records,
+        [*found.models[count:], revised],
+        np.append(found.factors[count:], own.shares.any()),
+        np.where(known[:, None], found.held_out, source.held_out),
+        found.converged and source.converged,
     )
 
 

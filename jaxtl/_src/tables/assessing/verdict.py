@@ -1,6 +1,5 @@
 """A model's metrics on the target, from its held-out predictions, and how far to trust them."""
 
-from statistics import NormalDist
 from typing import NamedTuple
 
 import jax
@@ -15,10 +14,12 @@ from jaxtl._src.ratios.trust import HANDFUL, Trust
 from jaxtl._src.tables.assessing import intervals
 from jaxtl._src.tables.assessing.intervals import Estimate
 from jaxtl._src.tables.assessing.metrics import Metric, metrics_for
+from jaxtl._src.tables.assessing.outputs import rank_test
 from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.fitting.problem import ENOUGH_LABELS, Problem, Scored
+from jaxtl._src.tables.reading.inputs import Side
 
-_FEWEST_FOR_RISK, _RISK_ROWS = 40, 200  # Effective rows.
+_FEWEST_FOR_RISK = 40  # Effective rows.
 _FEWEST_OF_A_KIND = 5
 _LEAST_DISTANCE = 0.4
 _ALARM = 0.01  # That random labels seem not to be, or seem to refute a risk that is right.
@@ -50,10 +51,18 @@ class Verdict(NamedTuple):
         found = {name: v._replace(**fields) for name, v in self.estimates.items()}  # type: ignore[arg-type]
         return self._replace(estimates=found)
 
+    def doubted(self, *causes: str) -> "Verdict":
+        """Puts those causes first, if there are any, so that nothing is reliable."""
+        return (
+            self.changed(reliable=False)._replace(causes=[*causes, *self.causes])
+            if causes
+            else self
+        )
+
     def metrics(self, source: Scored, unit: float) -> dict[str, RiskEstimate]:
         """Within their bounds, in the labels' own ``unit``, beside their values on the source."""
         found = {}
-        for name, metric in metrics_for(source.y.shape[1]).items():
+        for name, metric in metrics_for(source.outcome).items():
             *ends, size, unsupported, reliable = self.estimates[name]
             at_home = source.mean(metric.terms(source)) if metric.scarcest(source)[0] else np.nan
             values = np.clip([*ends, at_home], 0, metric.most) * unit**metric.degree
@@ -82,7 +91,7 @@ def judge(
     rows = problem.scored(predicted)
     known = np.arange(len(predicted)) >= len(rows.y)
     weights = known * (problem.weights + problem.labels)
-    labelled = Scored(problem.rows.y, predicted, weights).at(known)
+    labelled = Scored(problem.rows.y, predicted, weights, problem.outcome).at(known)
     if (count := len(labelled.y)) < ENOUGH_LABELS:
         own = _from_source(problem, prepared, rows, auc)
         if not (
@@ -94,28 +103,31 @@ def judge(
         {},
         [f"Checked on {count:,} labelled target rows, so a change in y given x is allowed for."],
     )
-    for name, metric in metrics_for(predicted.shape[1]).items():
+    for name, metric in metrics_for(rows.outcome).items():
         found = intervals.from_labels(metric, labelled, problem.groups[known], rows)
         estimates[name], note = _unless_too_few(name, metric, labelled, found, "labelled target")
         checks += note
     verdict = Verdict(estimates, weights, 0.0, count, checks, [])
     verdict = verdict.changed(unsupported=problem.shift.unsupported)
     if count < ENOUGH_LABELS:
-        doubt = f"the source's rows cannot explain the errors on the {count} labelled target rows"
+        cause = f"the source's rows cannot explain the errors on the {count} labelled target rows"
         verdict = verdict._replace(counted=_halfway(verdict, own).counted)
-        return verdict.changed(reliable=False)._replace(causes=[doubt, *own.causes])
+        return verdict.doubted(cause, *own.causes)
 
     seen = np.hstack([prepared.target[:, prepared.tested], at_target])
-    if (column := _unlike_the_rest(seen, problem.known)) is None:
+    if problem.known.all():
+        return verdict
+    chances = rank_test(*(Side(seen[own], None, None) for own in (problem.known, ~problem.known)))
+    if chances[column := chances.argmin()] > _ALARM:
         return verdict
     what = repr(prepared.names[column]) if column < len(prepared.names) else "their predictions"
-    doubt = f"the labelled target rows are not a random sample: they differ from the rest in {what}"
-    return _halfway(verdict, _from_source(problem, prepared, rows, auc))._replace(causes=[doubt])
+    cause = f"the labelled target rows are not a random sample: they differ from the rest in {what}"
+    return _halfway(verdict, _from_source(problem, prepared, rows, auc))._replace(causes=[cause])
 
 
 def _refute(labelled: Scored, source: Scored, verdict: Verdict) -> bool:
     """Whether so many rows would seldom have such a loss, if the risk lay in its interval."""
-    name, metric = next(iter(metrics_for(source.y.shape[1]).items()))
+    name, metric = next(iter(metrics_for(source.outcome).items()))
     risk, losses, count = verdict.estimates[name], metric.terms(source), len(labelled.y)
     ends = np.clip([risk.low, risk.high] if risk.reliable else [risk.value] * 2, 0, metric.most)
     rng, shape = np.random.default_rng(0), (_DRAWS, count)
@@ -131,16 +143,13 @@ def _refute(labelled: Scored, source: Scored, verdict: Verdict) -> bool:
 
 def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float) -> Verdict:
     shift, folds, n = problem.shift, problem.rows.folds, len(rows.y)
-    # The regression inside the estimate makes up for a ratio that is tempered to keep enough rows.
-    ratio = shift.tilted(np.ones(n), shift.power(rows.weights, min(_RISK_ROWS / n, 0.1)))
+    ratio = intervals.tempered_ratio(problem)
     tilted, weights = rows._replace(weights=rows.weights * ratio), problem.calibration_weights[:n]
     moved = 1 if prepared.moving else max(2 * auc - 1, 0)
     estimates, notes = {}, []
-    for name, metric in metrics_for(rows.y.shape[1]).items():
+    for name, metric in metrics_for(rows.outcome).items():
         terms = metric.terms(tilted)
-        found = intervals.from_source(
-            terms, ratio, folds.is_scored[:n], problem.sides, problem.rows.key
-        )
+        found = intervals.from_source(terms, problem)
         # Distant folds show how far the loss drifts. So do regions, as far as the target has moved.
         margin = max(
             intervals.drift(terms, weights, folds.scored[:, :n]),
@@ -158,9 +167,7 @@ def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float)
     trust = Trust(size, n, min(HANDFUL, n / 4), np.float64(shift.explained), support)
     causes = _causes(problem, prepared, trust)
     checks = [f"Checked on source rows, {folds.described}weighted by the ratio.", *notes]
-    checks.append(
-        f"Not checked: whether y given x has changed. That takes {ENOUGH_LABELS} target labels."
-    )
+
     counted, power = (
         problem.weights * folds.is_scored,
         shift.power(problem.weights) if causes else 1.0,
@@ -169,9 +176,6 @@ def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float)
     verdict = verdict.changed(effective_sample_size=size)
     if causes or size < min(_FEWEST_FOR_RISK, n / 2):
         verdict = verdict.changed(reliable=False)
-    if not causes and not next(iter(verdict.estimates.values())).reliable:
-        few = f"The ratio leaves about {size:.0f} effective rows, too few for the intervals."
-        verdict = verdict._replace(checks=[few, *checks])
     if prepared.extrapolates:  # The ratio does not see that column, but the model does.
         verdict = verdict.changed(unsupported=1)
     if prepared.extrapolates or prepared.beyond or trust.separated:  # Nothing bounds the loss.
@@ -218,23 +222,3 @@ def _halfway(labelled: Verdict, own: Verdict) -> Verdict:
         counted=labelled.counted + own.counted * labelled.counted.sum() / own.counted.sum(),
         checks=["Checked half on the labelled target rows and half on the source's."],
     )
-
-
-def _unlike_the_rest(x: np.ndarray, known: np.ndarray) -> int | None:
-    """The column, if any, in which the ``known`` rows cannot be a random sample of them all.
-
-    Their ranks are tested for location and for spread, among as many columns.
-    """
-    n, k = len(x), int(known.sum())
-    if n - k < 2:
-        return None
-    scores = np.zeros(x.shape[1])
-    for i, column in enumerate(x.T):
-        _, ids, counts = np.unique(column, return_inverse=True, return_counts=True)
-        ranks = (np.cumsum(counts) - counts / 2)[ids] / n - 1 / 2
-        if (n - counts.max()) * k / n >= 5:  # With fewer, the normal approximation fails.
-            for v in (ranks, np.abs(ranks)):
-                error = v.std() * np.sqrt((n - k) / (k * (n - 1))) + 1e-9
-                scores[i] = max(scores[i], abs(v[known].mean() - v.mean()) / error)
-    limit = -NormalDist().inv_cdf(_ALARM / (4 * len(scores)))
-    return int(scores.argmax()) if scores.max() > limit else None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.models.kernel_model import fit_kernel_model
@@ -14,7 +15,6 @@ from jaxtl._src.tables.fitting.boosted_trees import boost
 from jaxtl._src.tables.fitting.estimators import Wrapped, weight_argument
 from jaxtl._src.tables.fitting.evidence import Evidence
 from jaxtl._src.tables.fitting.folds import FoldMasks
-from jaxtl._src.tables.fitting.log_scale import OnLogScale, zero_of
 
 ROWS_FOR_TREES = 1500  # On fewer, they add under 1% to the kernels, and must be compiled.
 
@@ -74,25 +74,13 @@ kernel_on_columns = partial(_kernel, num_rounds=2)  # It finds the few columns t
 kernel_on_directions = partial(_kernel, num_rounds=1, mixing=0.8)  # And this, mixtures of many.
 
 
-def kernel_on_log_scale(rows: Rows, weights: np.ndarray, zero: float) -> Fitted:
-    """Its factor makes the mean prediction the mean label, which an exponential alone would not."""
-    y = np.log(np.maximum(rows.y - zero, rows.y[weights > 0].min() - zero))
-    model, logs, converged = kernel_on_directions(rows._replace(y=y), weights)
-    ends = np.array([y[weights > 0].min(), y[weights > 0].max()])
-    guesses, weights = np.exp(logs.clip(*ends)), weights * rows.folds.is_scored
-
-    def factor(weights: np.ndarray) -> np.ndarray:
-        return (weights @ np.exp(y) + 1e-12) / (weights @ guesses + 1e-12)
-
-    own = rows.folds.scored.T @ np.array([factor(weights * ~v) for v in rows.folds.scored])
-    model = OnLogScale(model=model, zero=np.array(zero), factor=factor(weights), ends=ends)
-    return Fitted(model, zero + own * guesses, converged)
-
-
-def trees(rows: Rows, weights: np.ndarray, with_trends: bool = False) -> Fitted:
-    """Past the end of a trend, they hold its last level."""
-    x, rng = rows.features(with_trends), host_rng(rows.key)
-    return Fitted(*boost(x, rows.y, weights, rows.folds[:2], rng, rows.to_beat))
+def trees(rows: Rows, weights: np.ndarray) -> Fitted:
+    """Boosted trees, which stop early if they fall far behind the other candidates."""
+    return Fitted(
+        *boost(
+            rows.features(False), rows.y, weights, rows.folds[:2], host_rng(rows.key), rows.to_beat
+        )
+    )
 
 
 def _users(name: str, estimator: Any, rows: Rows, weights: np.ndarray) -> Fitted:
@@ -130,23 +118,17 @@ def candidates_for(
     # Slopes that the source barely needs are the first to fail beyond it, so within a standard
     # error the safe candidate takes the larger ridge.
     shifted, slack = shift.shifted, shift.separation * (2 / effective_size(weights)) ** 0.5
-    suffix, zero = ", weighted" if shifted else "", zero_of(rows.y[weights > 0])
-    long, trending = len(rows.y) >= ROWS_FOR_TREES, bool(rows.trends.any())
+    suffix = ", weighted" if shifted else ""
+
     named = [
         (True, Candidate("linear", partial(linear, slack=slack), safety=2.5)),
-        (shifted, Candidate("linear, weighted", linear, weighted=True)),
-        (trending, Candidate("linear, with trends", partial(linear, with_trends=True))),
+        (
+            bool(rows.trends.any()),
+            Candidate("linear, with trends", partial(linear, with_trends=True)),
+        ),
         (True, Candidate("kernel on columns", kernel_on_columns)),
         (True, Candidate("kernel on directions" + suffix, kernel_on_directions, weighted=True)),
-        (
-            zero is not None,
-            Candidate("kernel on a log scale", partial(kernel_on_log_scale, zero=zero or 0)),
-        ),
-        (long, Candidate("boosted trees", trees)),
-        (
-            long and trending,
-            Candidate("boosted trees, with trends", partial(trees, with_trends=True)),
-        ),
+        (len(rows.y) >= ROWS_FOR_TREES, Candidate("boosted trees", trees)),
     ]
     for name, estimator in estimators.items():
         learner, takes_weights = partial(_users, name, estimator), bool(weight_argument(estimator))
@@ -155,3 +137,21 @@ def candidates_for(
             (shifted and takes_weights, Candidate(name + suffix, learner, weighted=True)),
         ]
     return [candidate for wanted, candidate in named if wanted]
+
+
+class OnLogScale(Result, tag="jaxtl/on-log-scale"):
+    """``zero + factor * exp(model(x))``, with the exponent held within ``ends``.
+
+    No candidate makes one, but fits from before format 7 hold them.
+    """
+
+    model: Any
+    zero: np.ndarray
+    factor: np.ndarray
+    ends: np.ndarray
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """A column of values."""
+        return self.zero + self.factor * np.exp(
+            np.clip(np.asarray(self.model.predict(x), float), *self.ends)
+        )

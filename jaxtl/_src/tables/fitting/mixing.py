@@ -1,7 +1,6 @@
 """Mixes candidates by their held-out loss."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +11,6 @@ from jaxtl._src.tables.fitting.level_effects import fit_effects
 
 _STEPS = 40
 _FAIR = 10  # Times the least loss. A candidate beyond that has missed the pattern.
-_PRIOR_ROWS = 3  # How firmly a few labels are held to the prior shares.
-_LEAST_SHARE = 0.06  # Less is not worth the time that it adds to each prediction.
 Tick = Callable[[], Any]
 
 
@@ -56,7 +53,7 @@ def from_source(
         tick()
     # Past the source's edge a model can only extrapolate, and there the simplest is the safest.
     safety = np.array([v.safety for v in candidates]) ** (1 + 3 * shift.unsupported)
-    return mixed(rows, fits, validating, partial(_hedged, hedge=shift.hedge, safety=safety))
+    return mixed(rows, fits, validating, shift.hedge, safety ** (shift.hedge + 0.2))
 
 
 def less_level_effects(rows: Rows, weights: np.ndarray, features: Any) -> Rows:
@@ -82,21 +79,21 @@ def with_level_effects(rows: Rows, stack: Stack, weights: np.ndarray, features: 
 
 
 def mixed(
-    rows: Rows,
-    fits: dict[str, Fitted],
-    validating: np.ndarray,
-    choose: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    rows: Rows, fits: dict[str, Fitted], validating: np.ndarray, hedge: float, prior: np.ndarray
 ) -> Stack:
-    """``choose`` gives shares from the errors and the rows' weights: for each fold, the others'."""
+    """Mixes the fits by :func:`_shares`. Each fold is scored with shares that the others chose."""
     predictions = np.stack([fit.held_out for fit in fits.values()])
     errors, validating = predictions - rows.y, validating * rows.folds.is_scored
 
     def without(_: np.ndarray, scored: np.ndarray) -> np.ndarray:
         others = validating * ~scored
-        own = choose(errors, others) if others.any() else np.eye(len(fits))[0]
+        own = _shares(errors, others, hedge, prior) if others.any() else np.eye(len(fits))[0]
         return np.tensordot(own, predictions[:, scored], 1)
 
-    shares, held_out = choose(errors, validating), rows.folds.cross_fit(without, 0 * rows.y)
+    shares, held_out = (
+        _shares(errors, validating, hedge, prior),
+        rows.folds.cross_fit(without, 0 * rows.y),
+    )
     losses = [rows.loss(v, validating) for v in predictions]
     return Stack(
         records=[*zip(fits, losses, shares.tolist(), strict=True)],
@@ -107,36 +104,16 @@ def mixed(
     )
 
 
-def _products(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    errors = (errors * np.sqrt(weights)[:, None]).reshape(len(errors), -1)
-    return np.asarray(errors @ errors.T)
+def _shares(errors: np.ndarray, weights: np.ndarray, hedge: float, prior: np.ndarray) -> np.ndarray:
+    """The shares with the least squared error, but for a ``hedge`` that is spread more evenly.
 
-
-def _least(products: np.ndarray) -> np.ndarray:
-    """Shares that sum to 1, by adding at each step the candidate that most lowers the loss."""
-    counts = np.zeros(len(products))
-    for _ in range(_STEPS):
-        counts[np.argmin(2 * products @ counts + np.diag(products))] += 1
-    return counts / _STEPS
-
-
-def _hedged(
-    errors: np.ndarray, weights: np.ndarray, hedge: float, safety: np.ndarray
-) -> np.ndarray:
-    """Held-out source rows say less of a target beyond them, so the hedge is spread more evenly.
-
-    That part goes by absolute errors, which one wild row does not decide.
+    Held-out rows say less where they are few, or the target lies beyond them. The hedge goes by the
+    prior and by absolute errors, which one wild row does not decide.
     """
+    flat = (errors * np.sqrt(weights)[:, None]).reshape(len(errors), -1)
+    products, counts = flat @ flat.T, np.zeros(len(errors))
+    for _ in range(_STEPS):  # Each adds the candidate that most lowers the loss.
+        counts[np.argmin(2 * products @ counts + np.diag(products))] += 1
     losses = np.maximum(np.linalg.norm(errors, axis=2) @ weights, 1e-100) ** 2
-    merit = (losses < _FAIR * losses.min()) * (losses.min() / losses) ** (2 * (1 - hedge))
-    prior = merit * safety ** (hedge + 0.2)
-    return (1 - hedge) * _least(_products(errors, weights)) + hedge * prior / prior.sum()
-
-
-def near_prior(errors: np.ndarray, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """For a few rows, whose noise least squares would follow: with a pull toward the prior."""
-    products = _products(errors, weights)
-    noise = products.diagonal().min() / np.count_nonzero(weights)
-    shares = _least(products + np.diag(_PRIOR_ROWS * noise * prior.sum() / prior))
-    shares[shares < _LEAST_SHARE] = 0
-    return shares / shares.sum()
+    merit = prior * (losses < _FAIR * losses.min()) * (losses.min() / losses) ** (2 * (1 - hedge))
+    return (1 - hedge) * counts / _STEPS + hedge * merit / merit.sum()

@@ -15,7 +15,7 @@ from jaxtl._src.tables.reading.far_values import bounded, find_bounds, is_beyond
 from jaxtl._src.tables.reading.inputs import Inputs
 from jaxtl._src.tables.reading.ranges import Ranges
 
-_APART = 0.97  # The share of the rows that one column alone must place in their own domain.
+_SEPARATING = 0.97  # The share of the rows that one column alone must place in their own domain.
 _MATTERS = 0.3  # A correlation with the labels, above which a column is worth extrapolating.
 _FEWEST_ROWS = 20
 _GAP_IN_GAPS = 0.1
@@ -161,7 +161,7 @@ def _is_later(pair: Pair) -> bool:
     """Whether nearly all the target lies after the source."""
     first, second = map(_present, pair.values)
     known = len(first) and len(second)
-    return bool(known and np.quantile(second, 0.1) >= np.quantile(first, _APART) > first.min())
+    return bool(known and np.quantile(second, 0.1) >= np.quantile(first, _SEPARATING) > first.min())
 
 
 def _axis(pair: Pair) -> Axis:
@@ -248,11 +248,13 @@ def _separates(code: ColumnCode, a: np.ndarray, b: np.ndarray) -> bool:
     if code.levels:
         size = len(code.levels + code.rare)
         p, q = (np.bincount(v.astype(int), minlength=size) / len(v) for v in (first, second))
-        return bool(1 - np.minimum(p, q).sum() / 2 >= _APART)
+        # One segment among many is no other domain, if the source has enough rows of it.
+        shared = np.minimum(p, q).sum()
+        return bool(shared <= 2 * (1 - _SEPARATING) and shared * len(first) < _FEWEST_ROWS)
     # The best interval, so that a target on both sides of the source is found too.
     cuts = np.concatenate([first, second])
     below = [np.searchsorted(v, cuts, "right") / len(v) for v in (first, second)]
-    return bool((1 + np.ptp(below[0] - below[1])) / 2 >= _APART)
+    return bool((1 + np.ptp(below[0] - below[1])) / 2 >= _SEPARATING)
 
 
 def _far_beyond(pair: Pair) -> bool:

@@ -15,21 +15,23 @@ from jaxtl._src.tables.fitting.evidence import Evidence
 from jaxtl._src.tables.fitting.folds import FoldMasks, Places, forward, matching, new_groups
 from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.reading.inputs import Inputs, Side
+from jaxtl._src.tables.reading.outcomes import Outcome
 
 ENOUGH_LABELS = 20  # From here on, the metrics and the intervals come from the target's labels.
 _FEWEST_LABELS = 5  # Fewer target labels just join the source's.
 
 
 class Scored(NamedTuple):
-    """Labels and predictions, as columns, and the rows' weights."""
+    """Labels and predictions, as columns; the rows' weights; and what the columns stand for."""
 
     y: np.ndarray
     predicted: np.ndarray
     weights: np.ndarray
+    outcome: Outcome
 
     def at(self, rows: np.ndarray) -> "Scored":
         """Those rows."""
-        return Scored(*(v[rows] for v in self))
+        return Scored(self.y[rows], self.predicted[rows], self.weights[rows], self.outcome)
 
     def mean(self, values: np.ndarray) -> float:
         """Weighted; zero if there is no weight."""
@@ -37,13 +39,18 @@ class Scored(NamedTuple):
 
     @property
     def positive(self) -> np.ndarray:
-        """Which rows are of the second class."""
-        return self.y[:, 1] > 0
+        """Which rows are of the positive class."""
+        return self.y[:, self.outcome.positive] > 0
 
     @property
     def flagged(self) -> np.ndarray:
-        """Which are predicted to be."""
-        return self.predicted.argmax(axis=1) == 1
+        """Which rows are predicted to be of that class."""
+        return self.outcome.decisions(self.predicted) == self.outcome.positive
+
+    @property
+    def ranks(self) -> np.ndarray:
+        """The place of each row's probability of that class, among the distinct ones."""
+        return np.unique(self.predicted[:, self.outcome.positive], return_inverse=True)[1]
 
 
 class Problem(NamedTuple):
@@ -59,6 +66,7 @@ class Problem(NamedTuple):
         parts: Masks that cut the source's rows into a few regions.
         sides: Both domains, as the ratio sees them.
         shift: That ratio.
+        outcome: What the labels' columns stand for.
     """
 
     rows: Rows
@@ -70,6 +78,7 @@ class Problem(NamedTuple):
     parts: np.ndarray
     sides: tuple[Side, Side]
     shift: Evidence
+    outcome: Outcome
 
     @classmethod
     def of(
@@ -119,6 +128,7 @@ class Problem(NamedTuple):
             parts,
             inputs.sides(prepared.for_ratio),
             shift,
+            inputs.outcome,
         )
 
     @property
@@ -129,7 +139,9 @@ class Problem(NamedTuple):
     def scored(self, predicted: np.ndarray) -> Scored:
         """The source's rows, given predictions at all the problem's."""
         weights = self.weights * self.rows.folds.is_scored
-        return Scored(self.rows.y, predicted, weights).at(np.arange(len(self.sides[0].x)))
+        return Scored(self.rows.y, predicted, weights, self.outcome).at(
+            np.arange(len(self.sides[0].x))
+        )
 
     def with_features(self, *extra: np.ndarray) -> Self:
         """With more for each domain, on which to regress a loss."""

@@ -90,6 +90,17 @@ class Inputs(NamedTuple):
         source, target = map(Side, tables, self.weights, self.groups)
         return source, source if self.alone else target
 
+    def part(self, rows: np.ndarray) -> "Inputs":
+        """With only those rows of the target."""
+        y, weights, groups = (
+            (a, b if b is None else b[rows]) for a, b in (self.y, self.weights, self.groups)
+        )
+        pairs = [pair._replace(target=pair.target.at(rows)) for pair in self.pairs]
+        counts = f"This part has {rows.sum():,} target rows, with {np.sum(~np.isnan(y[1][:, 0])):,} labelled."
+        return self._replace(
+            pairs=pairs, y=y, weights=weights, groups=groups, counts=counts, notes=[]
+        )
+
     def check_time(self, time: Any) -> str | None:
         """Requires the name of a column of dates or numbers."""
         codes = {pair.code.name: pair for pair in self.pairs}

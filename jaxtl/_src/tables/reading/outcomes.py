@@ -1,7 +1,7 @@
 """Reads labels of any kind, with gaps, as columns for least squares, and gives them back."""
 
 import numbers
-from typing import Any
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -21,16 +21,51 @@ Labels = tuple[np.ndarray, np.ndarray]  # The values, and which are missing.
 
 
 class Outcome(Result, tag="jaxtl/outcome"):
-    """The labels' columns are one-hot ``classes``, or numbers less ``mean`` over ``scale``."""
+    """The labels' columns are one-hot ``classes``, or numbers less ``mean`` over ``scale``.
+
+    ``positive`` is the place of the class that is flagged from a probability of ``threshold``.
+    """
 
     classes: np.ndarray | None
     mean: float = static_field(default=0.0)
     scale: float = static_field(default=1.0)
+    positive: int | None = static_field(default=None)
+    threshold: float = static_field(default=0.5)
 
     @property
     def zero(self) -> float:
         """Where a label of zero lies in a regression's column."""
         return -self.mean / self.scale
+
+    @property
+    def keys(self) -> list[str]:
+        """What each class has in common with its other spellings."""
+        return [] if self.classes is None else [value_key(str(c)) for c in self.classes.tolist()]
+
+    def flagging(self, positive: Any, threshold: Any) -> Self:
+        """Checks the user's class and threshold, and keeps them."""
+        checks.fraction("threshold", threshold)
+        if positive is None:
+            if threshold != 0.5 and self.positive is None:
+                raise ValueError(
+                    "threshold needs two classes, or positive= to name one of more; leave it out."
+                )
+            return self._replace(threshold=float(threshold))
+        if (key := value_key(str(positive))) not in self.keys:
+            fix = (
+                "leave it out of a regression"
+                if self.classes is None
+                else f"pass one of {self.classes.tolist()}"
+            )
+            raise ValueError(f"positive is {shown(positive)}; {fix}.")
+        return self._replace(positive=self.keys.index(key), threshold=float(threshold))
+
+    def decisions(self, p: np.ndarray) -> np.ndarray:
+        """The place of each row's predicted class. At the default threshold, it is the likeliest."""
+        if self.threshold != 0.5:
+            flagged = p[:, [self.positive]] >= self.threshold - 1e-9
+            p = np.where(np.arange(p.shape[1]) == self.positive, np.where(flagged, 2, -1), p)
+        return p.argmax(axis=1)
 
     def values(self, column: np.ndarray) -> np.ndarray:
         """A regression's column, in the labels' own units."""
@@ -52,7 +87,7 @@ class Outcome(Result, tag="jaxtl/outcome"):
             present = checks.numeric("y", values[~missing], "pass numbers").astype(float)
             found[~missing, 0] = (present - self.mean) / self.scale
             return found[rows]
-        known = {value_key(str(c)): i for i, c in enumerate(classes.tolist())}
+        known = {key: i for i, key in enumerate(self.keys)}
         for row, label in zip(np.flatnonzero(~missing), values[~missing].tolist(), strict=True):
             if (place := known.get(value_key(str(label)))) is None:
                 raise ValueError(
@@ -93,7 +128,8 @@ def read_outcome(
                 else f"{len(classes)} classes"
             )
             raise ValueError(f"{first} has {found}; {fix}.")
-        outcome, columns = Outcome(classes=classes), np.eye(len(classes))[ids]
+        outcome = Outcome(classes=classes, positive=1 if len(classes) == 2 else None)
+        columns = np.eye(len(classes))[ids]
     else:
         values = checks.numeric(first, present, "pass numbers, or classify=True").astype(float)
         mean, scale = float(values.mean(where=used)), float(values.std(where=used)) or 1.0

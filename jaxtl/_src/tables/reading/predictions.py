@@ -28,27 +28,40 @@ def as_numbers(name: str, predicted: Any) -> np.ndarray:
     return array if array.ndim == 2 else array.reshape(-1, 1)
 
 
-def class_order(predicted: Any, classes: np.ndarray | None) -> np.ndarray | slice:
+def class_order(predicted: Any, keys: list[str]) -> np.ndarray | slice:
     """The column of each class, if a table's or a row's names end in the classes, as "p_yes" does.
 
     A table's default names, which count up from zero, say nothing.
     """
     is_row = nw.dependencies.is_pandas_like_series(predicted)
     names = predicted.index if is_row else frames.column_names(predicted)
-    if classes is None or names is None or len(names) != len(classes):
+    if names is None or len(names) != len(keys):
         return slice(None)
-    keys = [value_key(str(c)) for c in classes.tolist()]
-    found = [next((v for v in _endings(str(name)) if v in keys), "") for name in names]
-    default = all(str(name) in (str(i), f"column_{i}") for i, name in enumerate(names))
-    if default or sorted(found) != sorted(keys):
+    found = [_class_in(name, i, keys) for i, name in enumerate(names)]
+    if set(found) != set(keys):
         return slice(None)
     return np.array([found.index(key) for key in keys])
 
 
-def _endings(name: str) -> list[str]:
-    """The name, and what follows each separator in it, the longest first."""
+def class_of_column(predicted: Any, outcome: Outcome, positive: Any) -> Any:
+    """The positive class: the one that is given, or that a lone column's name says."""
+    names = frames.column_names(predicted) or [getattr(predicted, "name", "")]
+    if len(names) > 1 or not (named := _class_in(names[0], 0, outcome.keys)):
+        return positive
+    if positive is not None and value_key(str(positive)) != named:
+        raise ValueError(
+            f"positive is {shown(positive)} but predicted_source is named {names[0]!r}; pass that "
+            "class's probability, or a column for each class."
+        )
+    return named
+
+
+def _class_in(name: Any, place: int, keys: list[str]) -> str:
+    """The class that is the name, or else the longest that follows a separator in it."""
+    name = "" if name is None or str(name) in (str(place), f"column_{place}") else str(name)
     starts = [0, *(found.end() for found in re.finditer(r"[\W_]", name))]
-    return [value_key(v) for i in starts for v in (name[i:], name[i:].rstrip(")]"))]
+    endings = (value_key(v) for i in starts for v in (name[i:], name[i:].rstrip(")]")))
+    return next((v for v in endings if v in keys), "")
 
 
 def read_predicted(
@@ -73,7 +86,11 @@ def read_predicted(
             f"{shown(classes.tolist())}; pass predict_proba, with a column for each class in that "
             "order, and labelled rows of every class that the model knows."
         )
-    full = np.hstack([1 - array, array]) if width == 1 else array[:, order]
+    full = (
+        np.where(np.arange(2) == outcome.positive, array, 1 - array)
+        if width == 1
+        else array[:, order]
+    )
     bad = (full.min(axis=1) < -1e-6) | (np.abs(full.sum(axis=1) - 1) > _ROUNDING)
     for row in np.flatnonzero(kept & bad)[:1]:
         raise ValueError(
@@ -98,8 +115,8 @@ def remarks(predicted: np.ndarray, y: np.ndarray, classes: np.ndarray | None) ->
     for c in classes[np.sum(scores * labels, axis=0) < -_BACKWARD * error].tolist()[-1:]:
         found.append(
             f"predicted_source gives class {shown(c)} less probability on its own rows than on the "
-            f"others; pass the columns in the order {shown(classes.tolist())}, or of two classes "
-            "the second's."
+            f"others; pass the columns in the order {shown(classes.tolist())}, or name the class of a lone "
+            "column with positive=."
         )
         warn(found[-1], UserWarning)
     return found

@@ -15,6 +15,7 @@ from jaxtl._src.tables.reading.encoder import Pair
 from jaxtl._src.tables.reading.inputs import Inputs, Side
 
 ALARM = 0.05
+UNTESTED = " (not tested)"
 _WIDER = 1.2  # A ratio of spreads that is worth a mention.
 _MORE_GAPS = 0.05
 
@@ -43,7 +44,8 @@ def compare(inputs: Inputs, prepared: Prepared, key: jax.Array) -> TableShift:
     tested = np.array([pair.code.name not in prepared.moving + prepared.ids for pair in pairs])
     source, target = inputs.sides(tuple(np.arange(len(y)) for y in inputs.y))
     p_value, auc, gaps, p_values = 1.0, 0.5, np.zeros(len(owners)), np.ones(len(owners))
-    if target is not source and tested.any() and min(source.size, target.size) >= FEWEST_ROWS:
+    tested &= target is not source and min(source.size, target.size) >= FEWEST_ROWS
+    if tested.any():
         drawn = sampled(source, target, key)
         for name, columns in ("x_source", inputs.columns(0)), ("x_target", inputs.columns(1)):
             few = [column._replace(values=column.values[drawn[name]]) for column in columns]
@@ -68,7 +70,7 @@ def compare(inputs: Inputs, prepared: Prepared, key: jax.Array) -> TableShift:
                 if pair.code.name in prepared.ids
                 else _change(pair, source, target)
             )
-            + ("" if own else " (not tested)")
+            + ("" if own else UNTESTED)
             for pair, own in zip(pairs, tested, strict=True)
         ),
         _columns=tuple(pair.code.name for pair in pairs),
