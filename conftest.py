@@ -41,3 +41,12 @@ def as_users_compile(monkeypatch):
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture(autouse=True)
+def _quick_collection(request):
+    """A failed sweep or run collects garbage, which need not go through earlier tests' objects."""
+    if request.path.parent.name in ("sweeps", "training", "running"):
+        gc.freeze()
+    yield
+    gc.unfreeze()

@@ -120,6 +120,13 @@ CALLS = {
         lambda x, y, z, mask, **k: jaxtl.estimate_risk(x, y, z, mask=mask, **k),
         lambda s: {"level": s}),
     "shift_test": entry(lambda x, z, mask: jaxtl.shift_test(x, z, mask=mask)),
+    "estimate_error_rate": entry(lambda ids, y, mask: jaxtl.estimate_error_rate(
+        times(y, np.array([[-1.0, 0, 1]])), ids, np.arange(-1, 2) * np.linspace(-2, 2, M)[:, None],
+        mask=mask)),
+    "information_penalty": entry(
+        lambda y, mask: jaxtl.information_penalty(times(y, np.array([[0.0, 1, 2]])), mask=mask)),
+    "fit_unsupervised_transfer": entry(lambda x, ids, z, mask, **k: jaxtl.fit_unsupervised_transfer(
+        x, ids, z, mask=mask, **C, **k), lambda s: {"ridge": s / 9}),
     "conformal_threshold": entry(
         lambda y, mask: jaxtl.conformal_threshold(y, coverage=0.8, mask=mask)),
     "fit_label_shift": entry(lambda ids, y, w, mask, **k: jaxtl.fit_label_shift(
@@ -166,7 +173,7 @@ CALLS = {
     "fit_posterior_ratio": entry(lambda x, ids, log_probs, w, mask, **k: jaxtl.fit_posterior_ratio(
         x, ids, log_probs, weights=w, mask=mask, **k),
         lambda s: {"l1": s / 9, "source_coef": s * np.eye(4, 3)}, ridge=0.01),
-    "fit_coral": entry(lambda x, z, **k: jaxtl.fit_coral(x, z, **k), ridge),
+    "fit_coral": entry(lambda x, z, mask, **k: jaxtl.fit_coral(x, z, mask=mask, **k), ridge),
     "fit_transport": entry(
         lambda x, z, **k: jaxtl.fit_transport(x, z, **k), lambda s: {"epsilon": s / 4}),
     "fit_linear_transport": entry(lambda x, z, **k: jaxtl.fit_linear_transport(x, z, **k), ridge),

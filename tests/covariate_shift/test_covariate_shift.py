@@ -162,3 +162,24 @@ def test_probabilities_and_the_ratio_at_new_rows():
     np.testing.assert_array_equal(fit.predict_proba(x), fit.model.predict_proba(x))
     np.testing.assert_allclose(fit.ratio(x), fit.source_ratio, rtol=1e-4)
     np.testing.assert_allclose(fit.ratio(x + 1), jaxtl.fit_ratio(x, x + 0.5).ratio(x + 1), 1e-4)
+
+
+def test_any_fitted_ratio_plugs_in():
+    class Own:
+        def ratio(self, x):
+            return np.exp(np.asarray(x)[:, 0] / 2)
+
+    x, z = np.random.default_rng(0).normal(size=(2, 200, 3)) + np.array([0, 0.3])[:, None, None]
+    y, mask = x[:, 0] ** 2, np.arange(200) > 0
+    elsewhere, spoiled = jaxtl.fit_logistic_ratio(x[::-1], z), np.where(mask[:, None], x, np.nan)
+    kmm = jaxtl.fit_kmm(x, z)
+    for given, values in (
+        (Own(), Own().ratio(x)),
+        (kmm, kmm.weights),
+        (elsewhere, elsewhere.ratio(x)),
+    ):
+        fit = jaxtl.fit_covariate_shift(spoiled, y, z, ratio=given, mask=mask)
+        np.testing.assert_allclose(fit.source_ratio[1:], values[1:], rtol=1e-5)
+    np.testing.assert_array_equal(fit.ratio(z), elsewhere.ratio(z))
+    first, second = (jaxtl.estimate_risk(x, y, z, ratio=v).value for v in (Own(), Own().ratio(x)))
+    assert first == second

@@ -40,7 +40,7 @@ def first_row(x):
 
 
 def revised(x):
-    """The target is the source in other units, so the aligned candidate has a share."""
+    """The target is the source in other units, so its labels revise the mixture."""
     return jaxtl.adapt(x, Y, (X - 50) * [3, 0.3] + 51, y_target=Y)
 
 
@@ -85,6 +85,7 @@ MAKERS = {
         x, IDS, TASK, num_tasks=2, lam=0.1, **C),
     "transport": lambda x: jaxtl.fit_transport(x, Z),
     "posterior-ratio": lambda x: jaxtl.fit_posterior_ratio(x, IDS, LOG_PROBS),
+    "unsupervised": lambda x: jaxtl.fit_unsupervised_transfer(x, IDS, Z, **C),
     "coral": lambda x: jaxtl.fit_coral(x, Z),
     "kernel-tca": lambda x: jaxtl.fit_tca(x, Z, num_components=2, kernel_features=4),
     "kernel-regressor": lambda x: jaxtl.fit_kernel_model(x, Y, num_centers=5, num_rounds=1),

@@ -144,3 +144,16 @@ def test_a_fit_that_did_not_converge_is_not_chosen_though_it_is_not_returned(wra
     for part in (result, result.mean("copy"), result.isel(copy=1)):
         assert part.best(maximize=True)[0]["ridge"] == np.float32(0.3)
     np.testing.assert_array_equal(result.select("ridge", maximize=True).value, result.value[1])
+
+
+def test_the_median_and_the_settings_that_select_chose():
+    def loss(*, form, a, b):
+        return jnp.where(b == 3, jnp.nan, (a - b) ** 2 + (form == "low") * (1 - b))
+
+    grid = {"form": ["high", "low"], "a": [0.1, 0.9, 2.2], "b": [0.0, 2.0, 3.0]}
+    result = jaxtl.sweep(loss, grid)()
+    np.testing.assert_allclose(result.median(["form", "a"]).value, np.median(result.value, (0, 1)))
+    chosen = result.argbest(["a", "form"])
+    np.testing.assert_array_equal(chosen.value["a"], [0.1, 2.2, np.nan])
+    assert chosen.value["form"][:2].tolist() == ["high", "low"] and list(chosen.grid) == ["b"]
+    assert result.sel(b=0).argbest("a", maximize=True).to_records()[0] == {"form": "high", "a": 2.2}

@@ -10,6 +10,7 @@ import jaxtl
 from benchmarks.tables import few_labels
 from jaxtl._src.tables.assessing import intervals
 from jaxtl._src.tables.assessing.metrics import Scored, metrics_for
+from jaxtl._src.tables.reading.outcomes import Outcome
 from jaxtl._src.tables.reading.predictions import class_order
 from tests.tables.test_adapt import Y_TARGET, T, X, Y, clinic
 
@@ -17,20 +18,24 @@ N = 1000
 SOURCE, LABELS, P, TARGET, TRUTH, Q = few_labels.covariate_shift(0, N, 3)
 
 
-def by_scikit_learn(y, p, weights=None):
+TWO = Outcome(classes=np.array([False, True]), positive=1)
+
+
+def by_scikit_learn(y, p, weights=None, threshold=0.5):
     given = {"sample_weight": weights}
     return {
-        "error_rate": 1 - reference.accuracy_score(y, p > 0.5, **given),
+        "error_rate": 1 - reference.accuracy_score(y, p > threshold, **given),
         "log_loss": reference.log_loss(y, p, **given),
         "brier": reference.brier_score_loss(y, p, **given),
         "auc": reference.roc_auc_score(y, p, **given),
-        "precision": reference.precision_score(y, p > 0.5, **given),
-        "recall": reference.recall_score(y, p > 0.5, **given),
+        "precision": reference.precision_score(y, p > threshold, **given),
+        "recall": reference.recall_score(y, p > threshold, **given),
+        "average_precision": reference.average_precision_score(y, p, **given),
     }
 
 
 def scored(y, p, weights):
-    return Scored(np.eye(2)[1 * y], np.column_stack([1 - p, p]), weights)
+    return Scored(np.eye(2)[1 * y], np.column_stack([1 - p, p]), weights, TWO)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +48,7 @@ def test_the_terms_have_the_metric_as_their_mean_and_its_slope_in_each_weight():
     weights = np.random.default_rng(0).uniform(0.5, 2, 60)
     before = by_scikit_learn(y, p, weights)
     after = by_scikit_learn(y, p, weights + 1e-5 * (np.arange(60) == 7))
-    for name, metric in metrics_for(2).items():
+    for name, metric in metrics_for(TWO).items():
         terms = metric.terms(scored(y, p, weights))
         assert np.average(terms, weights=weights) == pytest.approx(before[name]), name
         slope = (after[name] - before[name]) / 1e-5 * weights.sum()
@@ -55,7 +60,7 @@ def test_intervals_from_labels_hold():
     truth, held = by_scikit_learn(y, p), []
     for rows in np.arange(20_000).reshape(-1, 100):
         few, source = scored(y[rows], p[rows], np.ones(100)), scored(LABELS, P, np.ones(N))
-        ends = (intervals.from_labels(v, few, rows, source) for v in metrics_for(2).values())
+        ends = (intervals.from_labels(v, few, rows, source) for v in metrics_for(TWO).values())
         held.append([v.low <= t <= v.high for v, t in zip(ends, truth.values(), strict=True)])
     assert np.mean(held, axis=0).min() > 0.84 and np.mean(held) < 0.95
 
@@ -103,13 +108,13 @@ def test_columns_that_are_named_for_the_classes_may_have_any_order(found, name):
 
 
 def test_a_tables_default_names_are_not_classes():
-    classes = np.sort(np.arange(11).astype(str))
+    classes = sorted(map(str, range(11)))
     assert class_order(pd.DataFrame(np.eye(11)), classes) == slice(None)
     assert class_order(pd.DataFrame(np.eye(11)).add_prefix("p_"), classes).tolist() == [
         *map(int, classes)
     ]
     table = pd.DataFrame(np.eye(3), columns=["p_1", "p_-1", "p_0"])
-    assert class_order(table, np.array([-1, 0, 1])).tolist() == [1, 2, 0]
+    assert class_order(table, ["-1", "0", "1"]).tolist() == [1, 2, 0]
 
 
 def test_predictions_that_seem_to_be_something_else():
@@ -132,7 +137,7 @@ def test_labels_show_and_correct_a_change_in_y_given_x():
 
 def test_labels_of_one_group_bound_nothing():
     few, source = scored(TRUTH[:50], Q[:50], np.ones(50)), scored(LABELS, P, np.ones(N))
-    found = intervals.from_labels(metrics_for(2)["log_loss"], few, np.zeros(50, int), source)
+    found = intervals.from_labels(metrics_for(TWO)["log_loss"], few, np.zeros(50, int), source)
     assert (found.low, found.high, found.reliable) == (0, np.inf, False)
 
 

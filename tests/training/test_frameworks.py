@@ -235,3 +235,31 @@ def test_each_module_loads_as_it_was_saved(network, tmp_path):
     )
     first, second, third = jaxtl.load(path, like=(eqx.nn.Dropout(), nnx.Dropout(0.5), state))
     assert (first.p, second.rate, second.deterministic, third.step) == (0.4, 0.3, True, 7)
+
+
+def test_an_nnx_filter_says_what_is_trained():
+    rngs, x = nnx.Rngs(0), jnp.arange(12.0).reshape(6, 2)
+    model = nnx.Sequential(
+        nnx.Linear(2, 2, rngs=rngs), nnx.BatchNorm(2, rngs=rngs), nnx.Linear(2, 1, rngs=rngs)
+    )
+
+    def moved(trainable):
+        found = jaxtl.train(
+            lambda m, _: jnp.mean((m(x) - x[:, :1] ** 2) ** 2),
+            model,
+            optimizer=optax.adam(0.1),
+            num_steps=2,
+            trainable=trainable,
+        ).params
+        pairs = zip(*(nnx.to_flat_state(nnx.state(v)) for v in (model, found)), strict=True)
+        return {path[1:] for (path, a), (_, b) in pairs if not np.array_equal(a[...], b[...])}
+
+    assert moved(nnx.PathContains(2)) == {(2, "kernel"), (2, "bias")}
+    assert moved(nnx.All(nnx.Param, nnx.PathContains("scale"))) == {
+        (1, "scale"),
+        (1, "mean"),
+        (1, "var"),
+    }
+    assert moved(nnx.Param) == moved(None)
+    with pytest.raises(ValueError, match="matches no Param"):
+        moved(nnx.PathContains("head"))

@@ -113,3 +113,22 @@ def test_validate_is_never_differentiated():
     assert run(validate=validate).best_step == 9
     slope = jax.grad(lambda rate: run(rate, validate).params)(0.1)
     assert slope == pytest.approx(90 * 0.9**8, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"progress": True}, {"validate": lambda w, _: -w, "patience": 3}]
+)
+def test_aux_is_recorded_at_each_step(options):
+    def objective(w, count, key):
+        return w**2, {"w": w, "pair": jnp.stack([count, 2 * count])}, count + 1
+
+    sgd = optax.sgd(0.25)
+    found = jaxtl.train(
+        objective, 1.0, optimizer=sgd, num_steps=5, state=0, has_aux=True, **options
+    )
+    steps = np.where(np.arange(5) < options.get("patience", 5), np.arange(5), np.nan)
+    np.testing.assert_allclose(found.aux["w"], 0.5**steps)
+    np.testing.assert_allclose(found.losses, 0.25**steps)
+    np.testing.assert_array_equal(found.aux["pair"], np.outer(steps, [1, 2]))
+    with pytest.raises(TypeError, match=r"did not return 2 values; return \(loss, aux\)"):
+        jaxtl.train(lambda w, _: w, 1.0, optimizer=sgd, num_steps=5, has_aux=True)

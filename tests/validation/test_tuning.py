@@ -7,7 +7,6 @@ import pytest
 import jaxtl
 from benchmarks.several_tasks import accuracy
 from benchmarks.work import relative_error
-from jaxtl._src.models.objective import class_losses
 from jaxtl._src.running.cores import core
 from jaxtl._src.validation import tuning
 from tests.helpers import classification, needs_data, tasks
@@ -97,10 +96,9 @@ def test_a_classifier_is_not_judged_by_the_scale_of_its_logits():
     logits = jaxtl.fit_logistic(x, y, num_classes=2).logits(x).T
 
     def score(logits):
-        def losses(logits):
-            return class_losses(logits, y.astype("f"))
-
-        return core(lambda v: tuning.tempered_losses(losses, v, split, {}))(logits).min().item()
+        return (
+            core(lambda v: tuning.held_out_loss(v, y.astype("f"), split, {}))(logits).min().item()
+        )
 
     assert score(logits / 70) == pytest.approx(score(logits), rel=2e-3)
 
