@@ -38,7 +38,7 @@ def test_soft_labels_give_the_cross_entropy_and_its_gradient():
         jax.grad(loss)(LOGITS, SOFT), (P - SOFT) * MASK[:, None] / 20, atol=1e-6
     )
     ids = OTHERS.argmax(axis=1)
-    assert loss(LOGITS, np.eye(4)[ids]) == pytest.approx(loss(LOGITS, ids), rel=1e-5)
+    np.testing.assert_allclose(loss(LOGITS, np.eye(4)[ids]), loss(LOGITS, ids), rtol=1e-5)
     assert np.isnan(jax.jit(loss)(LOGITS, OTHERS))
 
 

@@ -148,7 +148,7 @@ def test_a_fit_that_did_not_converge_is_not_chosen_though_it_is_not_returned(wra
 
 def test_the_median_and_the_settings_that_select_chose():
     def loss(*, form, a, b):
-        return jnp.where(b == 3, jnp.nan, (a - b) ** 2 + (form == "low") * (1 - b))
+        return jnp.where(b == 3, jnp.nan, (a - b) ** 2 + float(form == "low") * (1 - b))
 
     grid = {"form": ["high", "low"], "a": [0.1, 0.9, 2.2], "b": [0.0, 2.0, 3.0]}
     result = jaxtl.sweep(loss, grid)()

@@ -147,7 +147,9 @@ def test_too_few_labels_for_a_metric():
     found = jaxtl.assess(SOURCE, LABELS, P, TARGET, Q, y_target=few)
     auc = found.metrics["auc"]
     assert np.isnan(auc.value) and (auc.low, auc.high, auc.reliable) == (0, 1, False)
-    assert "Too few rows for auc: there are 0 labelled target rows of the second" in found.summary()
+    assert (
+        "Too few rows for auc: there are 0 labelled target rows of the positive" in found.summary()
+    )
 
 
 @pytest.mark.slow

@@ -238,6 +238,7 @@ def test_each_module_loads_as_it_was_saved(network, tmp_path):
 
 
 def test_an_nnx_filter_says_what_is_trained():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     rngs, x = nnx.Rngs(0), jnp.arange(12.0).reshape(6, 2)
     model = nnx.Sequential(
         nnx.Linear(2, 2, rngs=rngs), nnx.BatchNorm(2, rngs=rngs), nnx.Linear(2, 1, rngs=rngs)

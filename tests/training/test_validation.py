@@ -91,7 +91,7 @@ def test_bad_input_names_the_cause(changes, message):
 
 
 def test_an_objective_that_forgets_its_state():
-    with pytest.raises(TypeError, match=r"with state, return \(loss, state\)"):
+    with pytest.raises(TypeError, match=r"2 values; return \(loss, state\)"):
         jaxtl.train(lambda w, s, key: w**2, 1.0, optimizer=optax.sgd(0.1), num_steps=1, state=0.0)
 
 

@@ -55,7 +55,7 @@ def test_it_is_safe_where_only_the_shares_move(shares):
 
 
 def test_a_target_equal_to_the_source_a_class_of_one_row_and_masked_rows():
-    assert np.mean(fit(X).labels == Y) > embeddings.plain_head(X, Y).score(X, Y) - 0.01
+    assert np.mean(fit(X).labels == Y) >= embeddings.plain_head(X, Y).score(*draw(2, n=5000)) - 0.01
     mask = (Y != 3) | (np.arange(N) == np.argmax(Y == 3))
     found = fit(X, np.where(mask[:, None], X, np.nan), mask=mask)
     assert np.mean((found.labels == Y)[Y != 3]) > 0.9

@@ -64,7 +64,7 @@ def table(name: str, value: ArrayLike, call: Call) -> Table:
         is_sparse(array) and is_traced(call.given.get("x_target"))
     )
     center = call.rows.centered and call["fit_intercept"] is not False and not raw
-    return tables.read(name, array, call["mask"], columns, center=center)
+    return tables.read(name, array, None if call.tables else call["mask"], columns, center=center)
 
 
 @reads("mask", "labeled", "reached")

@@ -87,8 +87,8 @@ class WideDesign(NamedTuple):
     ) -> Partial:
         """Inverts a stand-in for each task's diagonal, with the pull toward the tasks' mean."""
         tie, squares = coupling.grip(), (self.members.T * weights) @ self.design**2
-        if coupling.agreement is not None:
-            tie += 2 * coupling.agreement.weights @ coupling.agreement.design**2
+        if not isinstance(self.design.entries, tuple):  # An even stand-in gives the least norm.
+            squares = squares.mean(keepdims=True) + 0 * squares
         # What the rows leave open is settled by the penalty, so the stand-in keeps its proportions.
         own, share = (
             conditioner(squares, ridge + tie, jnp.sum(weights > 0)),

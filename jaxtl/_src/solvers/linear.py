@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
 
 from jaxtl._src.base.floats import divide_or_zero, epsilon, unit_of
 from jaxtl._src.running.cores import precise
@@ -80,24 +79,10 @@ def _whitening_jvp(
     return w, -(whitened * (jnp.tri(len(w), dtype=float) - identity / 2)) @ w
 
 
-@uses_lapack
-def solve_definite(matrix: jax.Array, b: jax.Array) -> jax.Array:
-    """Applies the inverse that :func:`whitening` stands for to ``b``, without forming it."""
-    lower, scale = scaled_cholesky(matrix, rounding_jitter(matrix))
-    scale = scale.reshape(-1, *[1] * (b.ndim - 1))
-    return cho_solve((lower, True), b / scale) / scale
-
-
 def solve_ridged(matrix: jax.Array, ridge: jax.Array, b: jax.Array) -> jax.Array:
-    """:func:`solve_definite` of ``matrix + ridge * I``, with gradients."""
-    matrix += ridge * jnp.eye(len(matrix))
-    return differentiable_root(
-        _ridge_equation,
-        (matrix, b, rounding_jitter(matrix) * jnp.diag(matrix)[:, None], jnp.zeros(())),
-        solve_definite(*jax.lax.stop_gradient((matrix, b))),
-        lambda _, rhs, fixed: solve_definite(fixed, rhs),
-        matrix,
-    )
+    """Solves ``(matrix + ridge * I) @ w = b``."""
+    root = whitening(matrix + ridge * jnp.eye(len(matrix)))
+    return root.T @ (root @ b)
 
 
 def solve_blocks(roots: jax.Array, v: jax.Array) -> jax.Array:

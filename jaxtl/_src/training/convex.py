@@ -116,19 +116,11 @@ class _Problem(Result):
         # A slope that only fades, as it does with no minimum, ends by underflowing to a flat.
         return jnp.where(jnp.any((scale == 0) & (flat + step != start)), 1, change)
 
-    def step(self, flat: jax.Array, last: jax.Array) -> newton.Step:
-        if len(flat) > _DENSE:
-            return newton.tight(self, flat, last)
-        return newton.direct(self, flat, last)
-
-    def derivatives(self, flat: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        return *jax.value_and_grad(self.objective)(flat), jax.hessian(self.objective)(flat)
-
 
 @core
 def _minimize(problem: _Problem, tol: jax.Array, *, max_steps: int) -> Minimum:
     start, unravel = ravel_pytree(problem.start)
-    flat, info = newton.minimize(problem, start.astype(float), tol, max_steps, _Problem.step)
+    flat, info = newton.minimize(problem, start.astype(float), tol, max_steps, newton.tight)
     value = problem.objective(flat)
     # A minimum of exactly zero is as good as any other here.
     info = info._replace(converged=(info.residual <= tol) & jnp.isfinite(value))

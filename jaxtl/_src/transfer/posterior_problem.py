@@ -4,20 +4,14 @@ Proximal gradient finds which coefficients sit on the penalty's kinks. The objec
 the others, so Newton's method finishes the fit and supplies its gradients.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base import blocks
-from jaxtl._src.base.design import Design, by_diagonal
-from jaxtl._src.base.floats import divide_or_zero, epsilon
+from jaxtl._src.base.floats import epsilon
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.models.problem import LinearProblem
 from jaxtl._src.solvers import newton
-from jaxtl._src.solvers.implicit import Operator
-from jaxtl._src.solvers.linear import solve_blocks, whitening
 from jaxtl._src.solvers.proximal import L1
 
 _PROXIMAL_STEPS = 350  # For each Newton step that is allowed.
@@ -56,23 +50,10 @@ class PosteriorProblem(LinearProblem):
         symmetric = self.free.all(axis=0) & ~self.slopes.any(axis=0)
         return jnp.where(symmetric, super().project(v), jnp.where(self.free, v, 0))
 
-    def invert_classes(self, params: jax.Array) -> tuple[Operator, jax.Array]:
-        """Factors each class's block, or takes its diagonal if the rows are too few."""
-        # A source that is sure and wrong has a slope but no curvature, so the loss sets a floor.
+    def curvatures(self, params: jax.Array) -> jax.Array:
+        """A source that is sure and wrong has a slope but no curvature, so the loss sets a floor."""
         floor = jnp.minimum(self.weights @ self.losses(params) / self.weights.sum(), 1)
-        curvatures = self.curvatures(params) + epsilon() * floor * self.weights
-        diagonal = curvatures @ self.design**2 + 2 * self.penalty
-
-        def block_root(curvature: jax.Array, free: jax.Array) -> jax.Array:
-            block = blocks.gram(self.design, curvature) + jnp.diag(2 * self.penalty)
-            return whitening(jnp.where(free & free[:, None], block, 0))
-
-        damping = jnp.maximum(diagonal, floor * self.weights @ self.design**2 / 8)
-        if isinstance(self.design, Design):
-            return by_diagonal(self.design, curvatures, 2 * self.penalty)[0], damping
-        if self.design.shape[1] > len(self.design):
-            return lambda v: divide_or_zero(v, diagonal), damping
-        return functools.partial(solve_blocks, jax.vmap(block_root)(curvatures, self.free)), damping
+        return jnp.maximum(super().curvatures(params), floor * self.weights / 8)
 
 
 def solve(

@@ -253,7 +253,7 @@ class _Problem(tuning.Problem):
 def _pose(
     sample: Sample, own: dict[str, Any], fit_intercept: bool, max_steps: int, settings: Settings
 ) -> _Problem:
-    x, mask = as_design(sample.rows), sample.mask
+    x, mask = as_design(sample.rows, always=sample.rows.shape[1] > len(sample.rows)), sample.mask
     mean = scaling.mean_and_deviation(x, mask).mean * float(fit_intercept)
     units = tuning.column_scales(x, mask, settings) ** 2
     return _Problem(
