@@ -11,6 +11,7 @@ import numpy as np
 from jaxtl._src.base import rows
 from jaxtl._src.base.results import Result, static_field
 from jaxtl._src.base.rows import Sample, distinct
+from jaxtl._src.base.scaling import mean_and_deviation
 from jaxtl._src.evaluation import permutations
 from jaxtl._src.inputs import frames
 from jaxtl._src.inputs.boundary import public
@@ -23,6 +24,7 @@ from jaxtl._src.running.cores import composite, core
 from jaxtl._src.validation.folds import Folds
 
 FEWEST_ROWS = 4
+MOST_COMPARED = 256  # Columns, that a classifier of the domains takes from a wider table.
 _SCORED_ROWS = 2048  # Of each domain.
 
 
@@ -119,6 +121,16 @@ def _halves(source: Sample, target: Sample, fold: jax.Array, key: jax.Array) -> 
     own, other = (
         Folds.create(key, len(v.rows), v.used, 2, v.groups).ids == fold for v in (source, target)
     )
+    if source.rows.shape[1] > MOST_COMPARED:  # The training half says which columns moved most.
+        first, second = (
+            mean_and_deviation(v.rows, v.used) for v in (source.only(~own), target.only(~other))
+        )
+        gaps = jnp.hypot(first.mean - second.mean, first.deviation - second.deviation)
+        _, kept = jax.lax.top_k(gaps / source.scales.scale, MOST_COMPARED)
+        source, target = (
+            v._replace(rows=v.rows[:, kept], scales=jax.tree.map(lambda stat: stat[kept], v.scales))
+            for v in (source, target)
+        )
     return (source.only(~own), target.only(~other)), (source.only(own), target.only(other))
 
 

@@ -173,7 +173,8 @@ def _guarded(result: T, inputs: list[jax.Array], marked: Any) -> T:
 
 def _is_sound(leaf: jax.Array) -> jax.Array:
     if jnp.issubdtype(leaf.dtype, jnp.floating):
-        return jnp.isfinite(leaf).all()
+        # A CPU sums floats far faster than it reduces booleans, and rows first need no copy.
+        return jnp.sum(0 * (leaf.sum(axis=1) if leaf.ndim > 1 else leaf)) == 0
     if jnp.issubdtype(leaf.dtype, jnp.signedinteger):
         return jnp.all(leaf >= 0)
     return leaf.any() if leaf.dtype == bool else jnp.array(True)

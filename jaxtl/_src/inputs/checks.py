@@ -215,7 +215,7 @@ def weights(
     if allow_all_zero:
         return array
     if is_traced(array):
-        return _marked(array, None, jnp.any)
+        return _marked(array, None, jnp.sum)
     if not fetch(array.any()):
         raise ValueError(f"{name} is zero for every row in use; give some row a positive value.")
     return array

@@ -240,9 +240,11 @@ def host_origin(array: np.ndarray, mask: jax.Array | None, small: bool = False) 
 
 @core
 def _device_origin(array: jax.Array, mask: jax.Array | None) -> jax.Array:
+    """The median of a few rows, by counting. Under ``vmap``, a sort would be far slower."""
     few = Sample(array, mask).at_most(_ORIGIN_SAMPLE)
-    ordered = jax.lax.sort(few.masked(checks.narrow(jax.lax.stop_gradient(few.rows)), jnp.inf), 0)
-    return ordered[(len(ordered) if few.mask is None else few.mask.sum()) // 2]
+    values = few.masked(checks.narrow(jax.lax.stop_gradient(few.rows)), jnp.inf).T
+    ranks = jnp.sum(values[:, :, None] <= values[:, None], axis=1, dtype=float)
+    return values.min(axis=1, where=2 * ranks > few.total, initial=jnp.inf)
 
 
 @core

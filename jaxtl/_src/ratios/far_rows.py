@@ -110,8 +110,12 @@ def _strata(x: Any, bound: jax.Array) -> jax.Array:
             -1,
         )
         return jax.ops.segment_max(ids.max(axis=0), owners, len(x)).clip(-1)
-    ids = jnp.arange(d, dtype=jnp.int32) + d * (x > 0).astype(jnp.int32)
-    return jnp.where(far_cells.is_far(x, bound), ids, -1).max(axis=1)
+
+    def block(x: jax.Array) -> jax.Array:
+        ids = jnp.arange(d, dtype=float) + d * (x > 0).astype(float)
+        return jnp.where(far_cells.is_far(x, bound), ids, -1).max(axis=1).astype(jnp.int32)
+
+    return blocks.map_rows(block, blocks.size(8 * d), x)
 
 
 def warn_of_unmatched(far: FarRows | None, call: Call) -> None:

@@ -2,13 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxtl._src.base.floats import divide_or_zero, epsilon, unit_of
+from jaxtl._src.base.rows import entry
 from jaxtl._src.running.cores import precise
 from jaxtl._src.running.versions import uses_lapack
 from jaxtl._src.solvers.implicit import differentiable_root
 
-_TINY = 4  # Up to this side, plain operations invert a matrix. Under vmap they become vector code.
+_TINY = 12  # Up to this side, plain operations invert a matrix. Under vmap they become vector code.
 
 
 def diagonal_of(matrix: jax.Array) -> jax.Array:
@@ -50,13 +52,14 @@ def jittered_whitening(matrix: jax.Array, jitter: jax.Array | float) -> jax.Arra
     """:func:`whitening` with the diagonal raised by a given share. NaN if that is too little."""
     if (d := len(matrix)) > _TINY:
         return _inverse_cholesky(matrix, jnp.asarray(jitter, float))
+
+    def eliminate(rest: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:
+        row = entry(rest, k)
+        row /= jnp.sqrt(entry(row, k))
+        return rest - row[:d, None] * row, row[d:]
+
     scaled, scale = _unit_diagonal(matrix, jitter)
-    rest, found = jnp.hstack([scaled, as_diagonal(1 / scale)]), []
-    for _ in range(d):  # Gaussian elimination, which takes off the first row and column.
-        row = rest[0, 1:] / (pivot := jnp.sqrt(rest[0, 0]))
-        rest = rest[1:, 1:] - rest[1:, :1] / pivot * row
-        found.append(row[-d:])
-    return jnp.stack(found)
+    return jax.lax.scan(eliminate, jnp.hstack([scaled, as_diagonal(1 / scale)]), np.arange(d))[1]
 
 
 @jax.custom_jvp

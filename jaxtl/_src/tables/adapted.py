@@ -131,7 +131,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
             _calibration=held_out.calibration,
             _ratio=ratio,
             _compared=prepared.compared,
-            _tested=prepared.tested,
+            _tested=prepared.weighed,
             _scores=held_out.scores[kept],
             _score_weights=weights,
             _score_classes=None if regression else y[kept].argmax(axis=1),

@@ -14,9 +14,9 @@ from jaxtl._src.ratios.trust import HANDFUL, Trust
 from jaxtl._src.tables.assessing import intervals
 from jaxtl._src.tables.assessing.intervals import Estimate
 from jaxtl._src.tables.assessing.metrics import Metric, metrics_for
-from jaxtl._src.tables.assessing.outputs import rank_test
 from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.fitting.problem import ENOUGH_LABELS, Problem, Scored
+from jaxtl._src.tables.fitting.ranks import rank_test
 from jaxtl._src.tables.reading.inputs import Side
 
 _FEWEST_FOR_RISK = 40  # Effective rows.

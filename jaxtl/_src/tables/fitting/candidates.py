@@ -70,6 +70,7 @@ def _kernel(rows: Rows, weights: np.ndarray, with_trends: bool = False, **settin
 
 
 linear = partial(_kernel, num_centers=0)
+plain_kernel = partial(_kernel, num_rounds=0)
 kernel_on_columns = partial(_kernel, num_rounds=2)  # It finds the few columns that matter.
 kernel_on_directions = partial(_kernel, num_rounds=1, mixing=0.8)  # And this, mixtures of many.
 
@@ -112,7 +113,7 @@ class Candidate(NamedTuple):
 
 
 def candidates_for(
-    rows: Rows, weights: np.ndarray, shift: Evidence, estimators: dict[str, Any]
+    rows: Rows, weights: np.ndarray, shift: Evidence, estimators: dict[str, Any], wide: bool
 ) -> list[Candidate]:
     """Those that suit the rows, in the order in which they are fitted."""
     # Slopes that the source barely needs are the first to fail beyond it, so within a standard
@@ -126,9 +127,11 @@ def candidates_for(
             bool(rows.trends.any()),
             Candidate("linear, with trends", partial(linear, with_trends=True)),
         ),
-        (True, Candidate("kernel on columns", kernel_on_columns)),
-        (True, Candidate("kernel on directions" + suffix, kernel_on_directions, weighted=True)),
-        (len(rows.y) >= ROWS_FOR_TREES, Candidate("boosted trees", trees)),
+        (not wide, Candidate("kernel on columns", kernel_on_columns)),
+        (not wide, Candidate("kernel on directions" + suffix, kernel_on_directions, weighted=True)),
+        # A metric of so many columns is slow to learn. The trees find the few that matter instead.
+        (wide, Candidate("kernel" + suffix, plain_kernel, weighted=True)),
+        (wide or len(rows.y) >= ROWS_FOR_TREES, Candidate("boosted trees", trees)),
     ]
     for name, estimator in estimators.items():
         learner, takes_weights = partial(_users, name, estimator), bool(weight_argument(estimator))

@@ -1,8 +1,8 @@
-"""FoldMasks whose held-out rows lie as far from their training rows as the target does from the source.
+"""Folds for a table, and how far their held-out rows lie from their training rows.
 
-Random folds flatter a model wherever rows have near neighbours, as hours, subjects and districts
-do, and the target's rows have none. So the rows are held out in ever larger cells, until the
-distances match (Milà et al. 2022). Along time, the cells are stretches of it, taken in order.
+Random folds flatter a model wherever rows have near neighbours, as hours and subjects do, and the
+target's rows have none. So time is held out forward, and groups whole. Where the target still lies
+much farther away than held-out rows do (Milà et al. 2022), the risk is not reliable.
 """
 
 from collections.abc import Callable
@@ -12,14 +12,11 @@ import jax
 import numpy as np
 
 from jaxtl._src.base.rows import evenly_spaced
-from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.validation.folds import kfold_masks
 
 NUM_FOLDS = 5
-_CELLS = 400, 100, 25, 10, 5
 _ROWS, _QUERIES, _FEATURES = 8192, 1024, 16  # Among which distances are measured.
 _BINS = 64
-_NEAR_ENOUGH = 0.85  # Of the target's distance.
 _NEW = 0.15  # The share of the target whose values are new, beyond chance, in a column of groups.
 _FIRST_STRETCH, _WIDEST_GAP = 0.4, 0.15  # Shares of the rows.
 _FEWEST_ROWS = 40
@@ -141,61 +138,29 @@ class Places(NamedTuple):
         placed = (factor * np.arcsinh((v[:, best] - mean) / scale) for v in (x, target))
         return cls(*(v.astype(np.float32) for v in placed))
 
-    def cells(self, count: int, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """For each row, the cluster that holds its group."""
-        _, ids, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        means = np.column_stack([np.bincount(ids, column) / sizes for column in self.source.T])
-        few = means[rng.permutation(len(means))[:_ROWS]]
-        centers = few[:count]
-        for _ in range(4):
-            members = _nearest(few, centers)
-            totals = np.column_stack([np.bincount(members, v) for v in (*few.T, None)])
-            centers = totals[totals[:, -1] > 0, :-1] / totals[totals[:, -1] > 0, -1:]
-        return _nearest(means, centers)[ids]
+    def regions(self) -> np.ndarray:
+        """A mask for each of a few stretches of the feature that tells the most."""
+        cuts = np.quantile(self.source[:, 0], np.arange(1, NUM_FOLDS) / NUM_FOLDS)
+        return np.asarray(cuts.searchsorted(self.source[:, 0]) == np.arange(NUM_FOLDS)[:, None])
 
-    def regions(self, groups: np.ndarray) -> np.ndarray:
-        """A mask for each of a few large cells."""
-        cells = self.cells(NUM_FOLDS, groups, np.random.default_rng(0))
-        return cells == np.unique(cells)[:, None]
+    def distance(self, folds: FoldMasks, ratio: np.ndarray) -> float:
+        """How far held-out rows lie from their training rows, as a share of how far the target does.
 
-
-def matching(
-    places: Places, groups: np.ndarray, ratio: np.ndarray, key: jax.Array, how: str
-) -> FoldMasks:
-    """The folds of the smallest cells that lie about as far apart as the domains.
-
-    The ratio weighs the held-out rows, since weights already allow for a shift within the source.
-    """
-    folds, rng = FoldMasks.of_groups(groups, key, how), host_rng(key)
-    if len(groups) < _FEWEST_ROWS:
-        return folds
-    few = evenly_spaced(len(groups), _ROWS)
-    asked = few[evenly_spaced(len(few), _QUERIES)]
-    own, others = (distances(v, places.source[few]) for v in (places.source[asked], places.target))
-    wanted = others[:, folds.training[0, few]].min(axis=1)
-    cap = np.quantile(wanted, 0.9)
-
-    def distance(folds: FoldMasks) -> float:
-        allowed = folds.training[:, few][folds.scored[:, asked].argmax(axis=0)]
-        found = own.min(axis=1, where=allowed, initial=cap)
-        slack = 0.02 * places.source.std(axis=0).max() + 1e-9  # No model resolves less.
-        mean = np.average(found, weights=ratio[asked] + 1e-9)
-        return float((mean + slack) / (wanted.clip(max=cap).mean() + slack))
-
-    best = folds._replace(distance=distance(folds))
-    for count in _CELLS:
-        if best.distance < _NEAR_ENOUGH and 2 * count <= len(np.unique(groups)):
-            cells = places.cells(count, groups, rng)
-            if len(np.unique(cells)) >= NUM_FOLDS:
-                folds = FoldMasks.of_groups(
-                    cells, key, f"in {len(np.unique(cells))} clusters of like rows"
-                )
-                if (
-                    folds.scored.mean(axis=1).max() < 1 / 2
-                    and (found := distance(folds)) > best.distance
-                ):
-                    best = folds._replace(distance=found)
-    return best
+        The ratio weighs the held-out rows, since weights already allow for a shift within the source.
+        """
+        if len(ratio) < _FEWEST_ROWS:
+            return 1.0
+        few = evenly_spaced(len(ratio), _ROWS)
+        asked = few[evenly_spaced(len(few), _QUERIES)]
+        own, others = (distances(v, self.source[few]) for v in (self.source[asked], self.target))
+        wanted = others[:, folds.training[0, few]].min(axis=1)
+        allowed, cap = (
+            folds.training[:, few][folds.scored[:, asked].argmax(axis=0)],
+            np.quantile(wanted, 0.9),
+        )
+        found = np.average(own.min(axis=1, where=allowed, initial=cap), weights=ratio[asked] + 1e-9)
+        slack = 0.02 * self.source.std(axis=0).max() + 1e-9  # No model resolves less.
+        return float((found + slack) / (wanted.clip(max=cap).mean() + slack))
 
 
 def new_groups(
@@ -238,8 +203,3 @@ def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.sqrt(
         np.maximum(np.sum(a**2, axis=1)[:, None] + np.sum(b**2, axis=1) - 2 * a @ b.T, 0)
     )
-
-
-def _nearest(x: np.ndarray, centers: np.ndarray) -> np.ndarray:
-    parts = np.array_split(x, -(-len(x) // _ROWS))
-    return np.concatenate([(np.sum(centers**2, 1) - 2 * v @ centers.T).argmin(1) for v in parts])

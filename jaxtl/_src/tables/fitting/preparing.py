@@ -7,8 +7,10 @@ import numpy as np
 
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.rows import evenly_spaced
+from jaxtl._src.evaluation.shift import MOST_COMPARED
 from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.tables.fitting.folds import Axis
+from jaxtl._src.tables.fitting.ranks import rank_test
 from jaxtl._src.tables.reading.columns import Column
 from jaxtl._src.tables.reading.encoder import ColumnCode, Pair, TableEncoder
 from jaxtl._src.tables.reading.far_values import bounded, find_bounds, is_beyond
@@ -46,8 +48,9 @@ class Prepared(NamedTuple):
         ids: Those of the columns that number the rows.
         bounds: On the pull of far cells; see :func:`find_bounds`.
         ordinary: Which source rows have no such cell; all of them, if those would be too few.
-        tested: The places of the features that the shift test and the ratio see.
+        tested: The places of the features that the shift test sees.
         names: Theirs.
+        weighed: The places of those that the ratio sees, which on a wide table are fewer.
         compared: For each feature, whether the ratio may use it: it gives no domain away.
         for_ratio: Both tables at those places, with equal gaps.
         axis: Along which to validate, if there is one.
@@ -70,6 +73,7 @@ class Prepared(NamedTuple):
     ordinary: np.ndarray
     tested: np.ndarray
     names: tuple[str, ...]
+    weighed: np.ndarray
     compared: np.ndarray
     for_ratio: tuple[np.ndarray, ...]
     axis: Axis | None
@@ -112,7 +116,14 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
     waves = {name for pair in pairs for name in pair.unfinished_cycles}
     marks = np.array([name.endswith(" is missing") or name in waves for name in encoder.names])
     tested = _worth_comparing(encoder, whole)
-    compared = (kinds == PLAIN) & ~marks
+    compared, weighed = (kinds == PLAIN) & ~marks, tested
+    if len(tested) > MOST_COMPARED:
+        sides = inputs.sides((x, other))
+        few = (v.sample(_JUDGED_ROWS, rng) for v in sides)
+        # Chance must not choose the columns, or the ratio would find a shift in them.
+        chances = rank_test(*(v._replace(x=v.x[:, tested] * compared[tested]) for v in few))
+        order = np.argsort(np.where(chances < 0.05, chances, 1 + rng.random(len(tested))))
+        weighed = tested[order[:MOST_COMPARED]]
     numbered = tuple(i for i, p in enumerate(pairs) if p.code.rare and roles[i] == PLAIN)
     kinds = np.append(kinds, [ID] * len(numbered))
     firsts = np.searchsorted(encoder._owners, np.arange(len(pairs)))
@@ -132,8 +143,9 @@ def prepare(inputs: Inputs, pairs: list[Pair], time: str | None, key: jax.Array)
         ordinary=ordinary | (ordinary.mean() < _LEAST_ORDINARY),
         tested=tested,
         names=tuple(np.array(encoder.names, object)[tested]),
+        weighed=weighed,
         compared=compared,
-        for_ratio=tuple(v[:, tested] * compared[tested] for v in (x, other)),
+        for_ratio=tuple(v[:, weighed] * compared[weighed] for v in (x, other)),
         axis=None if along is None else _axis(along),
         extrapolates=bool(trending.keys() - times),
         beyond=next(

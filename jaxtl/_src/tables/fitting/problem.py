@@ -12,7 +12,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.running.cores import core
 from jaxtl._src.tables.fitting.candidates import Rows
 from jaxtl._src.tables.fitting.evidence import Evidence
-from jaxtl._src.tables.fitting.folds import FoldMasks, Places, forward, matching, new_groups
+from jaxtl._src.tables.fitting.folds import FoldMasks, Places, forward, new_groups
 from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.reading.inputs import Inputs, Side
 from jaxtl._src.tables.reading.outcomes import Outcome
@@ -106,7 +106,7 @@ class Problem(NamedTuple):
         other = np.arange(k) if inputs.groups[1] is None else inputs.groups[1][known]
         groups = np.append(own, own.max() + 1 + other)
 
-        folds, parts = (_folds if trains else _parts)(inputs, prepared, own, shift, key)
+        folds, parts = _folds(inputs, prepared, own, shift, key, trains)
         weights, labels, folds = np.append(first, second[known]), np.zeros(n + k), folds.padded(k)
         if k >= _FEWEST_LABELS:  # A last column marks the target's rows.
             x, plain = np.column_stack([x, np.arange(n + k) >= n]), np.append(plain, True)
@@ -159,36 +159,32 @@ def _copies(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.asarray(_copy_groups(sample, padding(checks.narrow(y))))[: len(y)]
 
 
-def _parts(
-    inputs: Inputs, prepared: Prepared, groups: np.ndarray, _: Evidence, key: jax.Array
-) -> tuple[FoldMasks, np.ndarray]:
-    """FoldMasks at random; and stretches of any axis, or else regions."""
-    folds, used = FoldMasks.of_groups(groups, key), prepared.plain
-    if prepared.axis and (later := forward(prepared.axis, None, key)):
-        return folds, later.scored
-    if not used.any():
-        return folds, folds.scored
-    places = Places.of(prepared.source[:, used], inputs.y[0], prepared.target[:, used])
-    return folds, places.regions(groups)
-
-
 def _folds(
-    inputs: Inputs, prepared: Prepared, groups: np.ndarray, shift: Evidence, key: jax.Array
+    inputs: Inputs,
+    prepared: Prepared,
+    groups: np.ndarray,
+    shift: Evidence,
+    key: jax.Array,
+    trains: bool,
 ) -> tuple[FoldMasks, np.ndarray]:
-    """Forward along any axis; or else by any groups, in cells that match the target's distance."""
+    """The folds, and the source's parts: stretches of any axis, or else regions.
+
+    If a model ``trains``, the folds go forward along that axis, or else hold out any groups.
+    """
     given, y, how = inputs.groups[0], inputs.y[0], ""
-    if prepared.axis and (folds := forward(prepared.axis, given, key)):
-        return folds, folds.scored
-    if given is not None:
+    if trains and given is not None:
         how = "by groups"
-    elif found := new_groups({p.code.name: p.values for p in inputs.pairs}, y):
+    elif trains and (found := new_groups({p.code.name: p.values for p in inputs.pairs}, y)):
         how, groups = f"by the values of {found[0]!r}", found[1]
-    used = prepared.plain | prepared.trends
+    folds, used = FoldMasks.of_groups(groups, key, how), prepared.plain | prepared.trends
+    if prepared.axis and (later := forward(prepared.axis, given if trains else None, key)):
+        return later if trains else folds, later.scored
     if inputs.alone or not used.any():
-        return (folds := FoldMasks.of_groups(groups, key, how)), folds.scored
+        return folds, folds.scored
     places = Places.of(prepared.source[:, used], y, prepared.target[:, used])
-    folds = matching(places, groups, shift.to_validate(np.ones(len(y))), key, how)
-    return folds, places.regions(groups)
+    if trains:
+        folds = folds._replace(distance=places.distance(folds, shift.to_validate(np.ones(len(y)))))
+    return folds, places.regions()
 
 
 _copy_groups = core(copy_groups)
