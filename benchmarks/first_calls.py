@@ -43,6 +43,16 @@ def adapt():
     return jaxtl.adapt(x, y, target, progress=False).predict(target)
 
 
+def ten_classes(n, d):
+    """Like embeddings: each class has a mean, and a few directions hold much of the variance."""
+    rng, y = np.random.default_rng(0), np.arange(n) % 10
+    means, directions = rng.normal(size=(2, 10, d))
+    x, target = (
+        means[y] / 2 + rng.normal(size=(2, n, 10)) @ directions / 3 + rng.normal(size=(2, n, d))
+    )
+    return jaxtl.adapt(x, y, target + 0.3, classify=True, progress=False).predict(target)
+
+
 def five_pieces(*sizes):
     x, y, target = rows(*sizes)
     own = np.arange(len(x))
@@ -153,6 +163,8 @@ JOBS = {
     "main call": main_call,
     "main call, three classes": three_classes,
     "adapt": adapt,
+    "adapt, ten classes": lambda: ten_classes(2000, 12),
+    "adapt, 1,024 columns": lambda: ten_classes(900, 1024),
     "five pieces": five_pieces,
     "sweep": small_sweep,
     "static axes, multi-task": multitask_sweep,
@@ -168,26 +180,33 @@ JOBS = {
 def time_here(name):
     warnings.simplefilter("ignore")
     jax.devices()
-    start = time.perf_counter()
+    start, used = time.perf_counter(), time.process_time()
     jax.block_until_ready(JOBS[name]())
     maps = Path("/proc/self/maps")
-    print(time.perf_counter() - start, maps.read_text().count("\n") if maps.exists() else 0)
+    print(
+        time.perf_counter() - start,
+        time.process_time() - used,
+        maps.read_text().count("\n") if maps.exists() else 0,
+    )
 
 
 def measure(name, checkout=Path(__file__).parents[1]):
-    """Seconds and memory mappings in a fresh process with no cache; NaN if it aborts."""
+    """Seconds, processor seconds and memory mappings in a fresh process with no cache; NaN if it aborts."""
     env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     command = [sys.executable, "-P", __file__, "--here", name]
     run = subprocess.run(command, env=env | {"PYTHONPATH": str(checkout)}, capture_output=True)
-    return (np.nan, np.nan) if run.returncode else tuple(map(float, run.stdout.split()))
+    return (np.nan,) * 3 if run.returncode else tuple(map(float, run.stdout.split()))
 
 
 def report(names, against=None):
-    print("| work | seconds | mappings |" + " of the other checkout's time |" * bool(against))
+    print(
+        "| work | seconds | mappings |"
+        + " of the other checkout's processor time |" * bool(against)
+    )
     print("|---" * (3 + bool(against)) + "|")
     for name in names:
-        seconds, mappings = measure(name)
-        other = f" {seconds / measure(name, against)[0]:.2f} |" if against else ""
+        seconds, used, mappings = measure(name)
+        other = f" {used / measure(name, against)[1]:.2f} |" if against else ""
         print(f"| {name} | {seconds:.1f} | {mappings:,.0f} |{other}", flush=True)
 
 

@@ -20,6 +20,9 @@ NO_REAL_INPUT = {"encode_labels", "kfold_masks", "save", "load"}
 # These promise other things of bad values or of gradients, and their own tests transform them.
 ON_THE_HOST = {"adapt", "assess", "sparse_rows", "fit_table_encoder"}
 TESTED_APART = ON_THE_HOST | {"train", "sample_batch", "reverse_gradient"}
+# These take functions or need the host, or reshape their input for a declared function.
+READ_BY_HAND = {"circular_risk", "easy_adapt_features", "fit_easy_adapt", "knn_graph", "minimize"}
+READ_BY_HAND |= {"smooth", "stack_tasks", "sweep"}
 # Source rows x, target rows z, weights w and a setting s. All other data follows from them.
 ARGS = *domains(N, M, 4, shift=0.7), np.random.default_rng(0).lognormal(size=N), np.float64(0.4)
 FOLLOWS = {"y": "x", "params": "x", "log_probs": "x", "graph": "w", "similarity": "w", "ratio": "w"}
@@ -82,7 +85,17 @@ def test_every_public_function_has_a_case():
     assert {name for name in vars(jaxtl) if not name.startswith("_")} <= {*jaxtl.__all__, "sklearn"}
 
 
-@every_case
+def test_every_public_function_of_arrays_is_declared():
+    undeclared = {
+        name for name in catalog.FUNCTIONS if not hasattr(getattr(jaxtl, name), "declared")
+    }
+    assert undeclared - NO_REAL_INPUT - TESTED_APART == READ_BY_HAND
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(v, marks=() if v in catalog.CORE else catalog.boundary_mark(v)) for v in CALLS],
+)
 @pytest.mark.usefixtures("_core_as_users_compile")
 def test_jit_and_nested_vmap_match_eager_calls_and_bad_values_show(name):
     x, z, w, s = ARGS
@@ -102,10 +115,7 @@ def test_jit_and_nested_vmap_match_eager_calls_and_bad_values_show(name):
             assert not (hasattr(result, "info") and result.info.converged[0, 0]), (i, bad)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(v, marks=() if v in catalog.CORE else catalog.boundary_mark(v)) for v in CALLS],
-)
+@every_case
 @pytest.mark.usefixtures("_core_as_users_compile")
 def test_gradients_match_differences_and_lower_for_accelerators_at_full_precision(name):
     used = used_arguments(name)
@@ -116,7 +126,8 @@ def test_gradients_match_differences_and_lower_for_accelerators_at_full_precisio
 
     step, args = jax.jit(jax.value_and_grad(scalar, range(len(used)))), [ARGS[i] for i in used]
     with jax.enable_x64():  # One trace serves the gradients, the differences and the lowering.
-        compare_gradients(step(*args)[1], lambda *v: step(*v)[0], args, rtol=2e-3, step=1e-6)
+        if name != "estimate_error_rate":  # It is a count, and promises no gradient.
+            compare_gradients(step(*args)[1], lambda *v: step(*v)[0], args, rtol=2e-3, step=1e-6)
         program = jax.export.export(step, platforms=["cuda", "tpu"])(*args).mlir_module()
     assert "callback" not in program
     assert not re.search(r"bitcast_convert.*(f64.*i64|i64.*f64)", program)  # A TPU has none.

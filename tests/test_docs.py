@@ -95,6 +95,16 @@ def test_paper_table_example(run_example):
     assert max(weighted) < 0.8 * plain
 
 
+def test_picture_example(run_example):
+    errors = run_example("picture.py")[0]["result"].value["error"]
+    assert errors[-1] < errors[0] / 2
+
+
+def test_embeddings_example(run_example):
+    plain, adapted, *_ = run_example("embeddings.py")[1]
+    assert adapted > plain + 3
+
+
 def test_digits_example(run_example):
     plain, adapted = run_example("digits.py")[1]
     assert adapted < 0.45 * plain
@@ -156,3 +166,8 @@ def test_task_similarity_example(run_example):
     group, errors = variables["group"], variables["history"][:, 1]
     assert (group[np.nanargmax(variables["similarity"], axis=1)] == group).all()
     assert errors[-1] < errors[0] / 2
+
+
+def test_the_api_page_lists_every_public_name_once():
+    listed = re.findall(r"auto(?:function|class):: (\w+)", (ROOT / "docs/api.md").read_text())
+    assert sorted(listed) == sorted({*jaxtl.__all__} - {"datasets", "plot", "types"})

@@ -75,6 +75,27 @@ def iwls_sweep(scale):
     )
 
 
+def iwls(scale, n=1_000_000, d=32):
+    x, y, _, ratio = gaussians(n := n * scale, d)
+    return Work(
+        f"{n:,} x {d}",
+        partial(jaxtl.fit_iwls, x, y, weights=ratio, ridge=0.1),
+        lambda fit: fit.coef,
+        lambda _: (n * (d + 2) ** 2, x.nbytes),
+        {"Ridge": partial(one_ridge, x, y, ratio)},
+    )
+
+
+def small_iwls(scale):
+    return iwls(scale, 500, 8)
+
+
+def one_ridge(x, y, weights):
+    from sklearn.linear_model import Ridge
+
+    return Rival(lambda _: Ridge(0.1 * len(x)).fit(x, y, weights).coef_)
+
+
 def standardized(x):
     return (x - x.mean(axis=0)) / x.std(axis=0)
 
@@ -156,4 +177,13 @@ def logistic_cv(x, y, ratio, taus, ridges, folds):
     return Rival(lambda tol: [losses(w, tol) for w in weightings(ratio, taus)], (1e-3, 1e-4, 1e-5))
 
 
-LINES = first_call, default_job, regression_grid, classification_grid, multiclass_grid, iwls_sweep
+LINES = (
+    first_call,
+    default_job,
+    regression_grid,
+    classification_grid,
+    multiclass_grid,
+    iwls_sweep,
+    iwls,
+    small_iwls,
+)

@@ -20,16 +20,20 @@ def estimator(fit, n, cost, **rivals):
     return Work(f"{n:,} + {n:,} x 10", partial(fit, source, target), weights, cost, rivals, ratio)
 
 
-def logistic_ratio(scale):
-    source, _, target, _ = gaussians(n := 100_000 * scale, 50)
+def logistic_ratio(scale, n=100_000, d=50):
+    source, _, target, _ = gaussians(n := n * scale, d)
     return Work(
-        f"{n:,} + {n:,} x 50",
+        f"{n:,} + {n:,} x {d}",
         partial(jaxtl.fit_logistic_ratio, source, target, tol=1e-3),  # As near as the peer gets.
         weights,
         lambda fit: (0, 2 * source.nbytes * int(fit.info.num_steps)),
         {"LogisticRegression": partial(lbfgs_ratio, source, target)},
         tight=partial(jaxtl.fit_logistic_ratio, source, target),
     )
+
+
+def small_logistic_ratio(scale):
+    return logistic_ratio(scale, 500, 8)
 
 
 def kmm(scale):
@@ -104,4 +108,14 @@ def default_densratio(source, target):
     return Rival(lambda _: peers.densratio(source, target)(source), part=None)
 
 
-LINES = fit_ratio, logistic_ratio, kmm, low_rank_kmm, rulsif, rulsif_sweep, kliep, kde_ratio
+LINES = (
+    fit_ratio,
+    logistic_ratio,
+    small_logistic_ratio,
+    kmm,
+    low_rank_kmm,
+    rulsif,
+    rulsif_sweep,
+    kliep,
+    kde_ratio,
+)

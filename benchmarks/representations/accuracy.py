@@ -118,6 +118,10 @@ def dann(params, source, target, strength):
     return jaxtl.weighted_nll(apply(params["critic"], both), is_target, likelihood="bernoulli")
 
 
+def information(params, source, target, strength):
+    return strength * jaxtl.information_penalty(apply(params["head"], target))
+
+
 def digit_trial(case, *, seed):
     """Each method's accuracy on the target rows whose labels no method was given."""
     *keys, label_key, train_key = jax.random.split(jax.random.key(seed), 5)
@@ -158,6 +162,7 @@ def digit_trial(case, *, seed):
         "source only": score(source_only),
         **{f"MMD, {s}": score(fit(mmd, s)) for s in STRENGTHS},
         **{f"DANN, {s}": score(fit(dann, s)) for s in STRENGTHS},
+        **{f"information, {s}": score(fit(information, s)) for s in STRENGTHS},
         "target labels only": score(tune(start)),
         "fine-tuned head": score(tune(source_only.params, head)),
         "fine-tuned network": score(tune(source_only.params)),

@@ -29,7 +29,7 @@ class Size(NamedTuple):
 
 
 def size(width: int, on_cpu: int | None = None) -> Size:
-    """For work that holds ``width`` numbers a row."""
+    """The block sizes for work that holds ``width`` numbers a row."""
     cpu = on_cpu or max(1, _CPU_ENTRIES // width)
     return Size(cpu, max(cpu, min(_ACCELERATOR_ROWS, _ACCELERATOR_ENTRIES // width)))
 

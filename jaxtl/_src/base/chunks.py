@@ -49,7 +49,7 @@ class Chunks(NamedTuple):
     owners: jax.Array
 
     def product(self, v: jax.Array, size: int) -> jax.Array:
-        """With a matrix."""
+        """Multiplies by a matrix."""
         return self._total(self.values[..., None] * self._gather(v), size)
 
     def sums(
@@ -73,7 +73,7 @@ class Chunks(NamedTuple):
 
 
 def of(x: SparseRows) -> tuple[Chunks, Chunks]:
-    """Those of the rows, and those of the columns."""
+    """Cuts the rows into chunks, and the columns too."""
     x = jax.lax.optimization_barrier(x)  # XLA would be slow to lay out a constant itself.
 
     def cut(axis: int, own: jax.Array, other: jax.Array, order: jax.Array) -> Chunks:

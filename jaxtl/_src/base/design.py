@@ -27,10 +27,10 @@ class Design(Result):
 
     Attributes:
         entries: A dense matrix, or the chunks of a sparse one's rows and of its columns.
-        shift: For each column.
-        scale: Likewise.
+        shift: What is subtracted from each column.
+        scale: What divides each column.
         ones: The value in a last column, if there is one.
-        num_rows: Their number.
+        num_rows: The number of rows.
         frozen: Whether the entries are constants, which allows quicker products.
     """
 
@@ -52,12 +52,12 @@ class Design(Result):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """With any column of ones."""
+        """The numbers of rows and columns, with any column of ones."""
         return self.num_rows, len(self.shift) + (self.ones is not None)
 
     @property
     def T(self) -> "_OnTheRight":
-        """For ``params @ design.T`` and ``design.T @ values``."""
+        """The transpose, for ``params @ design.T`` and ``design.T @ values``."""
         return _OnTheRight(lambda v: (self @ v.T).T, lambda u: (u.T @ self).T)
 
     def __len__(self) -> int:
@@ -73,7 +73,7 @@ class Design(Result):
         return self._replace(scale=self.scale * row)
 
     def __pow__(self, power: int) -> "_OnTheRight":
-        """For ``weights @ design**2``."""
+        """Raises each cell to a power, for ``weights @ design**2``."""
         return _OnTheRight(lambda weights: self.column_sums(lambda v: v**power, weights))
 
     def __matmul__(self, params: jax.Array) -> jax.Array:

@@ -8,5 +8,5 @@ _BRIEF.maxstring = _BRIEF.maxother = 60
 
 
 def shown(value: Any) -> str:
-    """Its repr, with the middle cut out of a long one."""
+    """Gives a value's repr, with the middle cut out of a long one."""
     return _BRIEF.repr(value)

@@ -37,7 +37,7 @@ class Classifier(Regressor, Protocol, metaclass=_ByInstance):
     """A model that also gives class probabilities."""
 
     def predict_proba(self, x: Any) -> Any:
-        """Shape ``(n, C)``."""
+        """Class probabilities of shape ``(n, C)``."""
 
 
 @runtime_checkable

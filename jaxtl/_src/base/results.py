@@ -108,7 +108,7 @@ class Result:
         return self
 
     def _without_rows(self) -> Self:
-        """With only what predicting needs."""
+        """Returns the result with only what predicting needs."""
         return self
 
     def _unsavable(self) -> str | None:
@@ -126,7 +126,7 @@ def _marked(kind: Any, mark: str) -> dict[str, Any]:
 
 
 def is_result(node: Any) -> bool:
-    """For ``is_leaf``."""
+    """Whether a node of a pytree is a result."""
     return isinstance(node, Result)
 
 
@@ -169,19 +169,19 @@ class Info(Result, tag="jaxtl/info"):
 
     @classmethod
     def _of_formula(cls, ok: jax.Array) -> Self:
-        """For a closed form, which either works or does not."""
+        """Reports on a closed form, which either works or does not."""
         return cls(
             converged=ok, num_steps=jnp.int32(1), residual=jnp.where(ok, jnp.zeros(()), jnp.nan)
         )
 
     @classmethod
     def _exact(cls) -> Self:
-        """For work on the host, in which nothing is iterated."""
+        """Reports on work on the host, in which nothing is iterated."""
         ok, steps, residual = jax.device_put((np.True_, np.int32(1), np.float32(0)))
         return cls(converged=ok, num_steps=steps, residual=residual)
 
     def _and(self, ok: Any) -> Self:
-        """The same, but converged only if ``ok``."""
+        """Returns a copy that is converged only if ``ok`` holds too."""
         return self._replace(converged=self.converged & ok)
 
     def _mean(self, axis: int) -> Self:

@@ -25,7 +25,7 @@ def count(num_rows: int = 0) -> int:
 
 
 def by_device(x: jax.Array) -> jax.Array:
-    """Shape ``(devices, rows, ...)``, with zeros as any padding."""
+    """Reshapes to ``(devices, rows, ...)``, with zeros as any padding."""
     x = jnp.pad(x, [(0, -len(x) % count())] + [(0, 0)] * (x.ndim - 1))
     return jax.lax.with_sharding_constraint(
         x.reshape(count(), -1, *x.shape[1:]), PartitionSpec(axes())

@@ -33,7 +33,7 @@ class SparseRows(Result, tag="jaxtl/sparse-rows"):
 
     @classmethod
     def _of(cls, data: Any, rows: Any, columns: Any, shape: Any, filled: Any) -> Self:
-        """From entries that are in the order of their rows."""
+        """Builds the matrix from entries that are in the order of their rows."""
         order = array_module(columns).argsort(columns, stable=True).astype(np.int32)
         ids = {"_rows": rows, "_columns": columns, "_by_column": order}
         return cls(shape=shape, data=data, **ids, _filled=(*map(min, filled, shape),))

@@ -188,16 +188,16 @@ def fit_covariate_shift(
         ridges: Candidates for the penalty. It acts on features standardised over the source rows,
             against a mean loss whose weights have mean 1.
         tau: One value in place of ``taus``, so that ``settings`` can be passed back.
-        alpha: Likewise for ``alphas``.
-        ridge: Likewise for ``ridges``.
+        alpha: One value in place of ``alphas``.
+        ridge: One value in place of ``ridges``.
         num_classes: Given, this is classification, scored by log loss. Absent, it is regression,
             scored by squared error summed over outputs.
         num_folds: The folds are those of ``kfold_masks(key, n_source, num_folds=num_folds)``.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         groups: Of rows that validate together, as in :func:`fit_ratio`.
-        target_groups: Likewise.
+        target_groups: A group id for each target row.
         key: Draws the folds and the ratio's kernel centres. ``None`` is a fixed seed.
         tol: For :func:`fit_ratio` and a classifier's refit. ``None`` suits the float type.
         max_steps: The most Newton steps that each of those takes.

@@ -115,9 +115,9 @@ def estimate_risk(
         level: The interval's coverage, between 0 and 1.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         groups: Of rows that are not independent, as in :func:`fit_ratio`.
-        target_groups: Likewise.
+        target_groups: A group id for each target row.
         key: Draws the folds and kernel centres. ``None`` is a fixed seed.
 
     Returns:

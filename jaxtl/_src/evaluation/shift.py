@@ -84,9 +84,9 @@ def shift_test(
         x_target: Shape ``(n_target, d)``.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         groups: Of rows that are permuted and held out together, as in :func:`fit_ratio`.
-        target_groups: Likewise.
+        target_groups: A group id for each target row.
         key: Draws the permutations and the halves. ``None`` is a fixed seed.
 
     Returns:

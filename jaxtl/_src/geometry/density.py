@@ -52,7 +52,7 @@ def kde_log_density(
 
 
 def scott_or_given(bandwidth: jax.Array | None, *samples: Sample) -> jax.Array:
-    """By default, Scott's rule over the samples together."""
+    """The given bandwidth, or else Scott's rule over the samples together."""
     if bandwidth is not None:
         return bandwidth
     deviation, total = (

@@ -166,7 +166,7 @@ class Graph(Result):
         return padding.trim(_product(graph, padding(checks.finite("f", values)), **static))
 
     def _as_scipy(self) -> Any:
-        """On the host, without self edges."""
+        """Converts the graph on the host, without its self edges."""
         import scipy.sparse
 
         weights, *ends = (v.ravel() for v in np.broadcast_arrays(self._weights, *self._ends()))

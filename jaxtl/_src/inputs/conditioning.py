@@ -5,7 +5,7 @@ would report a fit without that direction as converged. This looks for one in a 
 concrete input at the precision that the input came in.
 """
 
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,12 @@ class Conditioning(Result):
     ridge: jax.Array
     standardize: Any = None
     refined: bool = static_field(default=False)
+
+    @classmethod
+    def of(cls, model: Any, ridge: jax.Array, standardize: Any, refined: bool = False) -> Self:
+        """Takes the settings that a model chose, or else those that it was given."""
+        used = model.settings or {"ridge": ridge, "standardize": standardize}
+        return cls(ridge=used["ridge"], standardize=used["standardize"], refined=refined)
 
     def checked(self, result: R, call: Call) -> R:
         """Clears ``converged`` if rounding hid a direction that the ridge leaves free."""

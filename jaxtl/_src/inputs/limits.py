@@ -15,7 +15,7 @@ def at_most(name: str, size: int, unit: str, limit: int, fix: str) -> None:
 
 
 def entries(name: str, shape: tuple[int, int], fix: str) -> None:
-    """For an array that is held whole."""
+    """Refuses an array that is too large to hold whole."""
     at_most(
         f"{name}, {shape[0]:,} by {shape[1]:,},", shape[0] * shape[1], "entries", MAX_ENTRIES, fix
     )

@@ -18,7 +18,7 @@ def is_a(node: Any, name: str, library: str = "flax.nnx") -> bool:
 
 
 def is_variable(node: Any) -> bool:
-    """For ``is_leaf``."""
+    """Whether a node of a pytree is an NNX variable."""
     return is_a(node, "Variable")
 
 

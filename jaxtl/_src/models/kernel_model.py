@@ -195,7 +195,7 @@ def calibrate(
 
 @core
 def probabilities(calibration: jax.Array, scores: jax.Array) -> jax.Array:
-    """Those of fitted one-hot labels."""
+    """Turns fitted one-hot labels into calibrated probabilities."""
     return jnp.exp(calibrated(calibration, _SHARPNESS * scores))
 
 

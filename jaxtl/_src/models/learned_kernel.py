@@ -77,7 +77,7 @@ class LearnedKernel(Result, tag="jaxtl/learned-kernel"):
     real: jax.Array
 
     def features(self, z: jax.Array) -> jax.Array:
-        """Not yet whitened."""
+        """The features of some rows, before any whitening."""
         u = z @ self.metric
         return jnp.hstack([self.bumps(u)[0], _LINEAR * u, jnp.full((len(u), 1), _CONSTANT)])
 

@@ -44,7 +44,7 @@ class Objective(Result):
         """About the inverse of each class's own block of the Hessian, and its diagonal."""
 
     def logits(self, params: jax.Array) -> jax.Array:
-        """Shape ``(rows, n)``."""
+        """The model's logits or values, shape ``(rows, n)``."""
         return self.outputs(params)
 
     def losses(self, params: jax.Array) -> jax.Array:

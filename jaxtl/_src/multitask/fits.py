@@ -73,8 +73,8 @@ def fit_multitask_graph(
         ridge: ``None`` is zero beside a given ``lam``, and otherwise is chosen first. Classes that
             a hyperplane separates need a positive one.
         standardize: As in :func:`fit_multitask_shared`.
-        equal_tasks: Likewise.
-        temperature: Likewise.
+        equal_tasks: As in :func:`fit_multitask_shared`.
+        temperature: As in :func:`fit_multitask_shared`.
         num_classes: Given for classification.
         weights: Non-negative, shape ``(n,)``. All ones by default.
         mask: Booleans. False rows leave the sum and their task's count, and may hold NaN.
@@ -108,8 +108,7 @@ def fit_multitask_graph(
         equal_tasks=equal_tasks,
         temperature=temperature,
     )
-    used = model.settings or {"ridge": ridge, "standardize": standardize}
-    return model, Conditioning(ridge=used["ridge"], standardize=used["standardize"])
+    return model, Conditioning.of(model, ridge, standardize)
 
 
 @public(Rows(sparse=True), check=tuning.require_two, fix=SHARED_FIX, **DECLARATION)
@@ -161,7 +160,7 @@ def fit_multitask_shared(
         fit_intercept: Whether to fit each task's level at the mean of all rows. The levels split
             like coefficients, but their shared part is not penalised.
         tol: As in :func:`fit_multitask_graph`.
-        max_steps: Likewise.
+        max_steps: As in :func:`fit_multitask_graph`.
         groups: An id for each row. When ``lam`` is chosen, a group is held out whole.
         key: Draws those folds. ``None`` is a fixed seed.
 

@@ -65,7 +65,7 @@ def fit_multitask_sparse(
         num_tasks: ``M``. A task with no rows predicts the level of all rows.
         lam: Classes need it positive. ``None`` chooses it, as :func:`fit_multitask_shared` does.
         standardize: As in :func:`fit_multitask_shared`.
-        temperature: Likewise.
+        temperature: As in :func:`fit_multitask_shared`.
         num_classes: Given for classification.
         weights: Non-negative, shape ``(n,)``. All ones by default.
         mask: Booleans. False rows leave the sum and the count, and may hold NaN.
@@ -130,7 +130,7 @@ def fit_multitask_low_rank(
         num_tasks: ``M``. A task with no rows predicts the level of all rows.
         lam: Classes need it positive. ``None`` chooses it, as :func:`fit_multitask_shared` does.
         standardize: As in :func:`fit_multitask_shared`.
-        temperature: Likewise.
+        temperature: As in :func:`fit_multitask_shared`.
         num_classes: Given for classification.
         weights: Non-negative, shape ``(n,)``. All ones by default.
         mask: Booleans. False rows leave the sum and the count, and may hold NaN.

@@ -105,7 +105,7 @@ def fit_entropy_balancing(
         x_target: Shape ``(n_target, d)``.
         means: The target's means, in place of its rows: shape ``(d,)``, or by column name.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         ridge: Zero balances exactly, and means that no weights can reach are then an error. A
             positive value trades balance for evener weights.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.

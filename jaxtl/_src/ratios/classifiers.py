@@ -88,7 +88,7 @@ class DomainClassifier(NamedTuple):
 
     @property
     def penalty(self) -> jax.Array:
-        """For each parameter."""
+        """The ridge on each parameter, which is zero on the intercept."""
         return self.strength * (np.arange(len(self.start))[::-1] > 0).astype(self.start.dtype)
 
     def objective(self, params: jax.Array) -> jax.Array:

@@ -65,7 +65,7 @@ def shift_diagnostics(
         weights: For the source rows, shape ``(n_source,)``.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`. ``weights`` is the ratio alone.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
 
     Returns:
         ``effective_sample_size``, ``max_weight``, ``imbalance_before``, ``imbalance_after``,

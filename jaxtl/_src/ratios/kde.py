@@ -73,7 +73,7 @@ def fit_kde_ratio(
         kernel: Replaces the RBF, as in :func:`fit_kmm`, but must never be negative.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
 
     Returns:
         ``weights`` at the source rows, ``ratio(x)``, ``bandwidth`` and ``info``.

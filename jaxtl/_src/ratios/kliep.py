@@ -93,9 +93,9 @@ def fit_kliep(
             More than there are target rows uses them all.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         groups: Of rows that validate together, as in :func:`fit_ratio`.
-        target_groups: Likewise.
+        target_groups: A group id for each target row.
         key: Draws the centres and the folds. ``None`` is a fixed seed.
         tol: How far the optimality conditions may be violated. ``None`` suits the float type.
         max_steps: The most Newton steps to take.

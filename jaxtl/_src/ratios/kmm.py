@@ -112,7 +112,7 @@ def fit_kmm(
         key: Draws their centres, from both domains. ``None`` is a fixed seed.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         tol: The root-mean-square error in the weights at which to stop. ``None`` suits the float
             type.
         max_steps: The most iterations to take.

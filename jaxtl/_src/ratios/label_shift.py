@@ -123,9 +123,9 @@ def fit_label_shift(
         level: The intervals' coverage, between 0 and 1.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         groups: Of rows that are not independent, as in :func:`fit_ratio`.
-        target_groups: Likewise.
+        target_groups: A group id for each target row.
         key: Nothing is drawn at random; it is taken so that a sweep can treat the methods alike.
         tol: Where both solvers stop. ``None`` suits the float type.
         max_steps: The most Newton steps that each takes.

@@ -76,7 +76,7 @@ def fit_logistic_ratio(
             default then grows to prevent it, and the ratio is scaled to a mean weight of 1.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         tol: As in :func:`fit_logistic`.
         max_steps: As in :func:`fit_logistic`.
 

@@ -102,9 +102,9 @@ def fit_rulsif(
             More than there are target rows uses them all.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         groups: Of rows that validate together, as in :func:`fit_ratio`.
-        target_groups: Likewise.
+        target_groups: A group id for each target row.
         key: Draws the centres. ``None`` is a fixed seed.
         tol: The relative correction to the ratio at which to stop. ``None`` suits the float type.
         max_steps: The most corrections to make. The first is the closed form.

@@ -118,10 +118,10 @@ def fit_ratio(
         source_weights: Design or survey weights: the source is its weighted sample, and a whole
             weight is that many copies of the row. The result is still the ratio alone, so train
             with ``source_weights * weights``. A row of weight zero is masked.
-        target_weights: Likewise for the target.
+        target_weights: Survey weights for the target's rows.
         groups: An id of any type for each source row, such as a patient or a day. A group is held
             out whole. Exact copies of a row need no id.
-        target_groups: Likewise for the target.
+        target_groups: A group id for each target row.
         key: Draws the kernel centres. ``None`` is a fixed seed.
         tol: The relative change in the logits at which to stop. ``None`` suits the float type.
         max_steps: The most Newton steps to take for each candidate.

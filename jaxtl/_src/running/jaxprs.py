@@ -67,7 +67,7 @@ def scan_operands(eqn: JaxprEqn) -> tuple[int, int]:
 
 
 def variables(operands: Sequence[Any]) -> list[Var]:
-    """Those that are not literals."""
+    """The operands that are not literals."""
     return [v for v in operands if not isinstance(v, Literal)]
 
 
@@ -216,7 +216,7 @@ def shape_of(aval: Any, place: Any = None) -> jax.ShapeDtypeStruct:
 
 
 def size_in_bytes(variable: Any) -> int:
-    """Of a variable's value."""
+    """The bytes that a variable's value takes."""
     return variable.aval.size * variable.aval.dtype.itemsize
 
 

@@ -51,7 +51,7 @@ class Task(Protocol):
         """What it allocates beside its inputs and outputs."""
 
     def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
-        """Its outputs."""
+        """Computes the task's outputs."""
 
 
 class Step(NamedTuple):

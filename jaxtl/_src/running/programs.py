@@ -108,7 +108,7 @@ def _inside(eqn: JaxprEqn) -> list[Jaxpr]:
 
 @jaxprs.per_jaxpr
 def _factored_side(jaxpr: Jaxpr) -> int:
-    """That of the largest matrix that it factors, or zero."""
+    """The side of the largest matrix that a jaxpr factors, or zero."""
 
     def of(eqn: Any) -> int:
         if eqn.primitive.name in _FACTORISATIONS:

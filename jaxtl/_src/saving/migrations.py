@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxtl._src.saving import earlier  # noqa: F401  It gives the tags that only old files have.
 from jaxtl._src.saving.nodes import tuple_names
 
 Node = dict[str, Any]
@@ -194,8 +195,8 @@ VERSION = len(_STEPS) + 1
 
 def migrate(root: Any, version: int, arrays: Arrays) -> Any:
     """A tree of nodes of any known version, in the current one."""
-    for earlier in range(version, VERSION):
-        root = _rewrite(root, functools.partial(_STEPS[earlier], arrays=arrays))
+    for step in range(version, VERSION):
+        root = _rewrite(root, functools.partial(_STEPS[step], arrays=arrays))
     return root
 
 

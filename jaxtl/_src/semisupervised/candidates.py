@@ -67,7 +67,7 @@ class Candidate(NamedTuple):
 
 
 def candidates_for(num_classes: int | None, num_rows: int) -> list[Candidate]:
-    """For classes, or for values."""
+    """Lists the candidates for classes, or for values."""
     few, many = (min(v * (num_classes or 8), num_rows) for v in (1, 4))
     for_classes = [
         Candidate("propagation, with the labels' shares", GRAPH, partial(_spread, how="shares")),

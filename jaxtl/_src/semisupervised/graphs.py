@@ -38,7 +38,7 @@ reads("metric")(partial(checks.choice, options=("euclidean", "cosine")))
 
 
 def _read(name: str, x: ArrayLike, metric: str) -> Table:
-    """For the cosine metric, gives rows of length one."""
+    """Reads a table, whose rows get length one for the cosine metric."""
     cosine = READERS["metric"]("metric", metric) == "cosine"
     table = tables.read(
         name, tables.matrix(name, x, cosine), None, frames.column_names(x), center=not cosine
@@ -186,7 +186,7 @@ def predict_from_neighbors(
 
 
 def _directed(table: Table) -> Table:
-    """With rows of length one, and those of zeros masked."""
+    """Scales the rows to length one, and masks the rows of zeros."""
     x, xp = table.rows, array_module(table.rows)
     if not table.is_sparse:
         return table._replace(

@@ -74,7 +74,7 @@ def fit_laplacian_ridge(
             with ``lam``: smoothing shrinks the logits, which is no reason to rule it out.
         num_classes: Given for classification.
         tol: As in :func:`fit_logistic`. Regression has a closed form, and needs none.
-        max_steps: Likewise.
+        max_steps: As in :func:`fit_logistic`.
         groups: An id for each labelled row. When ``lam`` is chosen, a group is held out whole.
         key: Draws those folds. ``None`` is a fixed seed.
 
@@ -99,11 +99,8 @@ def fit_laplacian_ridge(
         standardize=standardize,
         temperature=temperature,
     )
-    used = model.settings or {"ridge": ridge, "standardize": standardize}
     refined = not num_classes and is_matrix_free(x.rows)  # Otherwise the penalty is a square.
-    return model, Conditioning(
-        ridge=used["ridge"], standardize=used["standardize"], refined=refined
-    )
+    return model, Conditioning.of(model, ridge, standardize, refined=refined)
 
 
 class _Smoothness(NamedTuple):

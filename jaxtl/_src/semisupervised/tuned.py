@@ -154,7 +154,7 @@ def fit_semi_supervised(
         groups: An id for each labelled row. A group is held out whole.
         key: Draws the folds, the components and the clusters. ``None`` is a fixed seed.
         shares: Non-negative, one for each of a fit's ``candidates``, in place of those it chooses.
-        temperatures: Likewise, for what divides each one's class scores.
+        temperatures: What divides each one's class scores. ``None`` has them chosen.
 
     Returns:
         ``scores``, for classes ``labels``, ``reached``, ``assumption``, ``candidates``,

@@ -35,7 +35,7 @@ class Problem(NamedTuple):
     target_masses: jax.Array
 
     def logits(self, block: jax.Array, potential: jax.Array) -> jax.Array:
-        """Of where some source rows go."""
+        """The logits of where some source rows go."""
         return block @ self.target.T + jnp.where(self.target_masses > 0, potential, NEVER)
 
     def over_blocks(self, fn: Any) -> jax.Array:

@@ -26,7 +26,7 @@ class StaticAxis(Result, tag="jaxtl/static-axis"):
 
     @classmethod
     def create(cls, name: str, values: Any) -> Self:
-        """From a sequence, or a mapping from labels."""
+        """Builds an axis from a sequence, or from a mapping of labels to values."""
         if is_traced(values) or isinstance(values, str) or not isinstance(values, Iterable):
             raise TypeError(
                 f"{name} is static, so pass a list of Python values, not {shown(values)}."

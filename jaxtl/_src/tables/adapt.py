@@ -54,7 +54,7 @@ def adapt(
 
     It encodes both tables, estimates the density ratio, fits linear and kernel models with and
     without weights, and boosted trees on a long table, and mixes them by their ratio-weighted loss
-    on rows that are held out as far away as the target is. Where that cannot be trusted, it warns.
+    on held-out rows. Where that cannot be trusted, it warns.
     It runs on the host, not under ``jit``; :func:`fit_covariate_shift` is the differentiable call.
 
     Args:
@@ -76,9 +76,9 @@ def adapt(
             table.
         source_domains: A site for each source row. One whose labels mislead gets less weight.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         groups: An id for each source row, such as a patient. A group is held out whole.
-        target_groups: Likewise for the target.
+        target_groups: A group id for each target row.
         key: Draws the folds and the centres. ``None`` is a fixed seed.
         progress: Whether to show a bar. ``None`` shows one after two seconds.
 
@@ -142,7 +142,7 @@ def fit_inputs(
             stack = mixing.with_level_effects(rows, stack, problem.weights, numbers)
             if not problem.labels.any():
                 return stack, stack
-            return stack, revising.with_target_labels(problem, prepared, stack, tick)
+            return stack, revising.with_target_labels(problem, stack, tick)
 
         steps = len(candidates) + revising.NUM_STEPS * problem.labels.any() + 1
         with bars.bar(int(steps), "step", progress) as bar:

@@ -131,9 +131,9 @@ def assess(
         time: The name of a column of dates or numbers that moves on, which is then no shift.
             Dates on which the target lies after the source are found without it.
         source_weights: Survey weights, as in :func:`fit_ratio`.
-        target_weights: Likewise.
+        target_weights: Survey weights for the target's rows.
         groups: An id for each source row, such as a patient.
-        target_groups: Likewise for the target.
+        target_groups: A group id for each target row.
         key: Draws the samples and the folds. ``None`` is a fixed seed.
 
     Returns:
@@ -218,7 +218,7 @@ class Given(NamedTuple):
     before: np.ndarray | None = None
 
     def part(self, rows: np.ndarray) -> "Given":
-        """With only those rows of the target."""
+        """Keeps only the given rows of the target."""
         predicted = self.predicted[0], self.predicted[1][rows]
         return self._replace(
             inputs=self.inputs.part(rows),
@@ -255,7 +255,7 @@ def assessment(
         corrections, records = (whole._corrections, whole._records) if whole else (None, ())
         if problem.labels.any() and not whole:
             stack = revising.by_labels(
-                problem, revising.corrected(problem, recalibration.apply(both), prepared.target)
+                problem, revising.corrected(problem, recalibration.apply(both))
             )
             corrections = Corrections(parts=tuple(stack.models), shares=stack.factors)
             records = inputs.outcome.in_units(stack.records)

@@ -34,9 +34,9 @@ class Training(Result, tag="jaxtl/training"):
         opt_state: The optimiser's state at that step, to resume from.
         losses: The loss before each step, shape ``(num_steps,)``. NaN once the run has stopped.
         aux: With ``has_aux``, the objective's, with each leaf as floats over the steps.
-        validation_losses: One for each validation; NaN likewise. ``None`` without ``validate``.
+        validation_losses: One for each validation; NaN once it has stopped. ``None`` without ``validate``.
         best_step: How many of this call's steps lie behind ``params``; 0 if the start was the
-            best. ``None`` likewise.
+            best. ``None`` without ``validate``.
         info: ``converged`` says that every loss was finite, that some validation was, and that the
             objective's own fits converged; not that a minimum was reached. ``num_steps`` counts the
             steps taken. ``residual`` is how much the loss changed in the last step, or over the

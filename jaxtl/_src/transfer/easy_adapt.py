@@ -65,17 +65,17 @@ def fit_easy_adapt(
         lam: ``None`` tunes the fit as :func:`fit_multitask_shared` does, by folds of the target's
             rows alone.
         shared_lam: In place of ``lam`` on ``w_0``, as in :func:`fit_multitask_shared`.
-        standardize: Likewise.
-        equal_tasks: Likewise.
-        temperature: Likewise.
+        standardize: As in :func:`fit_multitask_shared`.
+        equal_tasks: As in :func:`fit_multitask_shared`.
+        temperature: As in :func:`fit_multitask_shared`.
         x_unlabeled: Further target rows, where the two models' outputs, or logits, should agree.
         agreement: A large value gives one pooled model, if those rows span the features.
         num_classes: Given for classification.
         weights: Non-negative, over the source rows and then the target's.
         mask: Booleans, in the same order. False rows leave their domain, and may hold NaN.
         fit_intercept: As in :func:`fit_multitask_shared`.
-        tol: Likewise.
-        max_steps: Likewise.
+        tol: As in :func:`fit_multitask_shared`.
+        max_steps: As in :func:`fit_multitask_shared`.
         target_groups: An id for each target row. When ``lam`` is chosen, a group is held out whole.
         key: Draws those folds. ``None`` is a fixed seed.
 

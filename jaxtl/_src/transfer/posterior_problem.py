@@ -37,7 +37,7 @@ class PosteriorProblem(LinearProblem):
         return jnp.where(self.free, params, self.kinks)
 
     def logits(self, params: jax.Array) -> jax.Array:
-        """Shape ``(rows, n)``."""
+        """The corrected logits, shape ``(rows, n)``."""
         return self.offsets + self.outputs(self.held(params))
 
     def regularizer(self, params: jax.Array) -> jax.Array:

@@ -170,8 +170,7 @@ def fit_posterior_ratio(
     model = tuning.fit(
         _pose, (x, own), {"ridge": ridge}, validation, static, standardize=standardize
     )
-    used = model.settings or {"ridge": ridge, "standardize": standardize}
-    return model, Conditioning(ridge=used["ridge"], standardize=used["standardize"])
+    return model, Conditioning.of(model, ridge, standardize)
 
 
 def _by_class(columns: jax.Array) -> jax.Array:

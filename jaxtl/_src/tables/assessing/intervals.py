@@ -29,12 +29,12 @@ class Estimate(NamedTuple):
     reliable: bool
 
     def widened(self, below: float, above: float) -> "Estimate":
-        """By errors that are independent of its own."""
+        """Widens the interval by errors that are independent of its own."""
         low = self.value - np.hypot(self.value - self.low, below)
         return self._replace(low=low, high=self.value + np.hypot(self.high - self.value, above))
 
     def spanning(self, low: float, high: float) -> "Estimate":
-        """With an interval that holds those too."""
+        """Widens the interval until it holds both values."""
         return self._replace(low=min(self.low, low), high=max(self.high, high))
 
 

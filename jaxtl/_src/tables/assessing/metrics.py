@@ -47,7 +47,7 @@ def _log_loss(rows: Scored) -> np.ndarray:
 
 
 def _brier(rows: Scored) -> np.ndarray:
-    """For two classes, that of the second alone, as is usual."""
+    """The Brier score. For two classes it is the second's alone, as is usual."""
     return np.sum(_errors(rows) ** 2, axis=1) / (2 if rows.y.shape[1] == 2 else 1)
 
 
@@ -102,7 +102,7 @@ METRICS = {
 
 
 def metrics_for(outcome: Outcome) -> dict[str, Metric]:
-    """Those that suit the labels. The first is the risk."""
+    """The metrics that suit the labels. The first is the risk."""
     items = [*METRICS.items()]
     if outcome.classes is None:
         return dict(items[:2])

@@ -27,7 +27,7 @@ class KeptRows(Result, tag="jaxtl/kept-rows"):
 
     @classmethod
     def of(cls, inputs: Inputs, pairs: list[Pair], side: int, rows: np.ndarray) -> Self:
-        """Those of one domain."""
+        """Keeps some rows of one domain."""
         weights, groups = inputs.weights[side], inputs.groups[side]
         return cls(
             values=np.array([pair.values[side][rows] for pair in pairs]),
@@ -36,7 +36,7 @@ class KeptRows(Result, tag="jaxtl/kept-rows"):
         )
 
     def columns(self, codes: tuple[ColumnCode, ...]) -> list[Column]:
-        """As they were read."""
+        """Gives the columns as they were read."""
         return [
             Column(None, values)
             if np.isnan(values).all()

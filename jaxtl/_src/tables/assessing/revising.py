@@ -8,11 +8,9 @@ from jaxtl._src.base.results import Result
 from jaxtl._src.tables.assessing import corrections
 from jaxtl._src.tables.assessing.corrections import Corrections
 from jaxtl._src.tables.fitting import candidates
-from jaxtl._src.tables.fitting.aligning import LinearMap
 from jaxtl._src.tables.fitting.candidates import ROWS_FOR_TREES, Fitted, Learner
 from jaxtl._src.tables.fitting.evidence import some_rows
 from jaxtl._src.tables.fitting.mixing import Stack, Tick, mixed, predict
-from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.fitting.problem import Problem
 
 _POOLED_ROWS = 16_384  # Of the source. More would drown the target's.
@@ -40,20 +38,20 @@ class Revised(Result, tag="jaxtl/revised"):
 
     models: tuple[Any, ...]
     factors: np.ndarray
-    onto_source: LinearMap | None  # Only a fit from before format 7 has one.
+    onto_source: Any  # Only a fit from before format 7 has one.
     corrections: Corrections
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """At encoded rows."""
+        """Predicts at encoded rows."""
         moved = x if self.onto_source is None else self.onto_source.apply(x)
         return self.corrections.apply(x, predict(self.models, self.factors, moved))
 
 
-def corrected(problem: Problem, predicted: np.ndarray, target: np.ndarray) -> dict[str, Fitted]:
+def corrected(problem: Problem, predicted: np.ndarray) -> dict[str, Fitted]:
     """The candidates that need only a model's predictions, at the problem's rows."""
     fits = {
         "source model": Fitted(None, predicted),
-        "source model, corrected": corrections.by_process(problem, predicted, target),
+        "source model, corrected": corrections.by_errors(problem, predicted),
     }
     if predicted.shape[1] > 1:
         fits["source model, new class shares"] = corrections.by_new_shares(problem, predicted)
@@ -68,14 +66,14 @@ def by_labels(problem: Problem, fits: dict[str, Fitted]) -> Stack:
     )
 
 
-def with_target_labels(problem: Problem, prepared: Prepared, source: Stack, tick: Tick) -> Stack:
+def with_target_labels(problem: Problem, source: Stack, tick: Tick) -> Stack:
     """Mixes corrections of the source's model with new fits. The source's rows keep its errors."""
     rows, known = problem.mixed, problem.labels > 0
     # The source's model saw none of these labels, so it is corrected as it will predict.
     predicted = np.vstack(
         [source.held_out[~known], predict(source.models, source.factors, rows.x[known])]
     )
-    fits, pooled = corrected(problem, predicted, prepared.target), _pooled_weights(problem)
+    fits, pooled = corrected(problem, predicted), _pooled_weights(problem)
     count = len(fits)
     for name, learner in _POOLED.items():
         if learner is not candidates.trees or len(known) >= ROWS_FOR_TREES:

@@ -47,7 +47,7 @@ class Verdict(NamedTuple):
     causes: list[str]
 
     def changed(self, **fields: float) -> "Verdict":
-        """With those in every estimate."""
+        """Sets the given fields in every estimate."""
         found = {name: v._replace(**fields) for name, v in self.estimates.items()}  # type: ignore[arg-type]
         return self._replace(estimates=found)
 

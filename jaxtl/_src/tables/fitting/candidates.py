@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxtl._src.base.results import Result
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.inputs.checks import host_rng
 from jaxtl._src.models.kernel_model import fit_kernel_model
@@ -140,21 +139,3 @@ def candidates_for(
             (shifted and takes_weights, Candidate(name + suffix, learner, weighted=True)),
         ]
     return [candidate for wanted, candidate in named if wanted]
-
-
-class OnLogScale(Result, tag="jaxtl/on-log-scale"):
-    """``zero + factor * exp(model(x))``, with the exponent held within ``ends``.
-
-    No candidate makes one, but fits from before format 7 hold them.
-    """
-
-    model: Any
-    zero: np.ndarray
-    factor: np.ndarray
-    ends: np.ndarray
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """A column of values."""
-        return self.zero + self.factor * np.exp(
-            np.clip(np.asarray(self.model.predict(x), float), *self.ends)
-        )

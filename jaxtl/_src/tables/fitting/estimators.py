@@ -31,7 +31,7 @@ class Wrapped(NamedTuple):
         return cls(model, y.shape[1], used)
 
     def predict(self, x: np.ndarray) -> np.ndarray:
-        """Shape ``(n, width)``."""
+        """Predicts columns of shape ``(n, width)``."""
         x, identity = x[:, self.used], np.eye(self.width)
         if self.width == 1:
             return np.reshape(self.estimator.predict(x), (-1, 1))

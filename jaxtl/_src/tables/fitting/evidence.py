@@ -57,7 +57,7 @@ class Evidence(NamedTuple):
 
     @classmethod
     def of(cls, source: Side, target: Side, key: jax.Array) -> Self:
-        """By :func:`fit_ratio`."""
+        """Estimates the ratio with :func:`fit_ratio`."""
         if target is source:
             return cls(None, np.ones(len(source.x)))
         drawn = sampled(source, target, key)
@@ -101,7 +101,7 @@ class Evidence(NamedTuple):
         return weights * np.maximum(ratio, 1e-12) ** power
 
     def to_train(self, weights: np.ndarray) -> np.ndarray:
-        """For a weighted candidate."""
+        """The weights that a weighted candidate trains with."""
         return self.tilted(weights, self.power(weights, _TO_TRAIN) * (1 - self.hedge**2))
 
     def to_calibrate(self, weights: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ class Evidence(NamedTuple):
         return self.tilted(weights, self.power(weights) * (1 - self.separation))
 
     def to_validate(self, weights: np.ndarray) -> np.ndarray:
-        """For held-out losses."""
+        """The weights of the held-out losses."""
         return self.tilted(weights, self.power(weights))
 
 

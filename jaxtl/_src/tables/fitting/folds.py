@@ -17,7 +17,6 @@ from jaxtl._src.validation.folds import kfold_masks
 NUM_FOLDS = 5
 _ROWS, _QUERIES, _FEATURES = 8192, 1024, 16  # Among which distances are measured.
 _BINS = 64
-_NEW = 0.15  # The share of the target whose values are new, beyond chance, in a column of groups.
 _FIRST_STRETCH, _WIDEST_GAP = 0.4, 0.15  # Shares of the rows.
 _FEWEST_ROWS = 40
 
@@ -27,7 +26,7 @@ class FoldMasks(NamedTuple):
 
     Attributes:
         training: Booleans, shape ``(folds, n)``.
-        scored: Likewise.
+        scored: Booleans of the same shape.
         how: In words, for the summary; empty for rows at random.
         distance: The held-out rows' distance, as a share of the target's.
     """
@@ -51,7 +50,7 @@ class FoldMasks(NamedTuple):
 
     @property
     def described(self) -> str:
-        """For a sentence about the scored rows."""
+        """How the rows were held out, as part of a sentence."""
         return f"held out {self.how}, " if self.how else ""
 
     def cross_fit(
@@ -69,7 +68,7 @@ class FoldMasks(NamedTuple):
         return self._replace(training=self.training & rows, scored=self.scored & rows)
 
     def padded(self, extra: int) -> Self:
-        """With further rows, which no fold uses."""
+        """Appends rows that no fold uses."""
         training, scored = (np.pad(v, ((0, 0), (0, extra))) for v in (self.training, self.scored))
         return self._replace(training=training, scored=scored)
 
@@ -127,7 +126,7 @@ class Places(NamedTuple):
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray, target: np.ndarray) -> Self:
-        """From encoded rows."""
+        """Places encoded rows."""
         few = evenly_spaced(len(x), _ROWS)
         told = np.array([explained(column, y[few]) for column in x[few].T])
         best = np.argsort(-told, kind="stable")[:_FEATURES]
@@ -163,37 +162,16 @@ class Places(NamedTuple):
         return float((found + slack) / (wanted.clip(max=cap).mean() + slack))
 
 
-def new_groups(
-    columns: dict[str, tuple[np.ndarray, ...]], y: np.ndarray
-) -> tuple[str, np.ndarray] | None:
-    """A column whose values recur in the source and are new in the target, as subjects' are.
-
-    Of those that tell about the most of the label, it is the one with the fewest values.
-    """
-    found = []
-    for name, (source, target) in columns.items():
-        values, ids, sizes = np.unique(source, return_inverse=True, return_counts=True)
-        new = 1 - np.mean(np.isin(target, values) | np.isnan(target))
-        chance = np.sum(sizes == 1) / len(source)
-        even = len(values) >= 2 * NUM_FOLDS and sizes.max() < len(source) / 4
-        if even and chance < 1 / 4 and new > chance + _NEW:
-            found.append((_explained_by(ids, y), name, ids))
-    most = max((told for told, *_ in found), default=0)
-    telling = [(name, ids) for told, name, ids in found if told > most / 2]
-    return min(telling, key=lambda entry: entry[1].max(), default=None)
-
-
 def explained(column: np.ndarray, y: np.ndarray) -> float:
     """The share of the labels' variance that a column explains alone, in any shape."""
     count = int(np.clip(len(y) // 10, 2, _BINS))
     cuts = np.unique(np.quantile(column, np.arange(1, count) / count, method="lower"))
-    return _explained_by(np.unique(np.searchsorted(cuts, column), return_inverse=True)[1], y)
-
-
-def _explained_by(ids: np.ndarray, y: np.ndarray) -> float:
-    """Less what so many cells would explain by chance."""
-    y, sizes = y - y.mean(axis=0), np.bincount(ids)
-    between = sum(np.sum(np.bincount(ids, column) ** 2 / sizes) for column in y.T)
+    _, ids, sizes = np.unique(
+        np.searchsorted(cuts, column), return_inverse=True, return_counts=True
+    )
+    y = y - y.mean(axis=0)
+    between = sum(np.sum(np.bincount(ids, own) ** 2 / sizes) for own in y.T)
+    # So many bins would explain a part by chance.
     left = (1 - between / max(np.sum(y**2), 1e-12)) * (len(y) - 1) / max(len(y) - len(sizes), 1)
     return max(1 - left, 0.0) if len(sizes) > 1 else 0.0
 

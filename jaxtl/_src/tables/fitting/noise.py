@@ -51,7 +51,7 @@ class Noise(Result, tag="jaxtl/noise"):
         )
 
     def at(self, x: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        """At encoded rows."""
+        """The expected size of the error at encoded rows."""
         factor = _factor(self.share * np.asarray(self.model.predict(x), float)) if self.share else 1
         return np.interp(predictions, self.knots, self.sizes) * factor
 

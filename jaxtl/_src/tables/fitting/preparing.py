@@ -38,7 +38,7 @@ class Prepared(NamedTuple):
 
     Attributes:
         source: The models' features, with as many gaps as the target has.
-        target: Likewise, as they came.
+        target: The target's features, as they came.
         plain: The features that every model takes.
         trends: Those that only some do.
         usable: Those that a model of both domains takes.
@@ -49,7 +49,7 @@ class Prepared(NamedTuple):
         bounds: On the pull of far cells; see :func:`find_bounds`.
         ordinary: Which source rows have no such cell; all of them, if those would be too few.
         tested: The places of the features that the shift test sees.
-        names: Theirs.
+        names: The names of the tested features.
         weighed: The places of those that the ratio sees, which on a wide table are fewer.
         compared: For each feature, whether the ratio may use it: it gives no domain away.
         for_ratio: Both tables at those places, with equal gaps.

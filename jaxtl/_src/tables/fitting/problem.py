@@ -12,7 +12,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.running.cores import core
 from jaxtl._src.tables.fitting.candidates import Rows
 from jaxtl._src.tables.fitting.evidence import Evidence
-from jaxtl._src.tables.fitting.folds import FoldMasks, Places, forward, new_groups
+from jaxtl._src.tables.fitting.folds import FoldMasks, Places, forward
 from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.reading.inputs import Inputs, Side
 from jaxtl._src.tables.reading.outcomes import Outcome
@@ -30,11 +30,11 @@ class Scored(NamedTuple):
     outcome: Outcome
 
     def at(self, rows: np.ndarray) -> "Scored":
-        """Those rows."""
+        """Selects some rows."""
         return Scored(self.y[rows], self.predicted[rows], self.weights[rows], self.outcome)
 
     def mean(self, values: np.ndarray) -> float:
-        """Weighted; zero if there is no weight."""
+        """The weighted mean of the values, or zero if there is no weight."""
         return float(self.weights @ values / (self.weights.sum() or 1))
 
     @property
@@ -144,7 +144,7 @@ class Problem(NamedTuple):
         )
 
     def with_features(self, *extra: np.ndarray) -> Self:
-        """With more for each domain, on which to regress a loss."""
+        """Appends features to each domain, on which to regress a loss."""
         pairs = zip(self.sides, extra, strict=True)
         source, target = (side._replace(x=np.hstack([side.x, v])) for side, v in pairs)
         return self._replace(sides=(source, target))
@@ -171,13 +171,10 @@ def _folds(
 
     If a model ``trains``, the folds go forward along that axis, or else hold out any groups.
     """
-    given, y, how = inputs.groups[0], inputs.y[0], ""
-    if trains and given is not None:
-        how = "by groups"
-    elif trains and (found := new_groups({p.code.name: p.values for p in inputs.pairs}, y)):
-        how, groups = f"by the values of {found[0]!r}", found[1]
+    given, y = inputs.groups[0] if trains else None, inputs.y[0]
+    how = "" if given is None else "by groups"
     folds, used = FoldMasks.of_groups(groups, key, how), prepared.plain | prepared.trends
-    if prepared.axis and (later := forward(prepared.axis, given if trains else None, key)):
+    if prepared.axis and (later := forward(prepared.axis, given, key)):
         return later if trains else folds, later.scored
     if inputs.alone or not used.any():
         return folds, folds.scored

@@ -27,6 +27,6 @@ def rank_test(first: Side, second: Side) -> np.ndarray:
 
 
 def ranks_among(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """From -1 to 1, with ties at their middle."""
+    """Ranks values among others, from -1 to 1, with ties at their middle."""
     ordered = np.sort(among)
     return (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / len(among) - 1

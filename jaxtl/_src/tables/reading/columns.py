@@ -64,7 +64,7 @@ class Column(NamedTuple):
         return np.append(by_level, gap)[np.nan_to_num(self.values, nan=-1).astype(int)]
 
     def at(self, rows: np.ndarray) -> "Column":
-        """Those rows, without the levels that only the others have."""
+        """Selects some rows, and drops the levels that only the others have."""
         offsets = None if self.offsets is None else self.offsets[rows]
         found = self._replace(values=self.values[rows], offsets=offsets)
         if not self.levels:
@@ -87,7 +87,7 @@ class Column(NamedTuple):
         return plain._replace(values=np.round(moved * _TICKS) / _TICKS)
 
     def as_levels(self) -> "Column":
-        """With numbers read as the names of levels."""
+        """Reads any numbers as the names of levels."""
         if self.kind != "numbers":
             return self
         return from_objects("categories", [None if v != v else v for v in self.values.tolist()])
@@ -169,7 +169,7 @@ def read_cell(name: str, cell: Any, is_level: bool) -> Column:
 
 
 def from_dates(values: list[Any]) -> Column:
-    """Of dates, with ``None`` for a gap."""
+    """Makes a column of dates, in which ``None`` is a gap."""
     zones = [v.tzinfo if isinstance(v, datetime.datetime) else None for v in values]
     pairs = [*zip(values, zones, strict=True)]
     clocks = np.array([v.replace(tzinfo=None) if zone else v for v, zone in pairs], "M8[us]")
@@ -230,7 +230,7 @@ def _from_array(name: str, kind: str, array: np.ndarray) -> Column:
 
 
 def from_objects(kind: str, values: list[Any]) -> Column:
-    """Of levels, with ``None`` for a gap."""
+    """Makes a column of levels, in which ``None`` is a gap."""
     spellings, keys = dict[str, collections.Counter[str]](), dict[Any, str]()
     for value, count in collections.Counter(values).items():
         whole = isinstance(value, float) and value.is_integer()

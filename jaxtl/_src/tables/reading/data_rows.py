@@ -23,7 +23,7 @@ def data_rows(name: str, columns: list[Column]) -> np.ndarray:
 
 
 def left_out(name: str, kept: np.ndarray) -> list[str]:
-    """For a summary."""
+    """Says, for a summary, how many rows were left out."""
     count = np.sum(~kept)
     return [f"Rows of {name} left out as empty or a total: {count:,}."] if count else []
 

@@ -73,7 +73,7 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
 
     @property
     def names(self) -> list[str]:
-        """Of its features."""
+        """The names of the column's features."""
         waves = [
             f"{self.name}: {cycle}, {wave}" for cycle in self.cycles for wave in ("sine", "cosine")
         ]
@@ -94,7 +94,7 @@ class ColumnCode(Result, tag="jaxtl/column-code"):
         return column.spread(np.array(found, int), -1)
 
     def anonymous(self, count: int) -> ColumnCode:
-        """With a hash in place of each level after the first so many."""
+        """Puts a hash in place of each level after the first ``count``."""
         every = self.levels + self.rare
         every = every[:count] + tuple(map(_hashed, every[count:]))
         return self._replace(levels=every[: len(self.levels)], rare=every[len(self.levels) :])
@@ -152,7 +152,7 @@ class Pair(NamedTuple):
 
     @property
     def values(self) -> tuple[np.ndarray, ...]:
-        """In each domain, with a level as its place in the code."""
+        """The values in each domain, with a level as its place in the code."""
         if not self.code.levels:
             return self.source.values, self.target.values
         return tuple(np.where(np.isnan(v.values), np.nan, self.code.places(v)) for v in self[1:])
@@ -192,7 +192,7 @@ class TableEncoder(Result, tag="jaxtl/table-encoder"):
         return self._replace(_codes=tuple(v.anonymous(len(v.levels)) for v in self._codes))
 
     def _using(self, used: np.ndarray) -> Self:
-        """Without what it knows of the columns that no model takes."""
+        """Forgets what it knows of the columns that no model takes."""
         pairs = zip(self._codes, used, strict=True)
         blank = {"fill": 0.0, "num_common": 0}
         return self._replace(_codes=tuple(v if own else v._replace(**blank) for v, own in pairs))
@@ -275,7 +275,7 @@ def fit_encoder(
 def encoder_of(
     parts: dict[str, dict[str, Column]], named: bool, kept: Levels
 ) -> tuple[TableEncoder, list[list[Column]]]:
-    """The same, given each column in each table."""
+    """Fits the encoder, given each column in each table."""
     codes, columns = zip(*(_code(label, own, kept) for label, own in parts.items()), strict=True)
     encoder = TableEncoder(info=Info._exact(), _codes=codes, _named=named)
     return encoder, [*map(list, zip(*columns, strict=True))]

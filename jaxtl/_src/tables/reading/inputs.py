@@ -30,19 +30,19 @@ class Side(NamedTuple):
     groups: np.ndarray | None
 
     def sample(self, size: int, rng: np.random.Generator) -> Self:
-        """At most so many rows, in their order."""
+        """Draws at most ``size`` rows, and keeps their order."""
         used = np.arange(len(self.x)) if self.weights is None else np.flatnonzero(self.weights)
         some = np.sort(rng.permutation(used)[:size])
         return self.at(some)
 
     def at(self, rows: np.ndarray) -> Self:
-        """Those rows."""
+        """Selects some rows."""
         weights, groups = (v if v is None else v[rows] for v in (self.weights, self.groups))
         return type(self)(self.x[rows], weights, groups)
 
     @property
     def size(self) -> int:
-        """In groups, or failing those in rows."""
+        """The number of groups, or of rows if there are no groups."""
         return len(self.x if self.groups is None else np.unique(self.groups))
 
 
@@ -91,7 +91,7 @@ class Inputs(NamedTuple):
         return source, source if self.alone else target
 
     def part(self, rows: np.ndarray) -> "Inputs":
-        """With only those rows of the target."""
+        """Keeps only the given rows of the target."""
         y, weights, groups = (
             (a, b if b is None else b[rows]) for a, b in (self.y, self.weights, self.groups)
         )

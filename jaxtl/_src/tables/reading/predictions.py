@@ -20,7 +20,7 @@ _EXACT = 1e-4  # A squared error, as a share of the labels' variance.
 
 
 def as_numbers(name: str, predicted: Any) -> np.ndarray:
-    """Shape ``(n, width)``."""
+    """Reads predictions as an array of shape ``(n, width)``."""
     fix = "pass a regression's values, or a classifier's predict_proba"
     array = np.array(checks.numeric(name, predicted, fix), float)
     if array.ndim > 2 or not array.size:

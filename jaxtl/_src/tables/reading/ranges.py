@@ -15,7 +15,7 @@ _CHANCE = 4  # Standard errors.
 
 
 class Ranges(Result, tag="jaxtl/ranges"):
-    """Each has an entry for each column.
+    """What the columns held. Each field has an entry for each column.
 
     Attributes:
         quantiles: Rounded, and NaN unless it holds numbers that are expected to stay in range.

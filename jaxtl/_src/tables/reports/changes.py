@@ -121,7 +121,7 @@ def _change(pair: Pair, *sides: Side) -> str:
 
 
 def _from_to(a: float, b: float) -> str:
-    """With three digits, or as many as tell them apart."""
+    """Writes two numbers with three digits, or as many as tell them apart."""
     size = max(abs(a), abs(b))
     digits = int(np.clip(np.log10(size / abs(a - b)) + 2, 3, 12)) if a != b else 3
     whole = 10**digits <= size < 1e12

@@ -69,7 +69,7 @@ class Assessed(Result):
 
     @property
     def risk(self) -> RiskEstimate:
-        """Of the metrics, the squared error or the error rate."""
+        """The chief metric: the squared error or the error rate."""
         return self.metrics["error_rate" if "error_rate" in self.metrics else "squared_error"]
 
     @property
