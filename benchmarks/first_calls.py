@@ -191,7 +191,7 @@ def time_here(name):
 
 
 def measure(name, checkout=Path(__file__).parents[1]):
-    """Seconds, processor seconds and memory mappings in a fresh process with no cache; NaN if it aborts."""
+    """Seconds, processor seconds and memory mappings in a fresh process; NaN if it aborts."""
     env = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     command = [sys.executable, "-P", __file__, "--here", name]
     run = subprocess.run(command, env=env | {"PYTHONPATH": str(checkout)}, capture_output=True)

@@ -23,7 +23,12 @@ print(", ".join(f"{name}: {value:.1%}" for name, value in accuracy.items()))
 figure, ax = plt.subplots(figsize=(7, 3), layout="constrained")
 for i, (name, guess) in enumerate(({"truth": y[kept]} | guesses).items()):
     label = f"{name}, {accuracy[name]:.0%} right" if name in accuracy else name
-    ax.bar(np.arange(10) + (i - 1) / 4, np.bincount(guess, minlength=10) / len(kept), 1 / 4, label=label)
+    ax.bar(
+        np.arange(10) + (i - 1) / 4,
+        np.bincount(guess, minlength=10) / len(kept),
+        1 / 4,
+        label=label,
+    )
 ax.set(xticks=range(10), xlabel="digit", ylabel="share of the target")
 ax.legend()
 figure.savefig(sys.argv[1] if sys.argv[1:] else "embeddings.png", dpi=100)

@@ -19,7 +19,9 @@ def trial(*, tau):
 
 
 result = jaxtl.sweep(trial, {"tau": taus})()
-figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3), width_ratios=[3, 2], layout="constrained")
+figure, (left, right) = plt.subplots(
+    1, 2, figsize=(9, 3), width_ratios=[3, 2], layout="constrained"
+)
 left.scatter(data.x_target[:300], data.y_target[:300], 6, "tab:orange", alpha=0.4, label="target")
 left.scatter(x, y, 4 + 15 * ratio, "tab:blue", alpha=0.7, label="source, sized by weight")
 ends = np.array([-0.9, 1.7])

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxtl
 from jaxtl._src.base import scaling
+from jaxtl._src.running.cores import precise
 
 pytestmark = pytest.mark.slow
 
@@ -186,6 +187,6 @@ def test_every_member_of_a_large_batch_of_masks_finds_its_own_constant_columns()
     rng = np.random.default_rng(0)
     x, masks = rng.normal(size=(1024, 8)).astype(np.float32), rng.random((96, 1024)) < 0.5
     x[:512, 0], masks[::2, 512:] = 3, False
-    means, deviations = jax.vmap(scaling.mean_and_deviation, (None, 0))(x, masks)
+    means, deviations = jax.vmap(precise(scaling.mean_and_deviation), (None, 0))(x, masks)
     np.testing.assert_allclose(means, [x[mask].mean(axis=0) for mask in masks], atol=1e-5)
     np.testing.assert_allclose(deviations, [x[mask].std(axis=0) for mask in masks], rtol=1e-5)

@@ -46,7 +46,7 @@ SETS = {"GoogLeNet": googlenet, "SURF": surf, "reviews": words, "digits": digits
 
 
 def pairs(name, thinned=False, seed=0):
-    """Each on its joint principal components. Thinning leaves half the classes a quarter of their rows."""
+    """Each is on its principal components. Thinning cuts half the classes to a quarter."""
     rng = np.random.default_rng(seed)
     for both in itertools.permutations(SETS[name](), 2):
         (x, y), (z, truth) = (

@@ -110,7 +110,7 @@ ON_THE_HOST = {  # These have no batch.
     "adapted-by-labels": revised,
     "assessment": lambda x: jaxtl.assess(
         x, IDS, np.exp(LOG_PROBS) / np.exp(LOG_PROBS).sum(axis=1, keepdims=True), Z,
-        np.full((24, 3), 1 / 3), y_target=IDS[:24] // 2 * 2),
+        np.full((24, 3), 1 / 3), y_target=IDS[:24] // 2 * 2, by=TASK[:24]),
     "level-effects": lambda x: fit_effects(  # Inside an adapted fit, for a column of many levels.
         np.c_[IDS, IDS], np.arange(1), np.asarray(x)[:, :1], np.ones(30),
         FoldMasks(HALVES, ~HALVES))[0],

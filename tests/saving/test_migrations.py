@@ -12,6 +12,7 @@ import pytest
 
 import jaxtl
 from jaxtl._src.base.results import OWN_TAGS, TYPES
+from jaxtl._src.saving import earlier
 from jaxtl._src.saving.migrations import VERSION
 from tests import catalog
 from tests.saving import specimens
@@ -52,7 +53,11 @@ def test_a_kept_file_opens_whole_and_gives_what_it_gave(file, tmp_path):
 
 def test_every_type_of_result_is_in_a_kept_file_of_this_version():
     text = json.dumps([contents(file)[0] for file in (KEPT / f"version-{VERSION}").iterdir()])
-    assert set(re.findall('"tag": "(.*?)"', text)) == {t for t in TYPES if t.startswith(OWN_TAGS)}
+    retired = {tag for tag, kinds in TYPES.items() if earlier.__name__ in kinds}
+    own = {tag for tag in TYPES if tag.startswith(OWN_TAGS)}
+    assert set(re.findall('"tag": "(.*?)"', text)) == own - retired
+    text = json.dumps([contents(file)[0] for file in FILES])
+    assert retired < set(re.findall('"tag": "(.*?)"', text))
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))

@@ -57,7 +57,9 @@ def test_a_good_model_that_knows_its_error(fit):
     assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.97
     assert np.median(high - low) < np.ptp(np.quantile(y, [0.05, 0.95])) / 2
     assert sum(record["share"] for record in fit.candidates) == pytest.approx(1)
-    assert {"linear", "linear, weighted"} < {record["name"] for record in fit.candidates}
+    assert {"linear", "kernel on directions, weighted"} < {
+        record["name"] for record in fit.candidates
+    }
 
 
 def test_the_summary(fit):
@@ -65,11 +67,10 @@ def test_the_summary(fit):
     for words in (
         f"'age <b>' (importance {fit.importance['age <b>']:.0%})",
         f"mean {X['age <b>'].mean():.3g} to ",
-        "Not checked",
-        "y given x",
+        "assumes that y given x is unchanged",
         f"{fit.risk.value:.4g}",
     ):
-        assert words in text
+        assert words in " ".join(text.split())
     assert "age &lt;b&gt;" in page and "<b>" not in page and "'dose' (imp" not in text
     assert "Reliable" not in text and "The task is regression" in text
     assert "Levels: 'smokes' (2)" in text and "With gaps: 'dose' (" in text

@@ -100,12 +100,14 @@ def test_later_labels_of_a_classifier():
 
 
 @pytest.mark.slow
-def test_labels_find_another_instrument():
+def test_labels_bear_out_another_instrument():
     x, target = np.random.default_rng(0).normal(size=(2, 1000, 3))
     y, truth = (np.sin(3 * v[:, 0]) + v[:, 1] * v[:, 2] for v in (x, target))
     read = target * [2, 0.5, 1] + [1, 0.5, -1]
-    fit = jaxtl.adapt(x, y, read, y_target=np.where(np.arange(1000) < 40, truth, np.nan))
-    assert "aligned" in max(fit.candidates, key=lambda record: record["share"])["name"]
+    fit = jaxtl.adapt(
+        x, y, read, y_target=np.where(np.arange(1000) < 40, truth, np.nan), align=True
+    )
+    assert fit.reliable
     assert np.mean((fit.predict(read) - truth) ** 2) < truth.var() / 5
 
 

@@ -10,6 +10,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxtl
+from jaxtl._src.tables.fitting.mixing import predict
 
 N = 250
 KEPT = Path(__file__).parents[1] / "saving" / "kept"
@@ -97,7 +98,9 @@ def test_no_centre_of_a_kernel_is_a_row(fit):
     centers = ratio._basis.kernels._centers[0] * ratio._basis.scale.item()
     assert np.median(cdist(centers, rows[:, None]).min(axis=1)) > 1e-3
 
-    process = next(v for v in fit._models[-1].corrections.parts if v is not None)
-    features = fit._predicted(fit._encoder._read("x", T[FEW.notna()])).x
-    rows = process.coordinates.of(features, np.zeros((len(features), 1)))[:, :-1]
-    assert cdist(process.centers[:, :-1], rows).min() > 1e-3
+    errors = next(v for v in fit._models[-1].corrections.parts if v is not None)
+    x = fit._read(T[FEW.notna()]).x
+    own = fit._models[-1]
+    x = np.hstack([predict(own.models, own.factors, x), x[:, errors.used]])
+    rows = errors.model._evaluate(lambda own, x: own._squash.apply(x) @ own._kernel.metric, x)
+    assert cdist(errors.model._kernel.centers, rows).min() > 1e-3

@@ -72,7 +72,7 @@ def test_a_few_target_rows():
 @pytest.mark.slow
 def test_more_columns_than_rows_in_a_sweep():
     wide = np.linalg.qr(np.random.default_rng(0).normal(size=(500, D)))[0].T
-    z, truth = draw(2, offset=0.3)
+    z, _ = draw(2, offset=0.3)
     run = jaxtl.sweep(
         lambda z, x, *, key: fit(z, x, key=key), {"key": jax.random.split(jax.random.key(0))}
     )
@@ -83,7 +83,7 @@ def test_more_columns_than_rows_in_a_sweep():
 
 
 def test_too_many_rows_are_refused_at_once():
-    with pytest.raises(ValueError, match="x_target has .* pairs of rows to compare"):
+    with pytest.raises(ValueError, match=r"x_target has .* pairs of rows to compare"):
         jaxtl.fit_unsupervised_transfer([0.0, 1.0], [0, 1], np.zeros(600_000), num_classes=2)
 
 

@@ -60,7 +60,7 @@ def fit_coral(
         own, other = (scaling.mean_and_deviation(v.rows, v.used) for v in (source, target))
         scale = one_if_zero(scaling.pooled(own, other, source.total, target.total).deviation)
         ridge = d / jnp.minimum(source.total, target.total)
-        shrinkage = (d - 1) * ridge  # The correlations are that many, for each row to fix them.
+        shrinkage = (d - 1) * ridge  # type: ignore[assignment]  # The correlations are that many, for each row to fix them.
 
     def covariance(x: Sample) -> jax.Array:
         plain = blocks.gram(x.rows / scale, x.counts / jnp.maximum(x.total - 1, 1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import jax
 import jax.numpy as jnp
 
 from jaxtl._src.alignment import maps
@@ -13,7 +12,7 @@ from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.models.kernel_features import features_at
 from jaxtl._src.solvers.spectral import principal_directions
 
@@ -39,7 +38,7 @@ def fit_tca(
     kernel_features: int | None = None,
     bandwidth: ArrayLike | None = None,
     kernel: kernels.Kernel | None = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
     mask: ArrayLike | None = None,
     source_weights: ArrayLike | None = None,
     target_weights: ArrayLike | None = None,

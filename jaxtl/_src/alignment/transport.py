@@ -15,7 +15,7 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.solvers import sinkhorn
 from jaxtl._src.solvers.linear import diagonal_of
@@ -64,7 +64,7 @@ def fit_transport(
     x_target: ArrayLike,
     *,
     epsilon: ArrayLike | None = None,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = MAX_STEPS,
     mask: ArrayLike | None = None,
     source_weights: ArrayLike | None = None,

@@ -117,7 +117,7 @@ class Result:
 
     def _fields_marked(self, mark: str) -> dict[str, Any]:
         """The names of the fields that have a mark, each with its value of the mark."""
-        return _marked(type(self), mark)
+        return _marked(type(self), mark)  # type: ignore[arg-type]
 
 
 @functools.cache

@@ -25,7 +25,7 @@ def with_ones(x: Any) -> Any:
 
 def sample_indices(
     num_rows: int, mask: jax.Array | None, size: int, key: jax.Array | None = None
-) -> tuple[jax.Array, jax.Array | None]:
+) -> tuple[jax.Array, Any]:
     """Takes one row from each of ``size`` equal runs of the kept rows, or all if there are fewer.
 
     This needs no sort, never repeats a row, and treats a masked row as a deleted one.
@@ -132,7 +132,8 @@ class Sample(NamedTuple):
         mask: The rows that are present, or ``None`` for all.
         weights: What each row counts for, or ``None`` for one. It is zero at masked rows.
         groups: Ids below ``n``. Rows that share one are not independent draws.
-        copies: For each row, the first of its copies; ``None`` if there is none, or none was sought.
+        copies: For each row, the first of its copies; ``None`` if there is none, or none was
+            sought.
         origin: The point that was subtracted from the rows.
         scales: The columns' statistics, if the method asked for them.
     """
@@ -267,5 +268,5 @@ def entry(array: jax.Array, index: jax.Array) -> jax.Array:
 
 
 def sample_pool(first: Sample, second: Sample, size: int, key: jax.Array | None = None) -> Sample:
-    """A subsample of the two samples' :func:`pool`, to which neither brings more than ``size`` rows."""
+    """A subsample of two samples' :func:`pool`, to which each brings at most ``size`` rows."""
     return pool(first.at_most(size), second.at_most(size)).at_most(size, key)

@@ -27,7 +27,7 @@ def with_scales(*samples: Sample) -> tuple[Sample, ...]:
 def _scales(*samples: Sample) -> list[Scales]:
     bound = far_cells.outlier_bound(*samples)
     each = [mean_and_deviation(v.rows, v.used, bound) for v in samples]
-    both = each[0] if len(samples) == 1 else pooled(*each, *(v.total for v in samples))
+    both = each[0] if len(samples) == 1 else pooled(*each, *(v.total for v in samples))  # type: ignore[arg-type]
     return [Scales(bound, *own, *both) for own in each]
 
 

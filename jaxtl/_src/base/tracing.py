@@ -40,7 +40,7 @@ def nan_unless(ok: jax.Array, tree: T) -> T:
     return jax.tree.map(poison, tree)
 
 
-def gradient_nan_unless(ok: jax.Array, tree: T) -> T:
+def gradient_nan_unless(ok: Any, tree: T) -> T:
     """Leaves the values as they are, but makes their derivatives NaN where ``ok`` is False."""
     return jax.tree.map(lambda v: _scaled_tangent(v, ok) if is_traced(v) else v, tree)
 

@@ -33,7 +33,7 @@ def validation_losses(
     folds: Folds,
     counts: jax.Array,
 ) -> jax.Array:
-    """For standardised ``x``, shape ``(candidates, ridges, 2)``: weighted by the ratio, and plain."""
+    """The ratio-weighted and the plain losses, in an array ``(candidates, ridges, 2)``."""
     validating = jnp.stack([ratio, jnp.ones_like(ratio)])
     if y.num_classes or isinstance(x, Design):
         return _iterated_losses(x, y, candidates, validating, ridges, folds, counts)

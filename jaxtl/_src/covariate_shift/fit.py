@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxtl._src.base import far_cells
 from jaxtl._src.base.floats import one_if_zero
-from jaxtl._src.base.protocols import Ratio
 from jaxtl._src.base.results import Info, Result, flag_field, is_result, row_field
 from jaxtl._src.base.rows import Sample, distinct, entry, standardized
 from jaxtl._src.base.sparse import SparseRows
@@ -20,7 +19,7 @@ from jaxtl._src.covariate_shift.cross_validation import validation_losses
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import iwls
 from jaxtl._src.models.linear import Linear
@@ -72,7 +71,7 @@ class CovariateShiftFit(Result, tag="jaxtl/covariate-shift-fit"):
     diagnostics: ShiftDiagnostics
     info: Info
     reliable: jax.Array | None = flag_field()
-    _estimate: Ratio | None
+    _estimate: Any
 
     def predict(self, x: ArrayLike) -> jax.Array:
         """The model's predictions: values for regression, class ids for classification."""
@@ -151,7 +150,7 @@ def fit_covariate_shift(
     y_source: ArrayLike,
     x_target: ArrayLike,
     *,
-    ratio: ArrayLike | Ratio | None = None,
+    ratio: OrDefault = None,
     taus: ArrayLike | None = None,
     alphas: ArrayLike | None = None,
     ridges: ArrayLike | None = None,
@@ -165,8 +164,8 @@ def fit_covariate_shift(
     target_weights: ArrayLike | None = None,
     groups: Any = None,
     target_groups: Any = None,
-    key: jax.Array | None = None,
-    tol: ArrayLike | None = None,
+    key: OrDefault = None,
+    tol: OrDefault = None,
     max_steps: int = MAX_STEPS,
 ) -> CovariateShiftFit:
     """Fits a linear model on labelled source rows so that it does well on the target.
@@ -181,7 +180,8 @@ def fit_covariate_shift(
         y_source: Shape ``(n_source,)`` or ``(n_source, k)``; class ids if ``num_classes`` is given.
         x_target: Shape ``(n_target, d)``.
         ratio: Target density over source density at the source rows, to skip its estimation. Or a
-            fitted ratio, your own included: anything with a method ``ratio(x)``, or with ``weights``.
+            fitted ratio, your own included: anything with a method ``ratio(x)``, or with
+            ``weights``.
         taus: Candidates for :func:`flattened_weights`. By default, a grid from 0 to 1.
         alphas: Candidates for :func:`relative_weights`, in place of ``taus``. 1 is full correction;
             the RuLSIF paper and densratio use ``1 - alpha``.
@@ -247,7 +247,7 @@ def fit_covariate_shift(
         info=model.info._and(estimate.info.converged) if estimate else model.info,
         _estimate=estimate,
     )
-    return fit, trust
+    return fit, trust  # type: ignore[return-value]
 
 
 def _first_given(*values: Any) -> jax.Array:
@@ -350,7 +350,7 @@ def _select(
     margin = jnp.where(trust.validates, 0, jnp.sqrt(2 / trust.effective_size))
     tied = weighted <= (1 + margin) * weighted.min()
     i = jnp.where(tied.any(axis=1), strengths, jnp.inf).argmin()
-    # At that least strength, the largest ridge that costs all the rows no more than a standard error.
+    # There, take the largest ridge that costs all the rows no more than a standard error.
     tied, plain = entry(tied, i), entry(plain, i)
     cost = jnp.where(
         tied, jnp.maximum(plain, (1 + jnp.sqrt(2 / trust.num_rows)) * plain.min()), jnp.inf

@@ -1,5 +1,7 @@
 """A classifier's error rate on the target, from its confidence alone."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp
@@ -21,8 +23,8 @@ def estimate_error_rate(
     """Estimates a classifier's error rate on the target from its confidence (Garg et al. 2022).
 
     It finds the confidence below which the source's share of rows equals its error rate, and gives
-    the target's share below that. The domains need not overlap, but a classifier that is confidently
-    wrong on the target looks good. It is a count, so it has no gradient.
+    the target's share below that. The domains need not overlap, but a classifier that is
+    confidently wrong on the target looks good. It is a count, so it has no gradient.
 
     Args:
         log_probs_source: Log probabilities or logits, shape ``(n_source, C)``, at rows that the
@@ -55,6 +57,6 @@ def estimate_error_rate(
 
 
 def _confidence(logits: jax.Array) -> jax.Array:
-    """The log odds of the likeliest class, which do not round to one value as its probability does."""
+    """The log odds of the likeliest class, which do not round to 1 as its probability does."""
     others = jnp.arange(logits.shape[1]) != logits.argmax(axis=1, keepdims=True)
     return -logsumexp(logits - logits.max(axis=1, keepdims=True), axis=1, where=others)

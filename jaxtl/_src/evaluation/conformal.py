@@ -11,7 +11,7 @@ from jaxtl._src.base.floats import epsilon
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 
 
 def _read_new_weights(name: str, value: ArrayLike, call: Call) -> Any:
@@ -29,7 +29,7 @@ def conformal_threshold(
     scores: ArrayLike,
     *,
     coverage: ArrayLike,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     new_weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
 ) -> jax.Array:

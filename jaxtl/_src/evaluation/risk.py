@@ -11,13 +11,12 @@ from jax.scipy.special import ndtri
 
 from jaxtl._src.base import blocks, rows, scaling
 from jaxtl._src.base.floats import divide_or_zero, sqrt_or_zero, unit_of
-from jaxtl._src.base.protocols import Ratio
 from jaxtl._src.base.results import Info, Result, flag_field, given_field, static_field
 from jaxtl._src.base.rows import Sample, distinct, standardized
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.candidates import Basis, create_basis
 from jaxtl._src.ratios.result import read_ratio
@@ -89,14 +88,14 @@ def estimate_risk(
     losses: ArrayLike,
     x_target: ArrayLike,
     *,
-    ratio: ArrayLike | Ratio | None = None,
+    ratio: OrDefault = None,
     level: ArrayLike = 0.9,
     mask: ArrayLike | None = None,
     source_weights: ArrayLike | None = None,
     target_weights: ArrayLike | None = None,
     groups: Any = None,
     target_groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> RiskEstimate:
     """Estimates any model's mean loss on the target, with an interval, from source losses.
 
@@ -111,7 +110,8 @@ def estimate_risk(
         losses: The model's loss at each, shape ``(n_source,)``.
         x_target: Shape ``(n_target, d)``.
         ratio: Target density over source density at the source rows, to skip its estimation. Or a
-            fitted ratio, your own included: anything with a method ``ratio(x)``, or with ``weights``.
+            fitted ratio, your own included: anything with a method ``ratio(x)``, or with
+            ``weights``.
         level: The interval's coverage, between 0 and 1.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
         source_weights: Survey weights, as in :func:`fit_ratio`.
@@ -143,7 +143,7 @@ def estimate_risk(
     estimate, trust = doubly_robust(
         source, target, losses, guesses, (ratio, explained, support), level
     )
-    return estimate._replace(info=info or estimate.info), trust
+    return estimate._replace(info=info or estimate.info), trust  # type: ignore[return-value]
 
 
 @core

@@ -16,7 +16,7 @@ from jaxtl._src.evaluation import permutations
 from jaxtl._src.inputs import frames
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.groups import num_groups
 from jaxtl._src.ratios import tuned
 from jaxtl._src.ratios.diagnostics import gap_moments
@@ -69,7 +69,7 @@ def shift_test(
     target_weights: ArrayLike | None = None,
     groups: Any = None,
     target_groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> ShiftTest:
     """Tests whether two tables come from one distribution, and finds the columns that differ.
 
@@ -107,8 +107,8 @@ def shift_test(
     few = jax.lax.stop_gradient([sample.at_most(_SCORED_ROWS) for sample in (source, target)])
 
     def held_out_auc(fold: jax.Array) -> jax.Array:
-        train, test = _halves(*few, fold, key)
-        return _auc(tuned.tuned_ratio(*train, key)[0], *test)
+        train, test = _halves(*few, fold, key)  # type: ignore[arg-type, call-arg]
+        return _auc(tuned.tuned_ratio(*train, key)[0], *test)  # type: ignore[call-arg]
 
     gaps, scale, _ = gap_moments(x_source, x_target)
     auc = jax.lax.map(held_out_auc, np.arange(2, dtype=np.int32)).mean()

@@ -350,7 +350,7 @@ def sparse_graph(
 
 @core
 def _sparse_graph(
-    senders: jax.Array, receivers: jax.Array, weights: jax.Array, last: jax.Array, *, num_nodes: int
+    senders: jax.Array, receivers: jax.Array, weights: jax.Array, last: Any, *, num_nodes: int
 ) -> SparseGraph:
     weights = nan_unless((senders >= 0) & (receivers >= 0), weights)
     # The added self edge of weight zero is what fills the unused places.

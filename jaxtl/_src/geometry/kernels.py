@@ -18,7 +18,7 @@ from jaxtl._src.geometry.custom_kernel import Kernel as Kernel
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows, reads
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.readers import any_weights
 from jaxtl._src.running.cores import core, precise
 from jaxtl._src.solvers.median import middle_values
@@ -109,7 +109,7 @@ def squared_mmd(
     *,
     bandwidth: ArrayLike | None = None,
     kernel: Kernel | None = None,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
 ) -> jax.Array:
     """The squared maximum mean discrepancy, ``mean K_SS + mean K_TT - 2 mean K_ST``.
 

@@ -60,10 +60,10 @@ def public(
         fix: What to do if the result did not converge.
         name: What warnings call the function, if that is not its own name.
         amend: ``amend(call, result)`` adds what no core may hold, such as an object of the user's.
-        returns: The argument whose rows each axis of an array has; or those of a ``Result``, if that
-            is not the first.
-        jit: ``composite`` makes each core that the body calls a stage of its own, and ``None`` leaves
-            the body to run on the host.
+        returns: The argument whose rows each axis of an array has; or those of a ``Result``, if
+            that is not the first.
+        jit: ``composite`` makes each core that the body calls a stage of its own, and ``None``
+            leaves the body to run on the host.
         shardable: Whether the rows may be split across devices, or the setting that allows it.
         **readers: Readers for arguments that mean something else here. ``None`` reads nothing.
     """
@@ -156,7 +156,7 @@ def _as_core(method: Callable[..., Any], rows: Rows, jit: Any) -> Callable[[Call
 
 
 def guarded(result: T, inputs: Any) -> T:
-    """Makes a result NaN and unconverged if a traced input is marked, and lets a sweep see its flag."""
+    """Spoils a result if a traced input is marked, and lets a sweep see whether it converged."""
     traced = [leaf for leaf in jax.tree.leaves(inputs) if is_traced(leaf)]
     if is_traced(info := getattr(result, "info", None)):
         return _guarded(result, traced, flags.mark(cast(Info, info).converged))

@@ -28,12 +28,14 @@ from jaxtl._src.inputs import frames, sharded, sparse
 from jaxtl._src.running.cores import core, is_direct
 from jaxtl._src.running.devices import fetch, is_resident
 
-if (
-    TYPE_CHECKING
-):  # A caller passes any array or table, and a method gets what its reader made of it.
+# A caller passes any array or table, and a declared method gets what its reader made of that. For
+# an ``OrDefault``, such as a key or a tolerance, the reader turns ``None`` into the default.
+if TYPE_CHECKING:
     ArrayLike: TypeAlias = Any
+    OrDefault: TypeAlias = Any
 else:
     ArrayLike = npt.ArrayLike | jax.Array
+    OrDefault = ArrayLike | None
 
 _MAX_DENSIFIED_ENTRIES = 250_000_000
 _NOT_NUMBERS = str, bytes, np.datetime64, np.timedelta64  # Though NumPy would convert them.

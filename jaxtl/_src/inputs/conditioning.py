@@ -39,7 +39,8 @@ class Conditioning(Result):
         ridge: The weakest penalty on the coefficients.
         standardize: Above zero if that penalty is on standardised columns.
         refined: Whether the solver resolves all that rounded rows hold, as least squares does on
-            dense rows. Then only what narrowing has lost is sought, and only if its first pass failed.
+            dense rows. Then only what narrowing has lost is sought, and only if its first pass
+            failed.
     """
 
     ridge: jax.Array
@@ -47,7 +48,9 @@ class Conditioning(Result):
     refined: bool = static_field(default=False)
 
     @classmethod
-    def of(cls, model: Any, ridge: jax.Array, standardize: Any, refined: bool = False) -> Self:
+    def of(
+        cls, model: Any, ridge: jax.Array | None, standardize: Any, refined: bool = False
+    ) -> Self:
         """Takes the settings that a model chose, or else those that it was given."""
         used = model.settings or {"ridge": ridge, "standardize": standardize}
         return cls(ridge=used["ridge"], standardize=used["standardize"], refined=refined)
@@ -127,7 +130,7 @@ def _on_device(
 
 
 def _hides(few: Any, penalty: Conditioning, intercept: bool, resolution: float, eps: float) -> Any:
-    """Whether some rows, rounded by ``eps``, extend along a direction by less than the resolution."""
+    """Whether rows that are rounded by ``eps`` have a direction too thin for the resolution."""
     xp, size = array_module(few), abs(few).max(axis=0)
     if intercept:  # Differences from one row are exact where the columns are nearly constant.
         few = few - few[0]
@@ -146,7 +149,7 @@ def _hides(few: Any, penalty: Conditioning, intercept: bool, resolution: float, 
     units = len(few) / scale**2
     if penalty.standardize is not None:
         xp = array_module(few, penalty)
-        units = xp.where(penalty.standardize > 0, xp.sum(few**2, axis=0), units)
+        units = xp.where(penalty.standardize, xp.sum(few**2, axis=0), units)
     free = values**2 > _NEGLIGIBLE * penalty.ridge * (directions**2 @ units.clip(max=1e30))
     return (free & real & (values < resolution * values[0])).any()
 

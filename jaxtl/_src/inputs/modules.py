@@ -92,7 +92,7 @@ def flags_of_filter(tree: Any, trainable: Any) -> Any:
     ):
         return trainable
     matches = sys.modules["flax.nnx"].filterlib.to_predicate(trainable)
-    names = ([jax.tree_util.keystr([key], simple=True) for key in path] for path, _ in named)
+    names = ([jax.tree_util.keystr((key,), simple=True) for key in path] for path, _ in named)
     paths = [tuple(int(v) if v.isdigit() else v for v in path) for path in names]
     chosen = {
         path: matches(path, v)

@@ -17,7 +17,8 @@ _OF_THE_ROWS = """
     source_log_probs log_probs_source shared logits graph X sample_weight
 """
 _OF_THE_TARGET = """
-    x_target y_target target_weights target_groups predicted_target target_log_probs log_probs_target
+    x_target y_target target_weights target_groups predicted_target target_log_probs
+    log_probs_target
 """
 OF_THE_ROWS, OF_THE_TARGET = frozenset(_OF_THE_ROWS.split()), frozenset(_OF_THE_TARGET.split())
 

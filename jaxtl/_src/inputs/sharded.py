@@ -38,7 +38,7 @@ def refuse(name: str, value: Any) -> None:
 
 
 def shardable(fn: Callable[P, T], needs: bool | str = True) -> Callable[P, T]:
-    """Traces ``fn`` with automatic axes if an argument is sharded, and any that it ``needs`` is given."""
+    """Traces ``fn`` with automatic axes if rows are sharded, and it has what it ``needs``."""
 
     @functools.wraps(fn)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:

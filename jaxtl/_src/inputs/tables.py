@@ -110,7 +110,7 @@ def read(
 
 
 def read_like(name: str, x: ArrayLike, other: Table) -> Table:
-    """Checks a table that must have the columns of another, about its origin, and sparse if it is."""
+    """Checks a table that must have another's columns. It takes that one's origin and form."""
     columns = column_names(x)
     array = x if other.is_sparse and is_sparse(x) and len(np.shape(x)) == 2 else matrix(name, x)
     same_features(name, array, columns, other)
@@ -229,7 +229,8 @@ def _host_sample(array: np.ndarray, mask: Any) -> np.ndarray:
 def host_origin(array: np.ndarray, mask: jax.Array | None, small: bool = False) -> jax.Array:
     """The median of a few rows: near the bulk of the data, whatever its outliers.
 
-    With ``small`` it is the usual value that is nearest zero, which suits parts on different scales.
+    With ``small`` it is the usual value that is nearest zero, which suits parts on different
+    scales.
     """
     sample = np.sort(_host_sample(array, mask), axis=0)
     if not (count := len(sample)):

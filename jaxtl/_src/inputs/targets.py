@@ -37,7 +37,7 @@ class Targets(Result):
 
     @property
     def by_output(self) -> jax.Array:
-        """The class ids, shape ``(n,)``; or the values with a row for each output, shape ``(k, n)``."""
+        """The class ids, shape ``(n,)``; or a row of values for each output, shape ``(k, n)``."""
         return self.values if self.num_classes else self.columns.T
 
     @property

@@ -40,7 +40,7 @@ def least_squares_by_products(
     )
 
     def in_their_span() -> tuple[jax.Array, Info]:
-        z = (fixed.design.entries - shift) / scale  # type: ignore[operator]
+        z = (fixed.design.entries - shift) / scale
         span = uses_lapack(lambda v: jnp.linalg.qr(v)[0])(z.T)
         line, info = least_squares(
             z @ span, fixed.y.T, fixed.weights, fixed.penalty[0], fit_intercept, fixed.coupling

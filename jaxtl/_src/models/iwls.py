@@ -12,7 +12,7 @@ from jaxtl._src.base.floats import unit_of
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models import by_products
@@ -27,7 +27,7 @@ def fit_iwls(
     x: ArrayLike,
     y: ArrayLike,
     *,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
     ridge: ArrayLike = 0.0,
     fit_intercept: bool = True,
@@ -57,7 +57,7 @@ def fit_iwls(
         7.0
     """
     model = iwls(x.rows, y, weights * x.shares, ridge, fit_intercept)
-    return model, Conditioning(ridge=ridge, refined=True)
+    return model, Conditioning(ridge=ridge, refined=True)  # type: ignore[return-value]
 
 
 def iwls(

@@ -10,7 +10,7 @@ from jaxtl._src.base.results import Info, given_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs.boundary import public
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.solvers.linear import diagonal_of, whitening
 
@@ -43,7 +43,7 @@ def fit_kernel_features(
     num_features: int,
     bandwidth: ArrayLike | None = None,
     kernel: kernels.Kernel | None = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> KernelFeatures:
     """Nyström features: ``transform(a) @ transform(b).T`` approximates ``rbf_kernel(a, b)``.
 

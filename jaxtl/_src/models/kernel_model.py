@@ -18,7 +18,7 @@ from jaxtl._src.geometry.centers import neighbor_means
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.groups import copy_groups
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.inputs.targets import Targets
@@ -99,7 +99,7 @@ def fit_kernel_model(
     y: ArrayLike,
     *,
     num_classes: int | None = None,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
     groups: Any = None,
     folds: tuple[ArrayLike, ArrayLike] | None = None,
@@ -108,7 +108,7 @@ def fit_kernel_model(
     mixing: ArrayLike = 0.0,
     num_rounds: int = 4,
     num_centers: int = 512,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> KernelRegressor | KernelClassifier:
     """A nonlinear model with nothing to tune, which takes row weights and finds what matters.
 
@@ -147,7 +147,7 @@ def fit_kernel_model(
     num_centers = min(num_centers, len(x.rows))
     (plain,) = with_scales(Sample(x.rows, weights != 0))
     squash, z, units = _standardize(x._replace(weights=weights), plain, y, tails=num_centers > 0)
-    roles, draws = _draw(x._replace(rows=y.values), folds, key)
+    roles, draws = _draw(x._replace(rows=y.values), folds, key)  # type: ignore[arg-type]
     drawn = _drawn(z, draws, count=num_centers) if num_centers else None
 
     def fit(held_out: jax.Array, role: Pair) -> tuple[jax.Array, _Fold]:

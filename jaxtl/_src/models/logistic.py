@@ -11,7 +11,7 @@ from jaxtl._src.base.design import as_design
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.linear import LinearClassifier, rescale
@@ -32,11 +32,11 @@ def fit_logistic(
     y: ArrayLike,
     *,
     num_classes: int,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
     ridge: ArrayLike | None = None,
     fit_intercept: bool = True,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = MAX_STEPS,
 ) -> LinearClassifier:
     """Importance-weighted logistic regression for any number of classes, by Newton's method.
@@ -67,7 +67,7 @@ def fit_logistic(
     """
     ridge = ridge_or_default(ridge, x.total)
     model = logistic(x.rows, y, weights * x.shares, ridge, tol, max_steps, fit_intercept)
-    return model, Conditioning(ridge=ridge)
+    return model, Conditioning(ridge=ridge)  # type: ignore[return-value]
 
 
 def logistic(

@@ -33,12 +33,7 @@ class LinearProblem(Objective):
 
     @classmethod
     def create(
-        cls,
-        x: jax.Array,
-        y: Targets,
-        weights: jax.Array,
-        penalty: jax.Array,
-        fit_intercept: bool = True,
+        cls, x: Any, y: Targets, weights: jax.Array, penalty: jax.Array, fit_intercept: bool = True
     ) -> Self:
         """Sets up the problem for features ``x``, with one penalty or one for each feature."""
         penalty = jnp.broadcast_to(penalty, x.shape[1:])

@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.multitask import models
 from jaxtl._src.multitask.inputs import Data, read_quadratic, read_tol
@@ -48,13 +47,13 @@ def fit_multitask_graph(
     equal_tasks: bool | None = None,
     temperature: ArrayLike | None = None,
     num_classes: int | None = None,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int | None = None,
     groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> models.TaskModels:
     """A linear model for each task, drawn toward the models of similar tasks.
 
@@ -108,7 +107,7 @@ def fit_multitask_graph(
         equal_tasks=equal_tasks,
         temperature=temperature,
     )
-    return model, Conditioning.of(model, ridge, standardize)
+    return model, Conditioning.of(model, ridge, standardize)  # type: ignore[return-value]
 
 
 @public(Rows(sparse=True), check=tuning.require_two, fix=SHARED_FIX, **DECLARATION)
@@ -124,13 +123,13 @@ def fit_multitask_shared(
     equal_tasks: bool | None = None,
     temperature: ArrayLike | None = None,
     num_classes: int | None = None,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int | None = None,
     groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> models.TaskModels:
     """A linear model for each task, as a shared part plus the task's own: ``w_m = w_0 + v_m``.
 

@@ -28,7 +28,7 @@ from jaxtl._src.validation.tuning import Settings, Split
 def read_quadratic(name: str, value: ArrayLike, call: Call) -> Tasks:
     """Reads the tasks of a fit with a quadratic penalty, and refuses a size past its limits."""
     tasks, (n, d) = read_tasks(name, value, call), call.table.rows.shape
-    others = sum(np.shape(call.given.get("x_unlabeled"))[:1])
+    others = sum(np.shape(call.given.get("x_unlabeled"))[:1])  # type: ignore[arg-type]
     wide = d + call["fit_intercept"] > n + others + 1
     if wide or call.table.is_sparse:
         limits.entries("coef", (tasks.count, d), "pass fewer tasks or features")

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
-
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.multitask import models
 from jaxtl._src.multitask.inputs import Data, read_tol
 from jaxtl._src.multitask.joint_problem import LowRankTasks, SparseTasks
@@ -44,13 +42,13 @@ def fit_multitask_sparse(
     standardize: bool | None = None,
     temperature: ArrayLike | None = None,
     num_classes: int | None = None,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int | None = None,
     groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> models.TaskModels:
     """A linear model for each task, all on the same few features.
 
@@ -86,12 +84,11 @@ def fit_multitask_sparse(
         >>> model.selected.tolist()
         [False, True, False, False]
     """
-    data, validation = (Data(x, y, task, weights, tol), {}), Validation(key, x.mask, x.groups)
     return tuning.fit(
         SparseTasks.pose,
-        data,
+        (Data(x, y, task, weights, tol), {}),
         {"lam": lam},
-        validation,
+        Validation(key, x.mask, x.groups),
         (fit_intercept, max_steps),
         standardize=standardize,
         temperature=temperature,
@@ -109,13 +106,13 @@ def fit_multitask_low_rank(
     standardize: bool | None = None,
     temperature: ArrayLike | None = None,
     num_classes: int | None = None,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int | None = None,
     groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> models.TaskModels:
     """A linear model for each task, all in the same few directions.
 
@@ -151,12 +148,11 @@ def fit_multitask_low_rank(
         >>> jnp.linalg.matrix_rank(model.coef, rtol=1e-4).item()
         1
     """
-    data, validation = (Data(x, y, task, weights, tol), {}), Validation(key, x.mask, x.groups)
     return tuning.fit(
         LowRankTasks.pose,
-        data,
+        (Data(x, y, task, weights, tol), {}),
         {"lam": lam},
-        validation,
+        Validation(key, x.mask, x.groups),
         (fit_intercept, max_steps),
         standardize=standardize,
         temperature=temperature,

@@ -227,7 +227,7 @@ class _JointTasks(Layout):
         params = differentiable_fixed_point(_plain_step, problem, end.x)
         if self.y.num_classes:
             near = _uncertain_squares(*jax.lax.stop_gradient((self, weights, end.x)), fixed.width)
-            # With no penalty, classes that a hyperplane separates have no minimum, though the slope fades.
+            # With no penalty, separable classes have no minimum, though the slope fades.
             info = info._and((fixed.residual(end, near) <= _UNDERSTATED * tol) & (fixed.lam > 0))
         return nan_unless(~jnp.isnan(info.residual), offset + unit * params), info
 

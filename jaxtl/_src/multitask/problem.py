@@ -120,7 +120,7 @@ def solve(
     coupling: Coupling,
     start: jax.Array | None,
 ) -> tuple[jax.Array, Info]:
-    """Finds parameters of shape ``(outputs, tasks, p)``. A classifier goes on from any ``start``."""
+    """Finds parameters of shape ``(outputs, tasks, p)``. A classifier uses any ``start``."""
     design, groups = layout.design, coupling.groups(layout.num_tasks)
     tasks = _Tasks(
         design=design,

@@ -16,7 +16,7 @@ from jaxtl._src.base.tracing import array_module, is_traced, nan_unless
 from jaxtl._src.inputs import checks, frames, sparse, tables
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, reads
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.readers import any_weights
 from jaxtl._src.inputs.row_order import require_same_order
@@ -77,7 +77,7 @@ def multitask_risk(
     task: ArrayLike,
     *,
     num_tasks: int,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
 ) -> jax.Array:
     """The sum over tasks of each one's :func:`weighted_risk`, so that small tasks count fully.

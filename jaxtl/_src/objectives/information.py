@@ -1,5 +1,7 @@
 """The penalty that makes predictions on unlabelled rows confident, and spread over the classes."""
 
+from __future__ import annotations
+
 import math
 
 import jax

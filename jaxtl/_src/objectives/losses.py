@@ -15,14 +15,14 @@ from jaxtl._src.base.floats import epsilon
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, reads
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.readers import any_weights
 from jaxtl._src.inputs.targets import read_targets
 
 
 @public(shardable=True, weights=any_weights)
 def weighted_risk(
-    losses: ArrayLike, *, weights: ArrayLike | None = None, mask: ArrayLike | None = None
+    losses: ArrayLike, *, weights: OrDefault = None, mask: ArrayLike | None = None
 ) -> jax.Array:
     """The mean of ``weights * losses``: the sum is divided by the row count, not the weight total.
 
@@ -86,7 +86,7 @@ def weighted_nll(
     y: ArrayLike,
     *,
     likelihood: Literal["gaussian", "bernoulli", "categorical"],
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
 ) -> jax.Array:
     """The :func:`weighted_risk` of a negative log-likelihood. Class ids have no gradient.

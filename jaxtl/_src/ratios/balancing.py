@@ -15,7 +15,7 @@ from jaxtl._src.base.rows import Sample
 from jaxtl._src.inputs import checks, limits, readers, tables
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.inputs.tables import Table
 from jaxtl._src.objectives.weights import finite_exp
@@ -91,7 +91,7 @@ def fit_entropy_balancing(
     target_weights: ArrayLike | None = None,
     ridge: ArrayLike = 0.0,
     mask: ArrayLike | None = None,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = _MAX_STEPS,
 ) -> BalancingRatio:
     """Weights the source so that each column has the target's mean (Hainmueller 2012).
@@ -121,7 +121,7 @@ def fit_entropy_balancing(
         >>> [round(weight, 2) for weight in fit.weights.tolist()]
         [0.67, 0.67, 0.67, 2.0]
     """
-    source, target = x_source, Sample(means) if x_target is None else x_target
+    source, target = x_source, Sample(means) if x_target is None else x_target  # type: ignore[arg-type]
     scale = one_if_zero(scaling.mean_and_deviation(source.rows, source.used).deviation)
     goal = scaling.mean_and_deviation(target.rows, target.used).mean
     gaps = (source.rows - goal) / scale
@@ -142,7 +142,7 @@ def fit_entropy_balancing(
     fit = BalancingRatio._of(
         Line(params @ root, level, goal, scale), info._and(~blame.any()), weights=weights
     )
-    return fit, Conditioning(ridge=ridge, standardize=1), blame
+    return fit, Conditioning(ridge=ridge, standardize=1), blame  # type: ignore[return-value]
 
 
 class _Dual(NamedTuple):

@@ -28,7 +28,7 @@ def _read_centers(name: str, value: int | ArrayLike, call: Call) -> int | jax.Ar
 
 
 def choose_centers(centers: int | jax.Array, target: Sample, key: jax.Array) -> Sample:
-    """If the target's rows are too few, the other places are masked, and repeat the first centre."""
+    """Draws centres. If the target has too few rows, masked copies of the first fill in."""
     if not isinstance(centers, int):
         return Sample(centers)
     drawn = Sample(target.rows, target.used).at_most(centers, key)

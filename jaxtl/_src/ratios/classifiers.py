@@ -1,4 +1,4 @@
-"""Logistic regression of target against source, a block of rows at a time, and its held-out loss."""
+"""Logistic regression of target against source, in blocks of rows, and its held-out loss."""
 
 import functools
 from collections.abc import Callable
@@ -207,4 +207,4 @@ def best_on_path(
     never, zero = np.array(np.inf, start.dtype), np.int32(0)
     info = Info(converged=np.False_, num_steps=zero, residual=never)  # type: ignore[arg-type]
     first = zero, start, never, Candidate(never, never, start, info)  # type: ignore[arg-type]
-    return jax.lax.while_loop(lambda walk: wanted & (walk[0] < len(strengths)), advance, first)[3]
+    return jax.lax.while_loop(lambda walk: wanted & (walk[0] < len(strengths)), advance, first)[3]  # type: ignore[arg-type]

@@ -17,7 +17,7 @@ from jaxtl._src.geometry.custom_kernel import CustomKernel
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.objectives.weights import finite_exp
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, sits_on
 from jaxtl._src.ratios.far_rows import supported
@@ -74,8 +74,8 @@ def fit_kliep(
     target_weights: ArrayLike | None = None,
     groups: Any = None,
     target_groups: Any = None,
-    key: jax.Array | None = None,
-    tol: ArrayLike | None = None,
+    key: OrDefault = None,
+    tol: OrDefault = None,
     max_steps: int = _MAX_STEPS,
 ) -> LikelihoodRatio:
     """KLIEP: the non-negative sum of Gaussian bumps under which the target is most likely.

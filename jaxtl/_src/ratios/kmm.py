@@ -16,7 +16,7 @@ from jaxtl._src.geometry import kernels
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import READERS, Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.ratios.kmm_terms import Dense, LowRank, dense_terms, low_rank_terms
 from jaxtl._src.ratios.result import warn_of_ratio
 from jaxtl._src.running.cores import composite, core
@@ -84,11 +84,11 @@ def fit_kmm(
     max_weight: ArrayLike = 1000.0,
     slack: ArrayLike = 0.0,
     rank: int | None = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
     mask: ArrayLike | None = None,
     source_weights: ArrayLike | None = None,
     target_weights: ArrayLike | None = None,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = 20_000,
 ) -> KernelMeanMatch:
     """Kernel mean matching: the source weights that bring its kernel mean nearest the target's.

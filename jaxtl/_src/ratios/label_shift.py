@@ -18,7 +18,7 @@ from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.base.warning_types import OverlapWarning, warn
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.log_probs import read_class_ids, read_log_probs
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.calibration import Calibration, calibrated
@@ -105,8 +105,8 @@ def fit_label_shift(
     target_weights: ArrayLike | None = None,
     groups: Any = None,
     target_groups: Any = None,
-    key: jax.Array | None = None,
-    tol: ArrayLike | None = None,
+    key: OrDefault = None,
+    tol: OrDefault = None,
     max_steps: int = MAX_STEPS,
 ) -> LabelShift:
     """Estimates the target's class shares from any classifier's outputs, and corrects them.
@@ -169,7 +169,7 @@ def fit_label_shift(
         info=info._and(calibration.converged & (source_prior > 0).all()),
         _calibration=params,
     )
-    return result, fits
+    return result, fits  # type: ignore[return-value]
 
 
 def _interval(

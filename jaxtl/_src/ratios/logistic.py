@@ -13,7 +13,7 @@ from jaxtl._src.base.rows import Sample, standardized
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.linear import Linear
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
@@ -59,7 +59,7 @@ def fit_logistic_ratio(
     mask: ArrayLike | None = None,
     source_weights: ArrayLike | None = None,
     target_weights: ArrayLike | None = None,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = MAX_STEPS,
 ) -> LogisticRatio:
     """Estimates a log-linear density ratio by logistic regression of target against source.
@@ -103,7 +103,7 @@ def logistic_ratio(
     if ridge is None:  # A row moves its own logit by about d / 2 over the curvature.
         width = jnp.sum(scales.deviation + target.scales.deviation > 0, dtype=float)
         needed = (width / (2 * _OWN_PULL) - (n + m) / 4) / 2
-        strength, wide = jnp.maximum(strength, needed), needed > strength
+        strength, wide = jnp.maximum(strength, needed), needed > strength  # type: ignore[assignment]
 
     features = Partial(standardized, mean=scales.pooled_mean, scale=scales.scale)
     if is_matrix_free(source.rows):

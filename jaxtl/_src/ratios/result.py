@@ -62,7 +62,7 @@ def warn_of_ratio(call: Call, result: Any) -> None:
 
 
 def read_ratio(name: str, value: Any, call: Call) -> jax.Array:
-    """Reads the ratio at the source rows, or anything with a method ``ratio`` or with ``weights``."""
+    """Reads the ratio at the source rows, or an object that has ``ratio(x)`` or ``weights``."""
     if callable(getattr(value, "ratio", None)):
         x, (_, _, origin, mask, _, given) = call.given["x_source"], call.table
         if mask is not None and not call.table.is_sparse:  # The masked rows may hold NaN.

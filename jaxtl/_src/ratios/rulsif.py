@@ -18,7 +18,7 @@ from jaxtl._src.geometry.custom_kernel import CustomKernel
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, own_centers
 from jaxtl._src.ratios.result import RatioFunction, warn_of_ratio
 from jaxtl._src.running.cores import composite, core
@@ -78,8 +78,8 @@ def fit_rulsif(
     target_weights: ArrayLike | None = None,
     groups: Any = None,
     target_groups: Any = None,
-    key: jax.Array | None = None,
-    tol: ArrayLike | None = None,
+    key: OrDefault = None,
+    tol: OrDefault = None,
     max_steps: int = _MAX_STEPS,
 ) -> LeastSquaresRatio:
     """RuLSIF: fits the relative ratio ``p_T / ((1 - alpha) p_T + alpha p_S)`` by least squares.
@@ -123,6 +123,7 @@ def fit_rulsif(
     source, target = distinct(x_source, x_target)
     width = kernels.bandwidth_or_default(bandwidth, source, target)
     centers = choose_centers(centers, target, key)
+    factor: Any
     terms, factor = _terms(source, target, centers, alpha, width), np.ones((), alpha.dtype)
     if bandwidth is None or ridge is None:
         factors = checks.narrow(WIDTH_FACTORS if bandwidth is None else np.ones(1))

@@ -17,7 +17,7 @@ from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.models.objective import MAX_STEPS
 from jaxtl._src.ratios.candidates import BY_FIELD, KINDS, POLYNOMIAL, Basis, create_basis
 from jaxtl._src.ratios.classifiers import Candidate, DomainClassifier, Part, best_on_path
@@ -94,8 +94,8 @@ def fit_ratio(
     target_weights: ArrayLike | None = None,
     groups: Any = None,
     target_groups: Any = None,
-    key: jax.Array | None = None,
-    tol: ArrayLike | None = None,
+    key: OrDefault = None,
+    tol: OrDefault = None,
     max_steps: int = MAX_STEPS,
 ) -> TunedRatio:
     """Estimates the density ratio, target over source, with nothing to tune.
@@ -142,7 +142,7 @@ def fit_ratio(
 def tuned_ratio(
     source: Sample, target: Sample, key: jax.Array, tol: Any = None, max_steps: int = MAX_STEPS
 ) -> tuple[TunedRatio, jax.Array]:
-    """Fits samples that have their scales. Also gives the share of their entropy that it explains."""
+    """Fits samples that have their scales, and gives the share of their entropy explained."""
     tol = checks.tolerance("tol", None, 0.5) if tol is None else tol
     near, few = tuning_rows(source, target)
     basis, wanted = create_basis(*few, key)

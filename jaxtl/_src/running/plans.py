@@ -6,7 +6,7 @@ its program. A short ``scan`` around a core is driven from the host, for that re
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -28,9 +28,6 @@ _USUAL_SETTINGS = {
     "jax_threefry_partitionable": True,
 }
 
-# Told the working bytes of a stage whose rare branch is about to run. It may raise.
-Guard = Callable[[float], None] | None
-
 
 def is_unusual(args: Sequence[Any]) -> bool:
     """Whether to leave work to plain ``jax.jit``: a mesh, a reference, or a changed setting."""
@@ -44,13 +41,13 @@ def is_unusual(args: Sequence[Any]) -> bool:
 class Task(Protocol):
     """What a plan runs at one step. Each takes its arguments, or stand-ins ``like`` them."""
 
-    def programs(self, like: Sequence[Any], rare: bool) -> Iterator[Program]:
-        """Starts to compile it, with or without its rare branches."""
+    def programs(self, like: Sequence[Any]) -> Iterator[Program]:
+        """Starts to compile it, without its rare branches."""
 
-    def working_bytes(self, like: Sequence[Any], rare: bool) -> float:
+    def working_bytes(self, like: Sequence[Any]) -> float:
         """What it allocates beside its inputs and outputs."""
 
-    def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
+    def run(self, args: Sequence[Any]) -> list[Any]:
         """Computes the task's outputs."""
 
 
@@ -92,38 +89,36 @@ class Plan:
         args = (*devices.upload(args, devices.placement(args)),)
         if len(self.steps) > 1:
             self.compile(args)
-        return self.run(args, None)
+        return self.run(args)
 
     def compile(self, like: Sequence[Any]) -> set[Program]:
         """Starts to compile every stage, and does not wait."""
-        return set(self.programs(like, False))
+        return set(self.programs(like))
 
-    def programs(self, like: Sequence[Any], rare: bool) -> Iterator[Program]:
+    def programs(self, like: Sequence[Any]) -> Iterator[Program]:
         """As in :class:`Task`."""
         for step, inputs in self._with_stand_ins(like):
-            yield from step.task.programs(inputs, rare)
+            yield from step.task.programs(inputs)
 
-    def working_bytes(self, like: Sequence[Any], rare: bool) -> float:
+    def working_bytes(self, like: Sequence[Any]) -> float:
         """The most that is held at once, beside the plan's own inputs and outputs."""
-        set(self.programs(like, rare))
+        set(self.programs(like))
         held, peak, outputs = dict[Var, int](), 0.0, set(self.outputs)
         pairs = zip(self._with_stand_ins(like), self._last_uses, strict=True)
         for (step, inputs), finished in pairs:
             held |= {v: jaxprs.size_in_bytes(v) for v in step.outputs if v not in outputs}
-            peak = max(peak, sum(held.values()) + step.task.working_bytes(inputs, rare))
+            peak = max(peak, sum(held.values()) + step.task.working_bytes(inputs))
             held = {v: size for v, size in held.items() if v not in finished}
         return peak
 
-    def run(
-        self, args: Sequence[Any], guard: Guard, tasks: Sequence[Task | None] | None = None
-    ) -> list[Any]:
+    def run(self, args: Sequence[Any], tasks: Sequence[Task | None] | None = None) -> list[Any]:
         """As in :class:`Task`. Other ``tasks`` may stand in for the steps'; ``None`` skips one."""
         place = devices.placement(args)
         values = self._constants_at(place) | dict(zip(self.inputs, args, strict=True))
         tasks = [step.task for step in self.steps] if tasks is None else tasks
         for step, task, finished in zip(self.steps, tasks, self._last_uses, strict=True):
             if task is not None:
-                outputs = task.run([values.get(v) for v in step.inputs], guard)
+                outputs = task.run([values.get(v) for v in step.inputs])
                 outputs = devices.upload(outputs, place) if not step.inputs else outputs
                 values.update(zip(step.outputs, outputs, strict=True))
             for variable in finished:
@@ -201,22 +196,20 @@ class _Stage:
         self._jaxpr, self._has_rare = jaxpr, divisible and jaxprs.has_rare_branch(jaxpr)
         self._fingerprint = fingerprints.of_jaxpr(jaxpr)
 
-    def programs(self, like: Sequence[Any], rare: bool) -> Iterator[Program]:
-        yield self._program(like, rare)
+    def programs(self, like: Sequence[Any]) -> Iterator[Program]:
+        yield self._program(like)
 
-    def working_bytes(self, like: Sequence[Any], rare: bool) -> float:
-        return self._program(like, rare).working_bytes()
+    def working_bytes(self, like: Sequence[Any]) -> float:
+        return self._program(like).working_bytes()
 
-    def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
-        outputs, count = self._program(args, False)(*args), len(self._jaxpr.outvars)
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        outputs, count = self._program(args)(*args), len(self._jaxpr.outvars)
         if not any(devices.fetch(outputs[count:])):
             return outputs[:count]
         del outputs
-        if guard is not None:
-            guard(self.working_bytes(args, True))
         return self._program(args, True)(*args)
 
-    def _program(self, like: Sequence[Any], rare: bool) -> Program:
+    def _program(self, like: Sequence[Any], rare: bool = False) -> Program:
         usual = self._has_rare and not rare
 
         def create() -> Program:
@@ -251,22 +244,22 @@ class _Loop:
         self._stack = Plan(fingerprints.trace(lambda v: [*map(jnp.stack, v)], self._items)[0])
         self._held = sum(map(jaxprs.size_in_bytes, eqn.outvars))
 
-    def programs(self, like: Sequence[Any], rare: bool) -> Iterator[Program]:
-        yield from self._turn.programs([self._order[0], *like], rare)
-        yield from self._stack.programs(jax.tree.leaves(self._items), rare)
+    def programs(self, like: Sequence[Any]) -> Iterator[Program]:
+        yield from self._turn.programs([self._order[0], *like])
+        yield from self._stack.programs(jax.tree.leaves(self._items))
 
-    def working_bytes(self, like: Sequence[Any], rare: bool) -> float:
-        return self._held + self._turn.working_bytes([self._order[0], *like], rare)
+    def working_bytes(self, like: Sequence[Any]) -> float:
+        return self._held + self._turn.working_bytes([self._order[0], *like])
 
-    def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
+    def run(self, args: Sequence[Any]) -> list[Any]:
         args, carry = list(args), slice(self._whole - self._carried, self._whole)
         found: list[Any] = [None] * len(self._order)
         indices = devices.upload([*self._order], devices.placement(args))
         for index, placed in zip(self._order, indices, strict=True):
-            outputs = self._turn.run([placed, *args], guard)
+            outputs = self._turn.run([placed, *args])
             args[carry], found[index] = outputs[: self._carried], outputs[self._carried :]
         columns = [item for column in zip(*found, strict=True) for item in column]
-        return [*args[carry], *self._stack.run(columns, guard)]
+        return [*args[carry], *self._stack.run(columns)]
 
 
 def _outer_jit(eqn: JaxprEqn, _: JaxprEqn | None) -> Any:

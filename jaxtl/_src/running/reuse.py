@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from jaxtl._src.running import fingerprints, jaxprs
-from jaxtl._src.running.plans import Guard, Plan, Step
+from jaxtl._src.running.plans import Plan, Step
 
 _LARGEST, _MOST_BYTES = 2**24, 2**27  # Of one step's outputs, and of all that are kept.
 _MOST_HASHED = 2**16  # Entries.
@@ -18,7 +18,7 @@ class Results:
         self.kept: dict[Hashable, list[Any]] = {}
         self.room = _MOST_BYTES
 
-    def run(self, plan: Plan, args: Sequence[Any], label: Hashable, guard: Guard) -> list[Any]:
+    def run(self, plan: Plan, args: Sequence[Any], label: Hashable) -> list[Any]:
         """Runs only the steps that are new and needed. Equal labels must have equal arguments."""
         # A large constant is one object in all the plans, which outlive these results.
         names = {
@@ -39,7 +39,7 @@ class Results:
             tasks.append(_Remembered(self, step, key) if wanted else None)
             if wanted and key not in self.kept:
                 needed.update(step.inputs)
-        return plan.run(args, guard, tasks[::-1])
+        return plan.run(args, tasks[::-1])
 
 
 class _Remembered(NamedTuple):
@@ -47,11 +47,11 @@ class _Remembered(NamedTuple):
     step: Step
     key: str
 
-    def run(self, args: Sequence[Any], guard: Guard) -> list[Any]:
+    def run(self, args: Sequence[Any]) -> list[Any]:
         results, step, key = self
         if key in results.kept:
             return results.kept[key]
-        outputs, size = step.task.run(args, guard), sum(map(jaxprs.size_in_bytes, step.outputs))
+        outputs, size = step.task.run(args), sum(map(jaxprs.size_in_bytes, step.outputs))
         if size <= min(_LARGEST, results.room):
             results.kept[key] = outputs
             results.room -= size

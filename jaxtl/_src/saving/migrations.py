@@ -1,11 +1,11 @@
-"""Rewrites the manifest of an earlier format, one version at a time. No array is changed."""
+"""Rewrites the manifest of an earlier format. No array is changed."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from jaxtl._src.base.results import OWN_TAGS
 from jaxtl._src.saving import earlier  # noqa: F401  It gives the tags that only old files have.
 from jaxtl._src.saving.nodes import tuple_names
 
@@ -48,7 +48,7 @@ _TAGS_IN_2 = {
 }
 
 
-def _from_1(node: Node, arrays: Arrays) -> Node:
+def _from_1(node: Node) -> Node:
     if node["kind"] == "namedtuple" and not node["module"].startswith("jaxtl."):
         names = tuple_names(node["module"], node["type"])
         return {"kind": "namedtuple", **names, "fields": node["fields"]}
@@ -72,34 +72,53 @@ _TUNABLE = (
     "self-trained-classifier",
     "posterior-ratio",
 )
-_ADDED_IN_3 = [
-    *((f"jaxtl/{name}", "fences") for name in _RATIOS),
-    *((f"jaxtl/{name}", field) for name in _TUNABLE for field in ("settings", "cv")),
-    ("jaxtl/density-quotient", "target_mask"),
-    ("jaxtl/ratio-basis", "knots"),
-    ("jaxtl/covariate-shift-fit", "reliable"),
-]
-
-
-def _from_2(node: Node, arrays: Arrays) -> Node:
-    added = {field: None for tag, field in _ADDED_IN_3 if node.get("tag") == tag}
-    return node | {"fields": node["fields"] | added} if added else node
 
 
 _KNOTS_IN_4 = 17
-_ADDED_IN_4 = {
-    "risk": "unsupported",
-    "shift-diagnostics": "unsupported",
-    "node-labels": "offsets",
-    "sweep": "fits_converged",
+
+
+_NOTHING = {"kind": "tuple", "items": []}
+# For each version, the fields that a result gained, with the values that an earlier one gets.
+_ADDED: dict[int, dict[str, Node]] = {
+    3: {name: {"fences": None} for name in _RATIOS}
+    | {name: {"settings": None, "cv": None} for name in _TUNABLE}
+    | {
+        "density-quotient": {"fences": None, "target_mask": None},
+        "ratio-basis": {"knots": None},
+        "covariate-shift-fit": {"reliable": None},
+    },
+    4: {
+        "risk": {"unsupported": None},
+        "shift-diagnostics": {"unsupported": None},
+        "node-labels": {"offsets": None},
+        "sweep": {"fits_converged": None},
+    },
+    5: {
+        "column-code": {"zone": None},
+        "adapted-fit": dict.fromkeys(("tested", "score_classes", "noise", "limits", "ranges"))
+        | dict.fromkeys(("numbered", "reading", "checks"), _NOTHING)
+        | {"uncalibrated": 0.0},
+    },
+    6: {
+        "risk": {"metric": "", "num_labels": 0},
+        "training": dict.fromkeys(("state", "validation_losses", "best_step")),
+        "adapted-fit": {"reference": None},
+    },
+    7: {
+        "column-code": {"num_common": 0},
+        "semi-supervised-fit": {"reached": None},
+        "reference": {"ids": _NOTHING},
+        "training": {"aux": None},
+        "ranges": {"log_sizes": None},
+        "recalibration": {"floor": 0.0},
+        "assessment": {"non_negative": False},
+        "outcome": {"threshold": 0.5},
+    },
 }
 
 
-def _from_3(node: Node, arrays: Arrays) -> Node:
+def _to_4(name: str, fields: Node, arrays: Arrays) -> None:
     """Ratios no longer replace far cells. A classifier's gets strata for them, all empty."""
-    if not node.get("tag", "").startswith("jaxtl/"):
-        return node
-    name, fields = node["tag"].removeprefix("jaxtl/"), dict(node["fields"])
 
     def full(like: Node, value: float, resized: Callable[[tuple[int, ...]], Any]) -> Node:
         old = arrays[like["name"]]
@@ -115,95 +134,66 @@ def _from_3(node: Node, arrays: Arrays) -> Node:
         fields["far"] = {"kind": "result", "tag": "jaxtl/far-rows", "fields": far}
     if name == "ratio-basis" and fields["knots"] is None:  # Zeros say that no tail is long.
         fields["knots"] = full(fields["mean"], 0, lambda shape: (*shape, _KNOTS_IN_4))
-    if name in _ADDED_IN_4:
-        fields[_ADDED_IN_4[name]] = None
     if name == "adapted-fit":
         fields["code_bounds"] = fields.pop("fences")
-    return node | {"fields": fields}
 
 
-def _from_4(node: Node, arrays: Arrays) -> Node:
-    """An adapted fit gains parts that an earlier one does without."""
-    if node.get("tag") == "jaxtl/column-code":
-        return node | {"fields": node["fields"] | {"zone": None}}
-    if node.get("tag") != "jaxtl/adapted-fit":
-        return node
-    fields, nothing = dict(node["fields"]), {"kind": "tuple", "items": []}
-    fields |= dict.fromkeys(("tested", "score_classes", "noise", "limits", "ranges")) | {
-        "uncalibrated": 0.0
-    }
-    fields |= dict.fromkeys(("numbered", "reading", "checks"), nothing)
-    if fields["power"] or not fields["marks_target"]:
-        fields["checks"] = nothing | {"items": ["Not checked: whether y given x has changed."]}
-    fields["doubt"] = fields["doubt"].removeprefix("Not reliable. ")
-    return node | {"fields": fields}
+def _to_5(name: str, fields: Node, _: Arrays) -> None:
+    """An adapted fit says what was not checked."""
+    if name == "adapted-fit":
+        if fields["power"] or not fields["marks_target"]:
+            fields["checks"] = _NOTHING | {"items": ["Not checked: whether y given x has changed."]}
+        fields["doubt"] = fields["doubt"].removeprefix("Not reliable. ")
 
 
-def _from_5(node: Node, arrays: Arrays) -> Node:
+def _to_6(name: str, fields: Node, arrays: Arrays) -> None:
     """An adapted fit's risk becomes one of its metrics, and an optimiser's state counts steps."""
-    fields = dict(node.get("fields", ()))
-    if node.get("tag") == "jaxtl/risk":
-        fields |= {"metric": "", "num_labels": 0}
-    elif node.get("tag") == "jaxtl/training":
+    if name == "training":
         counted = {
             "optax_state": fields["opt_state"],
             "steps_taken": fields["info"]["fields"]["num_steps"],
         }
         fields["opt_state"] = {"kind": "result", "tag": "jaxtl/opt-state", "fields": counted}
-        fields |= dict.fromkeys(("state", "validation_losses", "best_step"))
-    elif node.get("tag") == "jaxtl/adapted-fit":
+    if name == "adapted-fit":
         risk, shift = fields.pop("risk"), fields["shift"]
-        name = "error_rate" if fields["outcome"]["fields"]["classes"] else "squared_error"
+        metric = "error_rate" if fields["outcome"]["fields"]["classes"] else "squared_error"
         num_labels = 0 if fields["power"] else len(arrays[fields["scores"]["name"]])
-        risk["fields"] |= {"metric": name, "num_labels": num_labels * fields["marks_target"]}
+        risk["fields"] |= {"metric": metric, "num_labels": num_labels * fields["marks_target"]}
         gaps = [f"{gap:+.2g} sd" for gap in arrays[shift["fields"]["column_gaps"]["name"]]]
-        shift["fields"] |= {"changes": {"kind": "tuple", "items": gaps}, "importance": None}
-        fields["shift"] = shift | {"tag": "jaxtl/table-shift"}
-        fields |= {"metrics": {"kind": "dict", "keys": [name], "items": [risk]}, "reference": None}
-    return node | {"fields": fields} if fields else node
+        shift["fields"] |= {"changes": _NOTHING | {"items": gaps}, "importance": None}
+        shift["tag"] = "jaxtl/table-shift"
+        fields["metrics"] = {"kind": "dict", "keys": [metric], "items": [risk]}
 
 
-_ADDED_IN_7: dict[Any, Node] = {
-    "jaxtl/column-code": {"num_common": 0},
-    "jaxtl/semi-supervised-fit": {"reached": None},
-    "jaxtl/reference": {"ids": {"kind": "tuple", "items": []}},
-    "jaxtl/training": {"aux": None},
-    "jaxtl/ranges": {"log_sizes": None},
-    "jaxtl/recalibration": {"floor": 0.0},
-    "jaxtl/assessment": {"non_negative": False},
-}
-
-
-def _from_6(node: Node, arrays: Arrays) -> Node:
-    """A far cell is held at its column's bound, where it was taken for a gap. Some fields are new."""
-    fields = dict(node.get("fields", ())) | _ADDED_IN_7.get(node.get("tag"), {})
-    if node.get("tag") in ("jaxtl/adapted-fit", "jaxtl/assessment"):
-        fields["bounds"], nothing = (
-            fields.pop("code_bounds"),
-            {"kind": "dict", "keys": [], "items": []},
-        )
-        fields |= {"prediction_shift": None, "parts": nothing, "num_source": np.inf}
-    if node.get("tag") == "jaxtl/outcome":
+def _to_7(name: str, fields: Node, arrays: Arrays) -> None:
+    """A far cell is held at its column's bound, and the second of two classes is positive."""
+    if name in ("adapted-fit", "assessment"):
+        fields["bounds"] = fields.pop("code_bounds")
+        fields["parts"] = {"kind": "dict", "keys": [], "items": []}
+        fields |= {"prediction_shift": None, "num_source": np.inf}
+    if name == "outcome":
         two = fields["classes"] and len(arrays[fields["classes"]["name"]]) == 2
-        fields |= {"positive": 1 if two else None, "threshold": 0.5}
-    return node | {"fields": fields} if fields else node
+        fields["positive"] = 1 if two else None
 
 
-_STEPS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5, 6: _from_6}
-VERSION = len(_STEPS) + 1
+_CHANGED = {4: _to_4, 5: _to_5, 6: _to_6, 7: _to_7}  # Each edits the fields in place.
+VERSION = max(_ADDED)
 
 
-def migrate(root: Any, version: int, arrays: Arrays) -> Any:
-    """A tree of nodes of any known version, in the current one."""
-    for step in range(version, VERSION):
-        root = _rewrite(root, functools.partial(_STEPS[step], arrays=arrays))
-    return root
-
-
-def _rewrite(node: Any, step: Callable[[Node], Node]) -> Any:
+def migrate(node: Any, version: int, arrays: Arrays) -> Any:
+    """A tree of nodes of any known version, in the current one. Children are migrated first."""
     if not isinstance(node, dict):
         return node
-    children: Node = {k: [_rewrite(v, step) for v in node[k]] for k in {"keys", "items"} & {*node}}
+    node = node | {
+        k: [migrate(v, version, arrays) for v in node[k]] for k in {"keys", "items"} & {*node}
+    }
     if "fields" in node:
-        children["fields"] = {k: _rewrite(v, step) for k, v in dict(node["fields"]).items()}
-    return step(node | children)
+        node["fields"] = {k: migrate(v, version, arrays) for k, v in dict(node["fields"]).items()}
+    node = _from_1(node) if version == 1 else node
+    if node.get("tag", "").startswith(OWN_TAGS):
+        name = node["tag"].removeprefix(OWN_TAGS)
+        for later in range(version + 1, VERSION + 1):
+            node["fields"] |= _ADDED.get(later, {}).get(name, {})
+            if later in _CHANGED:
+                _CHANGED[later](name, node["fields"], arrays)
+    return node

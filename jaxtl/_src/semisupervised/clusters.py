@@ -16,7 +16,7 @@ from jaxtl._src.geometry.kernels import squared_distances
 from jaxtl._src.inputs import readers
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.row_function import RowFunction
 from jaxtl._src.solvers import fixed_point
 
@@ -51,7 +51,8 @@ class ClusterClassifier(RowFunction, tag="jaxtl/cluster-classifier"):
 def _check(call: Call) -> None:
     if call["num_clusters"] > call.num_rows:
         raise ValueError(
-            f"num_clusters is {call['num_clusters']} but x has {call.num_rows} rows; use fewer clusters."
+            f"num_clusters is {call['num_clusters']} but x has {call.num_rows} rows; "
+            "use fewer clusters."
         )
 
 
@@ -63,7 +64,7 @@ def fit_cluster_labels(
     *,
     num_classes: int,
     num_clusters: int,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
     num_starts: int = 4,
     tol: ArrayLike = 0.0,
     max_steps: int = 1000,

@@ -218,7 +218,7 @@ def _check_k(k: int, x: Table, spare: int) -> int:
     return k
 
 
-def _warn_of_hubs(chosen: np.ndarray, first: jax.Array | None, table: Table) -> None:
+def _warn_of_hubs(chosen: Any, first: jax.Array | None, table: Table) -> None:
     choosers = np.ones(len(chosen), bool) if table.mask is None else np.asarray(table.mask)
     if first is not None:  # Copies that choose only each other make no hub.
         ids = np.asarray(first)[: len(chosen)]

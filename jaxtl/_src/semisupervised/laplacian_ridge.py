@@ -16,7 +16,7 @@ from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.iwls import COLLINEAR_FIX, iwls
@@ -47,10 +47,10 @@ def fit_laplacian_ridge(
     standardize: bool | None = None,
     temperature: ArrayLike | None = None,
     num_classes: int | None = None,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = MAX_STEPS,
     groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> LinearRegressor | LinearClassifier:
     """A linear model that fits the labels and varies little along a graph's edges.
 
@@ -100,7 +100,7 @@ def fit_laplacian_ridge(
         temperature=temperature,
     )
     refined = not num_classes and is_matrix_free(x.rows)  # Otherwise the penalty is a square.
-    return model, Conditioning.of(model, ridge, standardize, refined=refined)
+    return model, Conditioning.of(model, ridge, standardize, refined=refined)  # type: ignore[return-value]
 
 
 class _Smoothness(NamedTuple):

@@ -14,7 +14,7 @@ from jaxtl._src.base.results import Info, Result
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Rows
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.models.classifier import ABSENT_LOGIT, RowClassifier
 from jaxtl._src.solvers import fixed_point
 from jaxtl._src.solvers.linear import whitening
@@ -111,7 +111,7 @@ def fit_gaussian_mixture(
     num_classes: int,
     unlabeled_weight: ArrayLike = 1.0,
     shrinkage: ArrayLike = 1.0,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = 2000,
 ) -> GaussianMixture:
     """Fits a Gaussian to each class by EM, starting from the labelled rows' fit.

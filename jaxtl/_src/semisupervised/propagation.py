@@ -17,7 +17,7 @@ from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.targets import Targets, read_targets
 from jaxtl._src.models.classifier import likeliest, over_classes
 from jaxtl._src.running.devices import fetch
@@ -82,7 +82,7 @@ def fit_label_propagation(
     lam: ArrayLike,
     num_classes: int | None = None,
     class_prior: ArrayLike | None = None,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = laplace_system.MAX_STEPS,
 ) -> NodeScores:
     """The smoothest scores on a graph that stay near the labels.
@@ -131,7 +131,7 @@ def fit_poisson_learning(
     *,
     num_classes: int,
     class_prior: ArrayLike | None = None,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = laplace_system.MAX_STEPS,
 ) -> NodeLabels:
     """Classifies by treating labels as sources and sinks, which holds up at one label a class.

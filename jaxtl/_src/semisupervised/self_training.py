@@ -11,7 +11,7 @@ from jaxtl._src.base import rows
 from jaxtl._src.base.results import row_field
 from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.boundary import public
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.models.classifier import all_classes
 from jaxtl._src.models.linear import LinearClassifier, rescale
 from jaxtl._src.models.logistic import SEPARABLE_FIX, ridge_or_default
@@ -47,7 +47,7 @@ def fit_self_training(
     num_classes: int,
     threshold: ArrayLike = 0.9,
     ridge: ArrayLike | None = None,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = 1000,
 ) -> SelfTrainedClassifier:
     """Fits a logistic model, adopts its confident predictions, and refits until none is added.

@@ -16,7 +16,7 @@ from jaxtl._src.geometry.graph import Graph
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows, reads
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.classifier import likeliest, over_classes
@@ -131,7 +131,7 @@ def fit_semi_supervised(
     graph: Graph | None = None,
     num_classes: int | None = None,
     groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
     shares: ArrayLike | None = None,
     temperatures: ArrayLike | None = None,
 ) -> SemiSupervisedFit:
@@ -170,11 +170,11 @@ def fit_semi_supervised(
     chosen = None
     if not is_traced(labeled):  # Their places are then known, so the linear fits need no others.
         places = np.flatnonzero(labeled).astype(np.int32)
-        chosen = Sample((padding := Padding.of(len(places)))(places), padding.mask())
+        chosen = Sample((padding := Padding.of(len(places)))(places), padding.mask())  # type: ignore[arg-type]
     given = {
         k: v for k, v in {"shares": shares, "temperatures": temperatures}.items() if v is not None
     }
-    return _fit(x, y, graph, chosen, Validation(key, labeled, x.groups), given)
+    return _fit(x, y, graph, chosen, Validation(key, labeled, x.groups), given)  # type: ignore[arg-type]
 
 
 @composite

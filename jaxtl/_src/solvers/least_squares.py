@@ -92,7 +92,7 @@ class _Problem(NamedTuple):
     coupling: Coupling | None
 
     def moments(self, basis: jax.Array | None = None) -> tuple[Moments, jax.Array]:
-        """The moments of the columns in a basis and of ``y``; and the columns' uncentred squares."""
+        """The moments of ``y`` and of the columns in a basis, and the uncentred squares."""
 
         def turned(x: jax.Array) -> jax.Array:
             z = (x - self.shift) / self.scale
@@ -193,7 +193,7 @@ def _probe(d: int) -> jax.Array:
 
 
 def _in_eigenvectors(problem: _Problem, scatter: jax.Array, penalty: jax.Array) -> _Solution:
-    """Makes the second pass. Only the last step depends on the penalty, so a sweep shares the rest."""
+    """Makes the second pass. Only its last step takes the penalty, so a sweep shares the rest."""
     norms = one_if_zero(jnp.sqrt(jnp.abs(diagonal_of(scatter))))
     vectors = eigh(scatter / (norms * norms[:, None]))[1]
     values, directions, targets = _singular_pairs(
@@ -223,7 +223,7 @@ def _in_eigenvectors(problem: _Problem, scatter: jax.Array, penalty: jax.Array) 
 
 @uses_lapack
 def _singular_pairs(scatter: jax.Array, vectors: jax.Array) -> tuple[jax.Array, ...]:
-    """From moments in those vectors: the design's singular values, directions, and ``y`` on each."""
+    """Gives the design's singular values and directions, and ``y`` along each direction."""
     d = len(vectors)
     lower, scale = scaled_cholesky(scatter[:d, :d], rounding_jitter(vectors))
     targets = solve_triangular(lower, scatter[:d, d:] / scale[:, None], lower=True)

@@ -1,5 +1,7 @@
 """Dense symmetric systems: one matrix by Cholesky, or a path of ridges by one ``eigh``."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,7 +55,7 @@ def jittered_whitening(matrix: jax.Array, jitter: jax.Array | float) -> jax.Arra
     if (d := len(matrix)) > _TINY:
         return _inverse_cholesky(matrix, jnp.asarray(jitter, float))
 
-    def eliminate(rest: jax.Array, k: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def eliminate(rest: jax.Array, k: Any) -> tuple[jax.Array, jax.Array]:
         row = entry(rest, k)
         row /= jnp.sqrt(entry(row, k))
         return rest - row[:d, None] * row, row[d:]

@@ -18,7 +18,7 @@ def middle_values(matrix: jax.Array, weights: jax.Array | None) -> jax.Array:
             return counted.sum(axis=0, dtype=jnp.int32).sum()
         return jnp.sum(jnp.where(counted, weights[:, None], 0), axis=0) @ weights
 
-    def try_bit(found: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
+    def try_bit(found: jax.Array, bit: Any) -> tuple[jax.Array, None]:
         return jnp.where(2 * amount_from(found + bit) > total, found + bit, found), None
 
     total = amount_from(1)

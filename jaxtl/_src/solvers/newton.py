@@ -61,7 +61,7 @@ Rule = Callable[[Any, jax.Array, jax.Array], Step]
 
 
 def conjugate(
-    problem: Any, params: jax.Array, last: jax.Array, *, tol: float = _STEP_TOL, shared: Any = None
+    problem: Any, params: jax.Array, last: jax.Array, *, tol: Any = _STEP_TOL, shared: Any = None
 ) -> Step:
     """Solves for the step by conjugate gradient. A ``shared`` preconditioner replaces its own."""
     (value, gradient), linear = jax.linearize(jax.value_and_grad(problem.objective), params)
@@ -148,10 +148,16 @@ def descend(
         going = (state.num_steps < max_steps) & (state.length > _SHORTEST_STEP)
         return going & (state.step.size > tol) & has_minimum(state)
 
+    zero: Any
+    one: Any
     zeros, zero, one = jnp.zeros_like(start), np.zeros((), start.dtype), np.ones((), start.dtype)
     first = Descent(
-        start, Step(zero, zeros, zeros, jnp.inf + tol * one, root), one, zero, np.int32(0)
-    )  # type: ignore[arg-type]
+        start,
+        Step(zero, zeros, zeros, jnp.inf + tol * one, root),
+        one,
+        zero,
+        np.int32(0),  # type: ignore[arg-type]
+    )
     end = jax.lax.while_loop(unfinished, turn, first)
     return end, Info(
         converged=(end.step.size <= tol) & has_minimum(end),

@@ -1,4 +1,4 @@
-"""Principal directions and geometric means of matrices, with gradients at repeated eigenvalues too."""
+"""Principal directions and matrix means, which have gradients at repeated eigenvalues too."""
 
 from typing import Any
 

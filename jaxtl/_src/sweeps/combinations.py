@@ -80,7 +80,7 @@ class Combination:
             value = store.read(spans[i], self.shapes, position) if store else None
             if value is None:
                 if not checked:
-                    self._require_room(rare=False)
+                    self._require_room()
                     checked = True
                 value = self._run_part(grid, i, shared)
                 if store:
@@ -93,19 +93,11 @@ class Combination:
 
     def _run_part(self, grid: dict[str, Any], index: int, shared: Results | None) -> Any:
         args = jax.tree.leaves((self._data, grid))
-        if shared is None:
-            outputs = self._plan.run(args, self._before_rare_branch)
-        else:
-            outputs = shared.run(self._plan, args, index, self._before_rare_branch)
+        outputs = self._plan.run(args) if shared is None else shared.run(self._plan, args, index)
         value = jax.tree.unflatten(jax.tree.structure(self.shapes), outputs)
         return self._layout.gather(jax.block_until_ready(value))  # So that progress is real.
 
-    def _before_rare_branch(self, working_bytes: float) -> None:
-        """The full check compiles every rare branch, so it is made only for a large one."""
-        if working_bytes > memory.capacity(self._layout.local_devices()) / 8:
-            self._require_room(rare=True)
-
-    def _require_room(self, rare: bool) -> None:
+    def _require_room(self) -> None:
         kept = _bytes(self._like) + (2 * len(self._parts.grids) - 1) * _bytes(self.shapes)
         kept += _bytes([placed for _, placed in self._uploads.values()])
 
@@ -116,7 +108,7 @@ class Combination:
                 if same
                 else Combination(self._fn, layout, self._data, self._parts, self._uploads)
             )
-            return memory.Need(kept, trial._plan.working_bytes(self._like, rare))
+            return memory.Need(kept, trial._plan.working_bytes(self._like))
 
         sizes = [length(self._parts.grids[0][name]) for name in self._layout.names]
         memory.require_room(self._layout, sizes, need_of)

@@ -132,7 +132,8 @@ class SweepResult(Result, tag="jaxtl/sweep"):
         """The settings that :meth:`select` chooses, with the same arguments. It runs on the host.
 
         The result has the other axes, and its ``value`` maps each of ``axes`` to the chosen numbers
-        or labels. An axis of keys or masks gives positions. Where no cell is usable, the entry is NaN.
+        or labels. An axis of keys or masks gives positions. Where no cell is usable, the entry is
+        NaN.
         """
         labels, places = self._unbatched()._labels(), np.indices(self._shape, np.float32)
         found = fetch(
@@ -209,7 +210,8 @@ class SweepResult(Result, tag="jaxtl/sweep"):
             raise ValueError(f"The axis {axis!r} has one value, and a spread needs two or more.")
         divisor = count**0.5 if of_mean else 1
         return self._dropping(
-            axis, reduced(self.value, positions, lambda *v: jnp.std(*v, ddof=1) / divisor)
+            axis,
+            reduced(self.value, positions, lambda *v: jnp.std(*v, ddof=1) / divisor),  # type: ignore[misc]
         )
 
     def _positions(self, axes: str | Sequence[str]) -> tuple[int, ...]:

@@ -23,8 +23,8 @@ def reduced(value: Any, axes: tuple[int, ...], statistic: Callable[..., jax.Arra
             return functools.reduce(Info._mean, sorted(axes, reverse=True), node)
         if isinstance(node, RowFunction) or node._fields_marked("labels"):
             raise TypeError(
-                f"A {type(node).__name__} has no standard deviation or median; return its outputs, or its "
-                "coef, from the swept function instead."
+                f"A {type(node).__name__} has no standard deviation or median; return its "
+                "outputs, or its coef, from the swept function instead."
             )
         static, flags = node._fields_marked("static"), node._fields_marked("flag")
         fields = {k: v for k, v in vars(node).items() if k not in static and v is not None}

@@ -65,8 +65,8 @@ def adapt(
             a change in ``y`` given ``x``.
         classify: ``None`` classifies text, booleans and categories, and regresses on numbers, but
             asks if they take just two values.
-        positive: The class that precision, recall and average precision are of. ``None`` is the second
-            of two.
+        positive: The class that precision, recall and average precision are of. ``None`` is the
+            second of two.
         threshold: The probability from which that class is predicted.
         time: The name of a column of dates or numbers, along which to validate forward. ``None``
             takes a column of dates on which the target lies after the source, if there is one.
@@ -88,7 +88,7 @@ def adapt(
         ``candidates``, ``summary()``, ``check(x, y=None, by=None)`` and ``info``.
 
     Example:
-        >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250)
+        >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250, shift=0.5)
         >>> fit = jaxtl.adapt(data.x_source, data.y_source, data.x_target)
         >>> line = jaxtl.fit_iwls(data.x_source, data.y_source)
         >>> error = lambda model: jnp.mean((model.predict(data.x_target) - data.y_target) ** 2)
@@ -153,4 +153,4 @@ def fit_inputs(
             )
             bar.update()
     fix = "look for extreme values, or enable float64"
-    return boundary.finish("adapt", fit._warned("adapt"), fix)
+    return boundary.finish("adapt", fit if inputs.alone else fit._warned("adapt"), fix)

@@ -44,7 +44,7 @@ _COMPARED_ROWS = 2048
 
 
 class _New(NamedTuple):
-    """Rows to predict: their features, their predictions as columns, and which are unlike any seen."""
+    """New rows: their features, their predictions as columns, and which are unlike any seen."""
 
     x: np.ndarray
     outputs: np.ndarray
@@ -152,7 +152,7 @@ class AdaptedFit(Assessed, tag="jaxtl/adapted-fit"):
             for v in inputs.sides((prepared.source, prepared.target))
         )
         outputs = (v._replace(x=fit._columns_at(_marked(v.x, marks))) for v in sides)
-        return fit._replace(prediction_shift=PredictionShift.of(*outputs, outcome))  # type: ignore[call-arg]
+        return fit._replace(prediction_shift=PredictionShift.of(*outputs, outcome))  # type: ignore[arg-type, call-arg]
 
     @property
     def importance(self) -> dict[str, float]:

@@ -35,8 +35,8 @@ from jaxtl._src.tables.reports.summary import Assessed, Report, findings, shares
 
 _LEAST_KEPT = 0.1  # Of a probability, by a correction that is linear and could pass zero.
 _UNEXPLAINED = (
-    "the predictions moved in a way that the shift in the columns does not explain, as when the model gets "
-    "a column in another spelling, unit or order"
+    "the predictions moved in a way that the shift in the columns does not explain, as when "
+    "the model gets a column in another spelling, unit or order"
 )
 _MEMORIZED = (
     "predicted_source is as good as a model's on its own training rows; if it was trained on "
@@ -124,7 +124,8 @@ def assess(
         y_target: A label for each target row, missing where it is unknown. Label rows at random.
         classify: ``None`` classifies unless the labels and the predictions are a regression's.
         positive: The class that precision, recall and average precision are of, and a lone column
-            of probabilities. ``None`` is the class that such a column is named for, or the second of two.
+            of probabilities. ``None`` is the class that such a column is named for, or the second
+            of two.
         threshold: The probability from which that class is predicted.
         by: The name of one of ``x_target``'s columns, or a label for each of its rows. Each part is
             then assessed against the same source too. Dates go by month.
@@ -139,12 +140,12 @@ def assess(
     Returns:
         ``metrics``, ``shift``, ``prediction_shift``, ``parts``, ``reliable``, ``summary()``,
         ``to_records()`` and ``correct(x, predicted)``. The metrics are ``"squared_error"`` and
-        ``"absolute_error"``; or ``"error_rate"``, ``"log_loss"`` and ``"brier"``, and with a positive
-        class ``"auc"``, ``"precision"``, ``"recall"`` and ``"average_precision"``. Each has
-        ``value``, ``low``, ``high`` and ``source_value``.
+        ``"absolute_error"``; or ``"error_rate"``, ``"log_loss"`` and ``"brier"``, and with a
+        positive class ``"auc"``, ``"precision"``, ``"recall"`` and ``"average_precision"``. Each
+        has ``value``, ``low``, ``high`` and ``source_value``.
 
     Example:
-        >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250)
+        >>> data = jaxtl.datasets.make_gaussian_shift(num_source=250, num_target=250, shift=0.5)
         >>> x, y, target = data.x_source, data.y_source, data.x_target
         >>> found = jaxtl.assess(x, y, y + x[:, 0], target, data.y_target + target[:, 0])
         >>> error = found.metrics["squared_error"]
@@ -217,7 +218,7 @@ class Given(NamedTuple):
     earlier: Inputs | None = None
     before: np.ndarray | None = None
 
-    def part(self, rows: np.ndarray) -> "Given":
+    def part(self, rows: np.ndarray) -> Given:
         """Keeps only the given rows of the target."""
         predicted = self.predicted[0], self.predicted[1][rows]
         return self._replace(
@@ -230,7 +231,7 @@ class Given(NamedTuple):
 def assessment(
     given: Given, parts: dict[Any, np.ndarray], whole: Assessment | None = None
 ) -> Assessment:
-    """Assesses the target and each of its parts. A part corrects predictions as the ``whole`` does."""
+    """Assesses the target and its parts. A part corrects predictions as the ``whole`` does."""
     inputs, predicted, time, key, faults, earlier, before = given
     compared, outputs = (
         earlier or inputs,
@@ -259,7 +260,8 @@ def assessment(
             )
             corrections = Corrections(parts=tuple(stack.models), shares=stack.factors)
             records = inputs.outcome.in_units(stack.records)
-        # Blank columns keep the risk's compiled shapes. With a trend, later predictions are like no earlier ones.
+        # Blank columns keep the risk's compiled shapes.
+        # With a trend, later predictions are like no earlier ones.
         features = [_as_features(v, inputs.outcome) * (not prepared.moving) for v in predicted]
         if (
             usable

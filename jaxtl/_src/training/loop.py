@@ -75,7 +75,7 @@ class Loop(NamedTuple):
         return ~run.ok if self.patience is None else ~run.ok | (run.waited >= self.patience)
 
     def advance(self, run: Run, given: Given, num_steps: int) -> tuple[Run, jax.Array, Any]:
-        """Takes those steps. Also gives each one's loss and aux as a row, and any validation losses."""
+        """Takes steps, and gives a row of the loss and aux for each, and any validation losses."""
         if self.validate is None:
             # Keeping the last finite point at every step can double a step's cost. So the steps
             # keep none, and if they fail, they are taken again with care.

@@ -70,8 +70,7 @@ class Problem:
     def loss(
         self, objective: Callable[..., Any], key: jax.Array, has_aux: bool
     ) -> tuple[Captured, list[Any]]:
-        """Its outputs are the loss, that and any aux as one vector, the state, and the parameters."""
-
+        """Captures the loss, a vector of it and any aux, the state, and the parameters."""
         fix = (
             "return the loss first"
             if has_aux or self._explicit

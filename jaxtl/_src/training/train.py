@@ -34,7 +34,8 @@ class Training(Result, tag="jaxtl/training"):
         opt_state: The optimiser's state at that step, to resume from.
         losses: The loss before each step, shape ``(num_steps,)``. NaN once the run has stopped.
         aux: With ``has_aux``, the objective's, with each leaf as floats over the steps.
-        validation_losses: One for each validation; NaN once it has stopped. ``None`` without ``validate``.
+        validation_losses: One for each validation; NaN once it has stopped. ``None`` without
+            ``validate``.
         best_step: How many of this call's steps lie behind ``params``; 0 if the start was the
             best. ``None`` without ``validate``.
         info: ``converged`` says that every loss was finite, that some validation was, and that the
@@ -93,8 +94,8 @@ def train(
             not stopped.
         state: A pytree of arrays, such as batch statistics. The objective is then
             ``objective(params, state, key) -> (loss, state)``.
-        has_aux: Whether the objective also returns a pytree of numbers to record, such as the loss's
-            terms. It then returns ``(loss, aux)``, or ``(loss, aux, state)``.
+        has_aux: Whether the objective also returns a pytree of numbers to record, such as the
+            loss's terms. It then returns ``(loss, aux)``, or ``(loss, aux, state)``.
         validate: ``validate(params)``, or with a state ``validate(params, state)``, gives a scalar,
             and the step with the lowest is returned, or the start if that is lower. NaN is never
             the lowest. It is not differentiated. It gets a copy of a module, so it may call

@@ -124,7 +124,7 @@ def _stacked(reader: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _read_groups(name: str, value: Any, call: Call) -> Any:
-    """Reads the target's groups, and puts the source's rows, which are never held out, before them."""
+    """Reads the target's groups. The source's rows come first, and are never held out."""
     groups = read_groups("target_groups", value, int(call.given["task"].sum()))
     return array_module(groups).pad(groups, (call.num_rows - len(groups), 0))
 

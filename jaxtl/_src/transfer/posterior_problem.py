@@ -51,7 +51,7 @@ class PosteriorProblem(LinearProblem):
         return jnp.where(symmetric, super().project(v), jnp.where(self.free, v, 0))
 
     def curvatures(self, params: jax.Array) -> jax.Array:
-        """A source that is sure and wrong has a slope but no curvature, so the loss sets a floor."""
+        """A source that is sure and wrong has no curvature, so the loss sets a floor."""
         floor = jnp.minimum(self.weights @ self.losses(params) / self.weights.sum(), 1)
         return jnp.maximum(super().curvatures(params), floor * self.weights / 8)
 
@@ -60,7 +60,6 @@ def solve(
     problem: PosteriorProblem, l1: jax.Array | None, tol: jax.Array, max_steps: int
 ) -> tuple[jax.Array, Info]:
     """Minimises a problem that has no slopes, plus ``Σ l1 * |params - kinks|``, if given."""
-
     if l1 is None:
         return newton.minimize(problem, problem.start, tol, max_steps)
 

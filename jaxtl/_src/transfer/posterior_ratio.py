@@ -16,7 +16,7 @@ from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks, limits
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows, reads
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.inputs.log_probs import read_class_ids, read_log_probs
 from jaxtl._src.inputs.row_order import same_row_order
@@ -112,13 +112,13 @@ def fit_posterior_ratio(
     standardize: bool | None = None,
     l1: ArrayLike = 0.0,
     source_coef: ArrayLike | None = None,
-    weights: ArrayLike | None = None,
+    weights: OrDefault = None,
     mask: ArrayLike | None = None,
     fit_intercept: bool = True,
-    tol: ArrayLike | None = None,
+    tol: OrDefault = None,
     max_steps: int = MAX_STEPS,
     groups: Any = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
 ) -> PosteriorRatio:
     """Corrects a frozen classifier ``q`` to ``softmax(log q + x @ coef + intercept)``.
 
@@ -170,7 +170,7 @@ def fit_posterior_ratio(
     model = tuning.fit(
         _pose, (x, own), {"ridge": ridge}, validation, static, standardize=standardize
     )
-    return model, Conditioning.of(model, ridge, standardize)
+    return model, Conditioning.of(model, ridge, standardize)  # type: ignore[return-value]
 
 
 def _by_class(columns: jax.Array) -> jax.Array:

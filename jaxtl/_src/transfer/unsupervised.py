@@ -1,5 +1,7 @@
 """Labels for a target that has none, from a few linear heads and the target's own neighbours."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
@@ -16,7 +18,7 @@ from jaxtl._src.geometry.graph import sparse_graph
 from jaxtl._src.inputs import limits, readers
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.models.classifier import RowClassifier, likeliest
 from jaxtl._src.models.linear import LinearClassifier
@@ -95,7 +97,7 @@ def fit_unsupervised_transfer(
     *,
     num_classes: int,
     mask: ArrayLike | None = None,
-    key: jax.Array | None = None,
+    key: OrDefault = None,
     ridge: ArrayLike | None = None,
     smoothing: ArrayLike | None = None,
 ) -> UnsupervisedTransfer:
@@ -113,27 +115,29 @@ def fit_unsupervised_transfer(
         x_target: Shape ``(n_target, d)``.
         num_classes: The number of classes, ``C``. The target may lack some.
         mask: Booleans for the source rows. False rows are left out, and may hold NaN.
-        key: Draws the 2,048 rows of each domain that transport is fitted on. ``None`` is a fixed seed.
+        key: Draws the 2,048 rows of each domain that transport is fitted on. ``None`` is a fixed
+            seed.
         ridge: The heads' penalty, as in :func:`fit_logistic`. ``None`` is 0.0003 of the rows' total
             variance.
-        smoothing: The neighbours' share of each row's scores, from 0 to 1. ``None`` is up to 0.85, as
-            far as neighbours in the source share their labels.
+        smoothing: The neighbours' share of each row's scores, from 0 to 1. ``None`` is up to 0.85,
+            as far as neighbours in the source share their labels.
 
     Returns:
-        ``labels`` and ``scores`` at the target's rows; ``predict(x)`` and ``predict_proba(x)`` at new
-        ones; ``prior``, ``candidates``, ``settings`` and ``info``. New rows have no neighbours, so
-        a head that is fitted to the labels stands in for the smoothing. No row is kept.
+        ``labels`` and ``scores`` at the target's rows; ``predict(x)`` and ``predict_proba(x)`` at
+        new ones; ``prior``, ``candidates``, ``settings`` and ``info``. New rows have no neighbours,
+        so a head that is fitted to the labels stands in for the smoothing. No row is kept.
 
     Example:
-        >>> x, y = jnp.repeat(jnp.array([-1.0, 1.0]), 20) + jnp.linspace(0, 0.5, 40), jnp.arange(40) // 20
+        >>> y = jnp.arange(40) // 20
+        >>> x = 2.0 * y.astype(float) + jnp.linspace(-1, -0.5, 40)
         >>> fit = jaxtl.fit_unsupervised_transfer(x, y, x + 0.8, num_classes=2)
-        >>> fit.prior.tolist(), fit.predict([0.1, 2.0]).tolist()
-        ([0.5, 0.5], [0, 1])
+        >>> bool((fit.labels == y).all()), fit.predict([0.1, 2.0]).tolist()
+        (True, [0, 1])
     """
     ridge = _default_ridge(x_source, x_target) if ridge is None else ridge
     plain = _head(x_source, y_source, ridge)
     centered, moved, transported = _adapted(x_source, y_source, x_target, plain, key)
-    heads = plain, centered, _head(moved, y_source, ridge)
+    heads: tuple[LinearClassifier, ...] = plain, centered, _head(moved, y_source, ridge)
     smoothing = _default_smoothing(x_source, y_source, key) if smoothing is None else smoothing
     each, scores, guesses = _smoothed(heads, x_target, smoothing)
     heads += (_head(x_target, guesses, ridge),)
@@ -158,7 +162,9 @@ def _adapted(
 ) -> tuple[LinearClassifier, Sample, Info]:
     """Gives the head with its mean moved, and the transported source."""
     counts = (
-        target.counts @ jax.nn.one_hot(plain._affine(target.rows).argmax(axis=1), y.num_classes) + 1
+        target.counts
+        @ jax.nn.one_hot(plain._affine(target.rows).argmax(axis=1), y.columns.shape[1])
+        + 1
     )
     weights = source.shares * (
         y.columns @ divide_or_zero(counts / counts.sum(), source.shares @ y.columns)
@@ -168,8 +174,11 @@ def _adapted(
         v._replace(origin=0 * gap).at_most(_SAMPLE_ROWS, key)
         for v in (source._replace(weights=weights), target)
     )
-    fit = transport.transport(
-        *few, None, jnp.array(default_tolerance() ** 0.5), transport.MAX_STEPS
+    fit = transport.transport(  # type: ignore[call-arg]
+        *few,  # type: ignore[arg-type]
+        None,
+        jnp.array(default_tolerance() ** 0.5),
+        transport.MAX_STEPS,
     )
     return (
         plain._replace(_level=plain._affine(gap)),

@@ -14,7 +14,7 @@ from jaxtl._src.base.tracing import is_traced
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, reads
-from jaxtl._src.inputs.checks import ArrayLike
+from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.groups import num_groups
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.running.devices import fetch
@@ -22,7 +22,7 @@ from jaxtl._src.running.devices import fetch
 _CHUNKS_A_FOLD = 4  # Of uneven folds, whose last chunks then waste a quarter.
 
 
-def count_units(call: Call, eligible: Any = None) -> tuple[float, str]:
+def count_units(call: Call, eligible: Any = None) -> tuple[Any, str]:
     """How many rows, or groups, can be dealt to folds, and which of those they are."""
     eligible, groups = call["labeled"] if eligible is None else eligible, call["groups"]
     eligible = (
@@ -72,7 +72,7 @@ def _is_zero(v: Any) -> Any:
 
 @public(check=check_num_folds, returns=(None, "mask"), num_samples=_read_num_samples)
 def kfold_masks(
-    key: jax.Array | None,
+    key: OrDefault,
     num_samples: Any,
     *,
     num_folds: int,
@@ -82,8 +82,8 @@ def kfold_masks(
 ) -> jax.Array:
     """Masks for k-fold cross-validation, ready to be a sweep axis. True is a training row.
 
-    Each run of ``num_folds`` consecutive rows is eligible at random, one row to each fold. Fold sizes
-    differ by at most one, and rows that are sorted by class or time spread evenly.
+    Each run of ``num_folds`` consecutive rows is eligible at random, one row to each fold. Fold
+    sizes differ by at most one, and rows that are sorted by class or time spread evenly.
 
     Args:
         key: A random key. ``None`` is a fixed seed.

@@ -142,7 +142,7 @@ def fit(
     static: tuple[Any, ...],
     **conventions: Any,
 ) -> Any:
-    """Fits ``pose(*data, *static, settings)``, and first tunes it if the last of the penalties is ``None``.
+    """Fits ``pose(*data, *static, settings)``, after tuning it if the last penalty is ``None``.
 
     It then chooses each penalty that is ``None`` in turn, and last any temperature. One that is yet
     to be searched is held at its strongest. ``conventions`` are the other settings, or ``None``.

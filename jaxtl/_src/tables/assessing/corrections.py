@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxtl._src.base.results import Result
-from jaxtl._src.models.kernel_model import KernelModel, fit_kernel_model
+from jaxtl._src.models.kernel_model import fit_kernel_model
 from jaxtl._src.tables.fitting.candidates import Fitted
 from jaxtl._src.tables.fitting.problem import Problem
 
@@ -35,14 +35,14 @@ class NewShares(Result, tag="jaxtl/new-shares"):
 
 
 class Errors(Result, tag="jaxtl/errors"):
-    """A kernel model of the errors, on the used features and the predictions."""
+    """A kernel model of the errors, on the features at the ``used`` places and the predictions."""
 
-    model: KernelModel
+    model: Any
     used: np.ndarray
 
     def apply(self, x: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """The predictions, plus their expected errors."""
-        features = np.hstack([predicted, x[:, : len(self.used)] * self.used])
+        features = np.hstack([predicted, x[:, self.used]])
         return predicted + np.asarray(self.model.predict(features), float)
 
 
@@ -59,9 +59,9 @@ class Corrections(Result, tag="jaxtl/corrections"):
 
 
 def by_errors(problem: Problem, predicted: np.ndarray) -> Fitted:
-    """Fits the errors at the target's labelled rows. ``predicted`` is for all the problem's rows."""
-    rows, known, used = problem.mixed, problem.labels > 0, problem.mixed.plain[:-1]
-    features = np.hstack([predicted, rows.x[:, :-1] * used])[known]
+    """Fits the errors at the target's labelled rows, given predictions at all the problem's."""
+    rows, known, used = problem.mixed, problem.labels > 0, np.flatnonzero(problem.mixed.plain[:-1])
+    features = np.hstack([predicted, rows.x[:, used]])[known]
     folds = rows.folds.training[:, known], rows.folds.scored[:, known]
     model = fit_kernel_model(
         features,

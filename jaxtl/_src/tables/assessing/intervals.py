@@ -39,7 +39,7 @@ class Estimate(NamedTuple):
 
 
 def tempered_ratio(problem: Problem) -> np.ndarray:
-    """The ratio at the source's rows, tempered to keep enough. The risk's regression makes up for that."""
+    """The ratio, tempered to keep enough source rows. The risk's regression makes up for that."""
     shift, n = problem.shift, len(problem.shift.ratio)
     weights = (problem.weights * problem.rows.folds.is_scored)[:n]
     return shift.tilted(np.ones(n), shift.power(weights, min(_EFFECTIVE_ROWS / n, 0.1)))

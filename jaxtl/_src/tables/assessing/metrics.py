@@ -69,7 +69,7 @@ def _auc(rows: Scored) -> np.ndarray:
 
 
 def _average_precision(rows: Scored) -> np.ndarray:
-    """A row counts as a positive one, and in the precision at each positive row that scores less."""
+    """A row counts for itself, and in the precision at each positive row that scores less."""
     ids, positive = rows.ranks, rows.positive
     hits, flagged = (np.bincount(ids, rows.weights * v)[::-1].cumsum()[::-1] for v in (positive, 1))
     precision = hits / np.maximum(flagged, 1e-300)

@@ -1,4 +1,4 @@
-"""How a model's own outputs moved between the tables, and whether the shift in ``x`` explains it."""
+"""How a model's own outputs moved, and whether the shift in ``x`` explains it."""
 
 from typing import Self
 

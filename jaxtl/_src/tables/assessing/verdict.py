@@ -178,7 +178,8 @@ def _from_source(problem: Problem, prepared: Prepared, rows: Scored, auc: float)
         verdict = verdict.changed(reliable=False)
     if prepared.extrapolates:  # The ratio does not see that column, but the model does.
         verdict = verdict.changed(unsupported=1)
-    if prepared.extrapolates or prepared.beyond or trust.separated:  # Nothing bounds the loss.
+    far = prepared.beyond or folds.distance < _LEAST_DISTANCE
+    if prepared.extrapolates or far or trust.separated:  # Nothing bounds the loss.
         verdict = verdict.changed(low=0, high=np.inf)
     return verdict
 

@@ -17,6 +17,7 @@ from jaxtl._src.validation.folds import kfold_masks
 NUM_FOLDS = 5
 _ROWS, _QUERIES, _FEATURES = 8192, 1024, 16  # Among which distances are measured.
 _BINS = 64
+_NEW = 0.15  # The share of the target whose values are new, beyond chance, in a column of groups.
 _FIRST_STRETCH, _WIDEST_GAP = 0.4, 0.15  # Shares of the rows.
 _FEWEST_ROWS = 40
 
@@ -56,7 +57,7 @@ class FoldMasks(NamedTuple):
     def cross_fit(
         self, fit_predict: Callable[[np.ndarray, np.ndarray], Any], start: np.ndarray
     ) -> np.ndarray:
-        """Puts each fold's ``fit_predict(training, scored)`` at its scored rows, in a copy of ``start``."""
+        """Writes each fold's ``fit_predict(training, scored)`` into a copy of ``start``."""
         found = start.copy()
         for training, scored in zip(self.training, self.scored, strict=True):
             if training.any() and scored.any():
@@ -143,9 +144,10 @@ class Places(NamedTuple):
         return np.asarray(cuts.searchsorted(self.source[:, 0]) == np.arange(NUM_FOLDS)[:, None])
 
     def distance(self, folds: FoldMasks, ratio: np.ndarray) -> float:
-        """How far held-out rows lie from their training rows, as a share of how far the target does.
+        """The held-out rows' distance from their training rows, as a share of the target's.
 
-        The ratio weighs the held-out rows, since weights already allow for a shift within the source.
+        The ratio weighs the held-out rows, since weights already allow for a shift within the
+        source.
         """
         if len(ratio) < _FEWEST_ROWS:
             return 1.0
@@ -162,16 +164,37 @@ class Places(NamedTuple):
         return float((found + slack) / (wanted.clip(max=cap).mean() + slack))
 
 
+def new_groups(
+    columns: dict[str, tuple[np.ndarray, ...]], y: np.ndarray
+) -> tuple[str, np.ndarray] | None:
+    """A column whose values recur in the source and are new in the target, as subjects' are.
+
+    Of those that tell about the most of the label, it is the one with the fewest values.
+    """
+    found = []
+    for name, (source, target) in columns.items():
+        values, ids, sizes = np.unique(source, return_inverse=True, return_counts=True)
+        new = 1 - np.mean(np.isin(target, values) | np.isnan(target))
+        chance = np.sum(sizes == 1) / len(source)
+        even = len(values) >= 2 * NUM_FOLDS and sizes.max() < len(source) / 4
+        if even and chance < 1 / 4 and new > chance + _NEW:
+            found.append((_explained_by(ids, y), name, ids))
+    most = max((told for told, *_ in found), default=0)
+    telling = [(name, ids) for told, name, ids in found if told > most / 2]
+    return min(telling, key=lambda entry: entry[1].max(), default=None)
+
+
 def explained(column: np.ndarray, y: np.ndarray) -> float:
     """The share of the labels' variance that a column explains alone, in any shape."""
     count = int(np.clip(len(y) // 10, 2, _BINS))
     cuts = np.unique(np.quantile(column, np.arange(1, count) / count, method="lower"))
-    _, ids, sizes = np.unique(
-        np.searchsorted(cuts, column), return_inverse=True, return_counts=True
-    )
-    y = y - y.mean(axis=0)
-    between = sum(np.sum(np.bincount(ids, own) ** 2 / sizes) for own in y.T)
-    # So many bins would explain a part by chance.
+    return _explained_by(np.unique(np.searchsorted(cuts, column), return_inverse=True)[1], y)
+
+
+def _explained_by(ids: np.ndarray, y: np.ndarray) -> float:
+    """Less what so many cells would explain by chance."""
+    y, sizes = y - y.mean(axis=0), np.bincount(ids)
+    between = sum(np.sum(np.bincount(ids, column) ** 2 / sizes) for column in y.T)
     left = (1 - between / max(np.sum(y**2), 1e-12)) * (len(y) - 1) / max(len(y) - len(sizes), 1)
     return max(1 - left, 0.0) if len(sizes) > 1 else 0.0
 

@@ -12,7 +12,7 @@ from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.running.cores import core
 from jaxtl._src.tables.fitting.candidates import Rows
 from jaxtl._src.tables.fitting.evidence import Evidence
-from jaxtl._src.tables.fitting.folds import FoldMasks, Places, forward
+from jaxtl._src.tables.fitting.folds import FoldMasks, Places, forward, new_groups
 from jaxtl._src.tables.fitting.preparing import Prepared
 from jaxtl._src.tables.reading.inputs import Inputs, Side
 from jaxtl._src.tables.reading.outcomes import Outcome
@@ -171,8 +171,11 @@ def _folds(
 
     If a model ``trains``, the folds go forward along that axis, or else hold out any groups.
     """
-    given, y = inputs.groups[0] if trains else None, inputs.y[0]
-    how = "" if given is None else "by groups"
+    given, y, how = inputs.groups[0] if trains else None, inputs.y[0], ""
+    if given is not None:
+        how = "by groups"
+    elif trains and (found := new_groups({p.code.name: p.values for p in inputs.pairs}, y)):
+        how, groups = f"by the values of {found[0]!r}", found[1]
     folds, used = FoldMasks.of_groups(groups, key, how), prepared.plain | prepared.trends
     if prepared.axis and (later := forward(prepared.axis, given, key)):
         return later if trains else folds, later.scored

@@ -92,11 +92,13 @@ class Inputs(NamedTuple):
 
     def part(self, rows: np.ndarray) -> "Inputs":
         """Keeps only the given rows of the target."""
+        y: Any
         y, weights, groups = (
             (a, b if b is None else b[rows]) for a, b in (self.y, self.weights, self.groups)
         )
         pairs = [pair._replace(target=pair.target.at(rows)) for pair in self.pairs]
-        counts = f"This part has {rows.sum():,} target rows, with {np.sum(~np.isnan(y[1][:, 0])):,} labelled."
+        known = np.sum(~np.isnan(y[1][:, 0]))
+        counts = f"This part has {rows.sum():,} target rows, with {known:,} labelled."
         return self._replace(
             pairs=pairs, y=y, weights=weights, groups=groups, counts=counts, notes=[]
         )

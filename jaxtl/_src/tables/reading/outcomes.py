@@ -61,9 +61,9 @@ class Outcome(Result, tag="jaxtl/outcome"):
         return self._replace(positive=self.keys.index(key), threshold=float(threshold))
 
     def decisions(self, p: np.ndarray) -> np.ndarray:
-        """The place of each row's predicted class. At the default threshold, it is the likeliest."""
+        """The place of each row's predicted class, which by default is the likeliest."""
         if self.threshold != 0.5:
-            flagged = p[:, [self.positive]] >= self.threshold - 1e-9
+            flagged = p[:, [self.positive]] >= self.threshold - 1e-9  # type: ignore[index]
             p = np.where(np.arange(p.shape[1]) == self.positive, np.where(flagged, 2, -1), p)
         return p.argmax(axis=1)
 

@@ -21,7 +21,8 @@ def read_parts(by: Any, name: str, table: Any, kept: np.ndarray) -> dict[Any, np
     if isinstance(by, str):
         if by not in (columns := frames.column_names(table) or ()):
             raise ValueError(
-                f"by is {by!r}; pass a label for each row, or one of {name}'s columns, {shown(list(columns))}."
+                f"by is {by!r}; pass a label for each row, or one of {name}'s columns, "
+                f"{shown(list(columns))}."
             )
         by = cast(Any, frames.as_frame(name, table))[:, columns.index(by)].to_native()
     require_same_order({name: table, "by": by})

@@ -115,8 +115,8 @@ def remarks(predicted: np.ndarray, y: np.ndarray, classes: np.ndarray | None) ->
     for c in classes[np.sum(scores * labels, axis=0) < -_BACKWARD * error].tolist()[-1:]:
         found.append(
             f"predicted_source gives class {shown(c)} less probability on its own rows than on the "
-            f"others; pass the columns in the order {shown(classes.tolist())}, or name the class of a lone "
-            "column with positive=."
+            f"others; pass the columns in the order {shown(classes.tolist())}, or name the class "
+            "of a lone column with positive=."
         )
         warn(found[-1], UserWarning)
     return found

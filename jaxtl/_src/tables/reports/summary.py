@@ -87,11 +87,12 @@ class Assessed(Result):
         return textwrap.fill(self._verdict(), _WIDTH) + "\n\n" + "\n".join(details)
 
     def to_records(self) -> list[dict[str, Any]]:
-        """A dict for each part and metric, for ``pandas.DataFrame``. Without ``by``, the part is ``None``.
+        """A dict for each part and metric, for ``pandas.DataFrame``.
 
-        The keys are ``part``, ``metric``, ``value``, ``low``, ``high``, ``source_value``,
-        ``num_labels``, ``reliable`` and ``worse``. The last says that the part does worse than the source
-        beyond chance: for each metric, chance marks any of the parts once in twenty times.
+        Without ``by``, the part is ``None``. The keys are ``part``, ``metric``, ``value``, ``low``,
+        ``high``, ``source_value``, ``num_labels``, ``reliable`` and ``worse``. The last says that
+        the part does worse than the source beyond chance: for each metric, chance marks any of the
+        parts once in twenty times.
         """
         parts = self.parts or {None: self}
         bound = NormalDist().inv_cdf(1 - ALARM / len(parts)) / NormalDist().inv_cdf(1 - ALARM)
@@ -143,11 +144,12 @@ class Assessed(Result):
         worse = [v["part"] for v in self.to_records() if v["worse"] and v["metric"] == risk._metric]
         where = f" in {', '.join(map(str, worse))}" if self.parts else ""
         step = (
-            f"It is worse than on the source{where}, so look at what shifted, and consider fitting again"
+            f"It is worse than on the source{where}, so see what shifted, and consider a refit"
             if worse
             else "It is no worse than on the source beyond chance, so check again on later rows"
         )
-        return f"{first} That is reliable, since it rests on {risk._num_labels:,} labelled target rows. {step}."
+        basis = f"it rests on {risk._num_labels:,} labelled target rows"
+        return f"{first} That is reliable, since {basis}. {step}."
 
     def _repr_html_(self) -> str:
         cell = 'style="text-align: left; vertical-align: top"'
