@@ -25,7 +25,7 @@ def with_ones(x: Any) -> Any:
 
 def sample_indices(
     num_rows: int, mask: jax.Array | None, size: int, key: jax.Array | None = None
-) -> tuple[jax.Array, Any]:
+) -> tuple[jax.Array, jax.Array | None]:
     """Takes one row from each of ``size`` equal runs of the kept rows, or all if there are fewer.
 
     This needs no sort, never repeats a row, and treats a masked row as a deleted one.
@@ -37,7 +37,7 @@ def sample_indices(
         return _spread_ranks(num_rows, num_rows, size, key), None
     count = jnp.count_nonzero(mask).astype(jnp.int32)
     ranks = _spread_ranks(num_rows, count, size, key)
-    return shards.locate(mask.astype(bool), ranks), np.arange(len(ranks), dtype=np.int32) < count
+    return shards.locate(mask.astype(bool), ranks), shards.copied(ranks < count)
 
 
 def _spread_ranks(num_rows: int, count: Any, size: int, key: jax.Array | None) -> jax.Array:

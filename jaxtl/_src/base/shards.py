@@ -32,9 +32,14 @@ def by_device(x: jax.Array) -> jax.Array:
     )
 
 
+def copied(x: jax.Array) -> jax.Array:
+    """Keeps an array whole on every device."""
+    return jax.lax.with_sharding_constraint(x, PartitionSpec()) if axes() else x
+
+
 def total(parts: jax.Array) -> jax.Array:
     """The sum of each device's part, on all of them."""
-    return jax.lax.with_sharding_constraint(parts.sum(axis=0, dtype=parts.dtype), PartitionSpec())
+    return copied(parts.sum(axis=0, dtype=parts.dtype))
 
 
 def take(x: Any, indices: Any) -> Any:

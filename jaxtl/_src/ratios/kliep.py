@@ -142,7 +142,7 @@ def _unit_bumps(exponents: jax.Array, source: Sample) -> tuple[jax.Array, jax.Ar
 
 
 def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
-    """The widest width within a nat of the least held-out ``Σ_T (mean_S ratio - log ratio)``.
+    """The widest width within a nat a domain of the least held-out ``Σ_T (mean_S ratio - log ratio)``.
 
     The target's likelihood alone rewards a bump whose mean over the source came out low by chance,
     so each source row is also scored as if it had not been in that mean. As in RuLSIF, the loss
@@ -171,4 +171,4 @@ def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
 
     factors = jnp.asarray(WIDTH_FACTORS, float)
     losses = jnp.fmin(jax.lax.map(loss, factors), jnp.inf)
-    return factors[jnp.argmax(losses <= losses.min() + 1 / target.total)]
+    return factors[jnp.argmax(losses <= losses.min() + 1 / target.total + 1 / source.total)]

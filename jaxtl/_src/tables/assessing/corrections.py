@@ -58,7 +58,7 @@ class Corrections(Result, tag="jaxtl/corrections"):
         return np.sum([s * (v.apply(x, predicted) if v else predicted) for s, v in used], axis=0)
 
 
-def by_errors(problem: Problem, predicted: np.ndarray) -> Fitted:
+def by_errors(problem: Problem, predicted: np.ndarray, **settings: Any) -> Fitted:
     """Fits the errors at the target's labelled rows, given predictions at all the problem's."""
     rows, known, used = problem.mixed, problem.labels > 0, np.flatnonzero(problem.mixed.plain[:-1])
     features = np.hstack([predicted, rows.x[:, used]])[known]
@@ -70,6 +70,7 @@ def by_errors(problem: Problem, predicted: np.ndarray) -> Fitted:
         folds=folds,
         num_rounds=0,
         key=rows.key,
+        **settings,
     )
     held_out = predicted.copy()
     held_out[known] += np.asarray(model.held_out)

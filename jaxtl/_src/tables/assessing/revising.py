@@ -18,14 +18,13 @@ _TARGET_SHARE, _TIMES = 0.2, (3, 20)  # Of the source's weight, and as a multipl
 # Each candidate's part of the mixture, where the labels cannot tell them apart.
 _PRIOR = {
     "source model": 1,
-    "source model, corrected": 4,
+    "source model, corrected": 3,
+    "source model, corrected linearly": 1.5,
     "source model, new class shares": 1,
-    "linear, pooled": 0.5,
     "kernel on directions, pooled": 2,
     "boosted trees, pooled": 3,
 }
 _POOLED: dict[str, Learner] = {
-    "linear, pooled": candidates.linear,
     "kernel on directions, pooled": candidates.kernel_on_directions,
     "boosted trees, pooled": candidates.trees,
 }
@@ -52,6 +51,9 @@ def corrected(problem: Problem, predicted: np.ndarray) -> dict[str, Fitted]:
     fits = {
         "source model": Fitted(None, predicted),
         "source model, corrected": corrections.by_errors(problem, predicted),
+        "source model, corrected linearly": corrections.by_errors(
+            problem, predicted, num_centers=0
+        ),
     }
     if predicted.shape[1] > 1:
         fits["source model, new class shares"] = corrections.by_new_shares(problem, predicted)

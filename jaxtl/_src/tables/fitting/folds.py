@@ -139,9 +139,11 @@ class Places(NamedTuple):
         return cls(*(v.astype(np.float32) for v in placed))
 
     def regions(self) -> np.ndarray:
-        """A mask for each of a few stretches of the feature that tells the most."""
-        cuts = np.quantile(self.source[:, 0], np.arange(1, NUM_FOLDS) / NUM_FOLDS)
-        return np.asarray(cuts.searchsorted(self.source[:, 0]) == np.arange(NUM_FOLDS)[:, None])
+        """A mask for each of a few regions: the rows that are nearest to one of a few."""
+        centers = self.source[evenly_spaced(len(self.source), NUM_FOLDS)]
+        return np.asarray(
+            distances(self.source, centers).argmin(axis=1) == np.arange(NUM_FOLDS)[:, None]
+        )
 
     def distance(self, folds: FoldMasks, ratio: np.ndarray) -> float:
         """The held-out rows' distance from their training rows, as a share of the target's.
