@@ -51,7 +51,7 @@ def fit():
 def test_a_good_model_that_knows_its_error(fit):
     assert error(fit) < 0.5 * min(np.mean((p - TRUTH) ** 2) for p in peers.predictions(X, Y, T))
     assert fit.reliable and fit.info.converged and fit.classes is None
-    assert fit.risk.low < error(fit, truth=Y_TARGET) < fit.risk.high < 0.7
+    assert fit.risk.low < error(fit, truth=Y_TARGET) < fit.risk.high < 2 * fit.risk.value
     new, y, _ = clinic(2, 0.6, n=1000)
     low, high = fit.predict_interval(new)
     assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.97
@@ -97,10 +97,11 @@ def test_classes_in_their_own_terms_with_unlabelled_rows():
     np.testing.assert_allclose(fit.predict_proba(new).sum(axis=1), 1)
 
 
-def test_a_few_target_labels_find_a_change_in_y_given_x():
+def test_a_few_target_labels_find_a_change_in_y_given_x(fit):
+    unchanged = error(fit)
     changed = 3 + T["age <b>"].to_numpy() / 10 - 5
     fit = jaxtl.adapt(X, Y, T, y_target=np.where(np.arange(250) < 30, Y_TARGET + changed, np.nan))
-    assert error(fit, truth=TRUTH + changed) < 0.3
+    assert error(fit, truth=TRUTH + changed) < 1.2 * unchanged
     unaware = np.mean(changed**2)
     assert fit.risk.low < error(fit, truth=Y_TARGET + changed) < fit.risk.high
     assert fit.risk.value < unaware / 10 and fit.risk.high < unaware / 4

@@ -16,7 +16,7 @@ from jaxtl._src.base.rows import Sample, distinct, entry, standardized
 from jaxtl._src.base.sparse import SparseRows
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.covariate_shift.cross_validation import validation_losses
-from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs import checks, limits, readers
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike, OrDefault
@@ -131,10 +131,6 @@ def _with_given_ratio(call: Call, fit: CovariateShiftFit) -> CovariateShiftFit:
     )
 
 
-def _read_tol(name: str, value: ArrayLike | None) -> jax.Array | None:
-    return None if value is None else checks.tolerance(name, value)
-
-
 @public(
     Rows(sparse=True, scaled=True, copies=True),
     check=_check,
@@ -143,7 +139,7 @@ def _read_tol(name: str, value: ArrayLike | None) -> jax.Array | None:
     jit=composite,
     amend=_with_given_ratio,
     ratio=read_ratio,
-    tol=_read_tol,
+    tol=readers.tolerance_or_none,
 )
 def fit_covariate_shift(
     x_source: ArrayLike,

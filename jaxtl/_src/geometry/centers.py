@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxtl._src.base import shards
+from jaxtl._src.geometry.kernels import rough_squared_distances
 
 CROWD = 5  # The fewest rows that may lie behind a centre, or behind a level that a file names.
 
@@ -19,7 +20,7 @@ def neighbor_means(
     third of the weight. The choice of rows has no gradient.
     """
     a, b = jax.lax.stop_gradient((centers / scale, x / scale))
-    closeness = jnp.where(real, 2 * a @ b.T - jnp.vecdot(b, b), -jnp.inf)
+    closeness = -rough_squared_distances(a, b, real)
     nearest = jax.lax.top_k(closeness.astype(jnp.float32), min(3 * CROWD, len(x)))[1]
     wide = shards.take(real, nearest).astype(float)
     near = wide * (np.arange(wide.shape[1]) < CROWD).astype(wide.dtype)

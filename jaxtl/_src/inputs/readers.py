@@ -35,6 +35,11 @@ reads("num_classes", "num_folds")(partial(checks.count, minimum=2))
 reads("fit_intercept", "approximate")(checks.flag)
 
 
+def tolerance_or_none(name: str, value: ArrayLike | None) -> jax.Array | None:
+    """Leaves the default to the method, for one whose solvers each have their own."""
+    return None if value is None else checks.tolerance(name, value)
+
+
 @reads("key")
 def _key(_: str, value: Any) -> jax.Array:
     return checks.key(value)

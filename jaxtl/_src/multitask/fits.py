@@ -7,13 +7,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxtl._src.inputs import limits
+from jaxtl._src.inputs import limits, readers
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call, Rows
 from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.inputs.conditioning import Conditioning
 from jaxtl._src.multitask import models
-from jaxtl._src.multitask.inputs import Data, read_quadratic, read_tol
+from jaxtl._src.multitask.inputs import Data, read_quadratic
 from jaxtl._src.multitask.ties import GraphTasks, SharedTasks
 from jaxtl._src.running.cores import composite
 from jaxtl._src.validation import tuning
@@ -25,7 +25,11 @@ FIX = (
 
 
 SHARED_FIX = FIX.format("lam or shared_lam")
-DECLARATION: dict[str, Any] = {"jit": composite, "task": read_quadratic, "tol": read_tol}
+DECLARATION: dict[str, Any] = {
+    "jit": composite,
+    "task": read_quadratic,
+    "tol": readers.tolerance_or_none,
+}
 
 
 def _check_graph(call: Call) -> None:

@@ -12,7 +12,7 @@ from jaxtl._src.base.floats import divide_or_zero, unit_of
 from jaxtl._src.base.results import Info, static_field
 from jaxtl._src.base.rows import Sample
 from jaxtl._src.base.sparse import SparseRows
-from jaxtl._src.inputs import checks, limits
+from jaxtl._src.inputs import limits
 from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike
 from jaxtl._src.inputs.targets import Targets
@@ -35,11 +35,6 @@ def read_quadratic(name: str, value: ArrayLike, call: Call) -> Tasks:
     else:
         limits.features(call.table.name, d, tasks.count)
     return tasks._replace(wide=wide)
-
-
-def read_tol(name: str, value: ArrayLike | None) -> jax.Array | None:
-    """Leaves the default to the solver, since it depends on the loss."""
-    return None if value is None else checks.tolerance(name, value)
 
 
 class Data(NamedTuple):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from jaxtl._src.inputs import limits
+from jaxtl._src.inputs import limits, readers
 from jaxtl._src.inputs.boundary import public
 from jaxtl._src.inputs.call import Call
 from jaxtl._src.inputs.checks import ArrayLike, OrDefault
 from jaxtl._src.multitask import models
-from jaxtl._src.multitask.inputs import Data, read_tol
+from jaxtl._src.multitask.inputs import Data
 from jaxtl._src.multitask.joint_problem import LowRankTasks, SparseTasks
 from jaxtl._src.running.cores import composite
 from jaxtl._src.validation import tuning
@@ -31,7 +31,7 @@ def _check_directions(call: Call) -> None:
     limits.at_most("coef", side, "singular values", _MOST_DIRECTIONS, fix)
 
 
-@public(check=_check, fix=_FIX, jit=composite, tol=read_tol)
+@public(check=_check, fix=_FIX, jit=composite, tol=readers.tolerance_or_none)
 def fit_multitask_sparse(
     x: ArrayLike,
     y: ArrayLike,
@@ -95,7 +95,7 @@ def fit_multitask_sparse(
     )
 
 
-@public(check=_check_directions, fix=_FIX, jit=composite, tol=read_tol)
+@public(check=_check_directions, fix=_FIX, jit=composite, tol=readers.tolerance_or_none)
 def fit_multitask_low_rank(
     x: ArrayLike,
     y: ArrayLike,

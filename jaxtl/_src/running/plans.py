@@ -88,12 +88,8 @@ class Plan:
         """Compiles what is new, and runs it."""
         args = (*devices.upload(args, devices.placement(args)),)
         if len(self.steps) > 1:
-            self.compile(args)
+            set(self.programs(args))  # They compile side by side.
         return self.run(args)
-
-    def compile(self, like: Sequence[Any]) -> set[Program]:
-        """Starts to compile every stage, and does not wait."""
-        return set(self.programs(like))
 
     def programs(self, like: Sequence[Any]) -> Iterator[Program]:
         """As in :class:`Task`."""

@@ -1,5 +1,6 @@
 """Rewrites the manifest of an earlier format. No array is changed."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,39 +14,9 @@ Node = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
 # Version 1 stored a result under its class's name at that time.
-_TAGS_IN_2 = {
-    "Alignment": "jaxtl/alignment",
-    "Basis": "jaxtl/ratio-basis",
-    "ClusterClassifier": "jaxtl/cluster-classifier",
-    "CovariateShiftFit": "jaxtl/covariate-shift-fit",
-    "DenseGraph": "jaxtl/dense-graph",
-    "DensityQuotient": "jaxtl/density-quotient",
-    "GaussianMixture": "jaxtl/gaussian-mixture",
-    "Info": "jaxtl/info",
-    "KernelFeatures": "jaxtl/kernel-features",
-    "KernelMeanMatch": "jaxtl/kernel-mean-match",
-    "LeastSquaresRatio": "jaxtl/least-squares-ratio",
-    "LikelihoodRatio": "jaxtl/likelihood-ratio",
-    "LinearClassifier": "jaxtl/linear-classifier",
-    "LinearRegressor": "jaxtl/linear-regressor",
-    "LogisticRatio": "jaxtl/logistic-ratio",
-    "NodeLabels": "jaxtl/node-labels",
-    "NodeScores": "jaxtl/node-scores",
-    "PosteriorRatio": "jaxtl/posterior-ratio",
-    "SelfTrainedClassifier": "jaxtl/self-trained-classifier",
-    "SharedClassifier": "jaxtl/shared-classifier",
-    "SharedRegressor": "jaxtl/shared-regressor",
-    "ShiftData": "jaxtl/shift-data",
-    "ShiftDiagnostics": "jaxtl/shift-diagnostics",
-    "SparseGraph": "jaxtl/sparse-graph",
-    "SweepResult": "jaxtl/sweep",
-    "TaskClassifier": "jaxtl/task-classifier",
-    "TaskRegressor": "jaxtl/task-regressor",
-    "Training": "jaxtl/training",
-    "TunedRatio": "jaxtl/tuned-ratio",
-    "_Gaussians": "jaxtl/gaussians",
-    "_Map": "jaxtl/feature-map",
-}
+# Version 1 stored a result under its class's name at that time. Its tag is that name in lower case
+# with hyphens, except for these.
+_RENAMED_IN_2 = {"Basis": "RatioBasis", "SweepResult": "Sweep", "_Map": "FeatureMap"}
 
 
 def _from_1(node: Node) -> Node:
@@ -57,7 +28,8 @@ def _from_1(node: Node) -> Node:
     fields = {name.removeprefix("_"): value for name, value in dict(node["fields"]).items()}
     if node["type"] == "CovariateShiftFit":
         fields["estimate"] = None  # It kept the ratio at the source rows, but not its model.
-    return {"kind": "result", "tag": _TAGS_IN_2[node["type"]], "fields": fields}
+    words = re.findall("[A-Z][a-z]*", _RENAMED_IN_2.get(node["type"], node["type"]))
+    return {"kind": "result", "tag": OWN_TAGS + "-".join(words).lower(), "fields": fields}
 
 
 _RATIOS = (

@@ -125,7 +125,7 @@ def _smoothed(data: Data, _: jax.Array, strength: float) -> Scorer:
 
 
 def _spread(data: Data, _: jax.Array, how: str) -> Scorer:
-    return partial(_on_graph, data.graph, data.y, data.real, how=how)
+    return partial(_on_graph, data.graph, data.y, how=how)
 
 
 def _clustered(data: Data, key: jax.Array, count: int) -> Scorer:
@@ -183,7 +183,7 @@ def _tolerance() -> jax.Array:
 
 @core
 def _on_graph(
-    graph: Graph, y: Targets, real: jax.Array, train: jax.Array, *, how: str
+    graph: Graph, y: Targets, train: jax.Array, *, how: str
 ) -> tuple[jax.Array, jax.Array]:
     """A node that no label reaches gets even scores, or the labels' mean."""
     if how == "poisson":

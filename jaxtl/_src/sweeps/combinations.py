@@ -71,7 +71,7 @@ class Combination:
 
     def compile(self) -> set[programs.Program]:
         """Starts to compile its stages."""
-        return self._plan.compile(self._like)
+        return set(self._plan.programs(self._like))
 
     def run(self, store: Store | None, shared: Results | None, count: Callable[[int], Any]) -> Any:
         """The value over the whole grid. ``count`` is told of each number of finished cells."""

@@ -125,7 +125,7 @@ def fit_inputs(
     align: bool = False,
 ) -> AdaptedFit:
     """Follows the recipe, and gives its own warning in place of those of its parts."""
-    with on_the_host() as in_background:
+    with on_the_host():
         pairs = aligned(inputs.pairs) if align else inputs.pairs
         prepared = prepare(inputs, pairs, time, key)
         problem = Problem.of(
@@ -146,10 +146,15 @@ def fit_inputs(
 
         steps = len(candidates) + revising.NUM_STEPS * problem.labels.any() + 1
         with bars.bar(int(steps), "step", progress) as bar:
-            test = in_background(compare, inputs, prepared, key)
             problem, stacks, notes = by_trusted_sites(problem, inputs, mixtures, bar.update)
             fit = AdaptedFit._of(
-                inputs, pairs, prepared, problem, stacks, test.result(), offset_notes + notes
+                inputs,
+                pairs,
+                prepared,
+                problem,
+                stacks,
+                compare(inputs, prepared, key),
+                offset_notes + notes,
             )
             bar.update()
     fix = "look for extreme values, or enable float64"

@@ -238,9 +238,8 @@ def assessment(
         (predicted[0] if before is None else before, predicted[1]),
     )
     moved = PredictionShift.of(*compared.sides(outputs), inputs.outcome)
-    with on_the_host() as in_background:
+    with on_the_host():
         prepared = prepare(inputs, inputs.pairs, time, key)
-        test = in_background(compare, compared, prepared, key)
         shift = Evidence.of(*inputs.sides(prepared.for_ratio), key)
         problem = Problem.of(inputs, prepared, shift, key, trains=False)
         both = np.vstack([predicted[0], predicted[1][problem.known]])
@@ -269,7 +268,7 @@ def assessment(
             and is_unexplained(moved, problem.with_features(*(0 * v for v in features)), predicted)
         ):
             faults = [*faults, _UNEXPLAINED]
-        tested = test.result()
+        tested = compare(compared, prepared, key)
         verdict = judge(
             problem.with_features(*features), prepared, both, predicted[1], float(tested.auc)
         )

@@ -27,8 +27,6 @@ _CUTS = 255  # For each column, so that a rank fits a byte.
 _SKETCH = 3  # Questions are judged on this many random projections of the classes.
 _STAGE_TREES, _STAGE_ROWS, _MOST_STAGES = 20, 32768, 20
 _PROGRESS = 0.002  # It stops once a stage takes less than this share off the held-out loss.
-_TO_COME = 4  # Times a stage's gain: about the most that all later ones will add.
-_BEHIND = 1.3  # A loss this many times the best earns no share of a mixture.
 _BLOCK_ROWS = 4096
 
 
@@ -54,7 +52,6 @@ def boost(
     weights: np.ndarray,
     folds: tuple[np.ndarray, np.ndarray],
     rng: np.random.Generator,
-    to_beat: float = np.inf,
 ) -> tuple[BoostedTrees, np.ndarray]:
     """The model, and each row's prediction by trees that did not see its fold.
 
@@ -64,7 +61,6 @@ def boost(
         weights: Non-negative. Only their proportions matter.
         folds: For each fold, which rows it trains on, and which it scores.
         rng: Draws the rows and the questions.
-        to_beat: A mean held-out loss. The trees stop once they cannot come near it.
     """
     used, k, (training, scored) = np.flatnonzero(weights), y.shape[1], folds
     predicting = np.ones(len(training), bool)
@@ -97,8 +93,8 @@ def boost(
         stages.append(trees)
         found.append(_outputs(scores[own]))
         losses.append(scored @ (weights * np.sum((found[-1] - y) ** 2, axis=1)))
-        loss = losses[-1].sum() / np.sum(scored @ weights)
-        if loss >= (1 - _PROGRESS) * best or loss - _TO_COME * (best - loss) > _BEHIND * to_beat:
+        loss = losses[-1].sum()
+        if loss >= (1 - _PROGRESS) * best:
             break
         best = loss
     lasts = best_elsewhere(np.column_stack(losses))

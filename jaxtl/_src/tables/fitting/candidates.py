@@ -36,7 +36,6 @@ class Rows(NamedTuple):
         trends: Further ones, on which the target lies beyond the source.
         folds: Those that every learner uses.
         key: For the learners' draws.
-        to_beat: The least held-out loss so far.
     """
 
     x: np.ndarray
@@ -45,7 +44,6 @@ class Rows(NamedTuple):
     trends: np.ndarray
     folds: FoldMasks
     key: jax.Array
-    to_beat: float = np.inf
 
     def features(self, with_trends: bool) -> np.ndarray:
         """Unused ones are zero, which a model ignores, so that all share their compiled shapes."""
@@ -75,12 +73,8 @@ kernel_on_directions = partial(_kernel, num_rounds=1, mixing=0.8)  # And this, m
 
 
 def trees(rows: Rows, weights: np.ndarray) -> Fitted:
-    """Boosted trees, which stop early if they fall far behind the other candidates."""
-    return Fitted(
-        *boost(
-            rows.features(False), rows.y, weights, rows.folds[:2], host_rng(rows.key), rows.to_beat
-        )
-    )
+    """Fits boosted trees, which stop once their held-out loss no longer falls."""
+    return Fitted(*boost(rows.features(False), rows.y, weights, rows.folds[:2], host_rng(rows.key)))
 
 
 def _users(name: str, estimator: Any, rows: Rows, weights: np.ndarray) -> Fitted:

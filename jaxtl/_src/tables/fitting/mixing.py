@@ -48,8 +48,7 @@ def from_source(
         dict[str, Fitted](),
     )
     for name, learner, weighted, _ in candidates:
-        best = min((rows.loss(fit.held_out, weights) for fit in fits.values()), default=np.inf)
-        fits[name] = learner(rows._replace(to_beat=best), tilted if weighted else weights)
+        fits[name] = learner(rows, tilted if weighted else weights)
         tick()
     # Past the source's edge a model can only extrapolate, and there the simplest is the safest.
     safety = np.array([v.safety for v in candidates]) ** (1 + 3 * shift.unsupported)

@@ -58,8 +58,6 @@ class Ranges(Result, tag="jaxtl/ranges"):
             values, (low, *_, high) = columns[i].values, self.quantiles[i]
             far = np.abs(values - (low + high) / 2) > 1.5 * (high - low)
             far &= high > low  # No model uses a constant.
-            if len(far) < _FEW_ROWS and not far.any():
-                continue
             if fault := self._fault(i, codes[i], columns[i], far):
                 faults.append(f"{codes[i].name!r} {fault}")
             odd |= far | bool(fault)
