@@ -306,3 +306,14 @@ def test_a_rare_flag_that_drives_the_model_is_the_most_important():
         rng = np.random.default_rng(seed)
         found = importance(lambda x: x @ coef[:, None], x[:1000], x[1000:], np.arange(100), rng)
         assert found[7] == pytest.approx(3.96 / 4.96, abs=0.06)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxtl.OverlapWarning")
+def test_a_wide_table_keeps_every_column_for_the_model_and_the_shift_test():
+    x, target = np.random.default_rng(0).normal(size=(2, 300, 280))
+    target[:, 275] += 1
+    fit = jaxtl.adapt(x, 3 * (x[:, 270] > 0), target, classify=False)
+    assert np.mean((fit.predict(target) - 3 * (target[:, 270] > 0)) ** 2) < 0.5  # Of 2.25.
+    assert np.flatnonzero(fit.shift.column_p_values < 0.01).tolist() == [275]
+    assert fit.shift.auc > 0.65  # At best 0.76.

@@ -142,8 +142,9 @@ def _unit_bumps(exponents: jax.Array, source: Sample) -> tuple[jax.Array, jax.Ar
 
 
 def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
-    """The widest width within a nat a domain of the least held-out ``Σ_T (mean_S ratio - log ratio)``.
+    """The widest width whose held-out loss is within a nat for each domain of the least.
 
+    The loss is ``Σ_T (mean_S ratio - log ratio)``.
     The target's likelihood alone rewards a bump whose mean over the source came out low by chance,
     so each source row is also scored as if it had not been in that mean. As in RuLSIF, the loss
     counts one more source row, at the target row whose ratio is largest.

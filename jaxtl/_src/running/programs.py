@@ -22,7 +22,6 @@ MOST_OPERATIONS = 60_000  # About 20,000 mappings.
 _LEAST_OPERATIONS = 20  # What even the smallest program is charged.
 # Compiling takes time in proportion to the operations, and saves it in proportion to the work.
 _BRIEF, _LONG = 4e4, 5e5  # Numbers for each operation, from which more effort repays.
-_NEVER_BRIEF = 1e7  # Numbers in all.
 _READS_ALL = "dot", "reduce", "arg", "scatter", "top_k"  # Their outputs understate their work.
 _PASSES = {"sort": 50, "cumsum": 25}
 _USUAL_TURNS = 10  # Of a while loop.
@@ -43,7 +42,7 @@ class Program:
 
         evaluate.__name__ = name
         self.size, work = _LEAST_OPERATIONS + _operations(jaxpr), _work(jaxpr)
-        self._brief = work < min(_BRIEF * self.size, _NEVER_BRIEF)
+        self._brief = work < _BRIEF * self.size
         long = work > _LONG * self.size or name.startswith(jaxprs.USERS)
         on_cpu = devices.platform(like) == "cpu"
         options = versions.cpu_options(self._brief, long) if on_cpu else None
