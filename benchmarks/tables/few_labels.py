@@ -25,7 +25,11 @@ def draw(name, seed):
 
 
 def measure(name, seed):
-    """On the other rows: error over the best peer's, whether the interval holds, and coverage."""
+    """Scores on the other rows.
+
+    They are the error over the best peer's, whether the risk's interval holds, the coverage, and
+    the stated risk over the error.
+    """
     x, y, target, truth, known = draw(name, seed)
     fit = jaxtl.adapt(x, y, target, y_target=pd.Series(truth).where(known), progress=False)
     others = peers.with_labels(x, y, target[known], truth[known], target[~known])
@@ -37,7 +41,12 @@ def measure(name, seed):
     else:
         covered = (fit.predict_set(target) & (fit.classes == truth[:, None])).any(axis=1)
     ratio = error / min(cases.error(v, truth) for v in others)
-    return ratio, bool(fit.risk.low <= error <= fit.risk.high), covered.mean()
+    return (
+        ratio,
+        bool(fit.risk.low <= error <= fit.risk.high),
+        covered.mean(),
+        float(fit.risk.value) / error,
+    )
 
 
 def bank(seed):
@@ -100,13 +109,16 @@ def main():
     for name in options.only:
         found.append([measure(name, seed) for seed in options.seeds])
         print(
-            name, *(f"| {r:.2f} {held} {covered:.2f}" for r, held, covered in found[-1]), flush=True
+            name,
+            *(f"| {r:.2f} {held} {covered:.2f}" for r, held, covered, _ in found[-1]),
+            flush=True,
         )
     if found:
-        ratios, held, covered = np.moveaxis(found, 2, 0)
+        ratios, held, covered, stated = np.moveaxis(found, 2, 0)
         by_task = np.exp(np.log(ratios).mean(axis=1))
         print(f"Ratio {np.exp(np.log(ratios).mean()):.3f}; worst task {by_task.max():.2f}")
         print(f"Worst draw {ratios.max():.2f}; {held.mean():.0%} hold; cover {covered.mean():.1%}")
+        print(f"Stated over true risk: {stated.mean():.2f}, above it in {np.mean(stated > 1):.0%}")
     print("Bank, log loss after over before:", np.round([*map(bank, options.seeds)], 2))
     errors = np.abs([*map(auc, range(10))])
     print("AUC's error, and the source's: mean", errors.mean(0).round(3), errors.max(0).round(3))
