@@ -255,6 +255,8 @@ def output(result, z):
     if hasattr(result, "transform_source"):
         xp = jnp if isinstance(both := result.transform_source(z), jax.core.Tracer) else np
         return xp.multiply(both, result.transform_target(z))
+    if isinstance(result, jaxtl.types.UnsupervisedTransfer):  # Its prior is a count.
+        return result.predict_proba(z)
     for name in ("prior", "high", "column_gaps", "params"):
         if hasattr(result, name):
             return getattr(result, name)

@@ -71,6 +71,7 @@ def case(name):
         data |= {"task": np.arange(N) // 5 % 3, "similarity": similarity(w)}
         if "graph" in catalog.arguments(name):
             data["graph"] = ring(w)
+            data["y"] += 2 * np.sin(np.arange(N) / 10)  # So that the graph is of use.
         return catalog.call(name, data, **(CALLS[name].varied or (lambda s: {}))(s))
 
     return run

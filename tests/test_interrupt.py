@@ -10,7 +10,8 @@ import os, signal, threading, time, warnings
 import jax, numpy as np, optax, jaxtl
 
 warnings.simplefilter("ignore")
-x = np.random.default_rng(0).normal(size=(1500, 5))
+many = np.random.default_rng(0).normal(size=(5000, 5))
+x = many[:1500]
 adam = optax.adam(1e-3)
 def objective(w, key):
     return (jax.numpy.tanh(x @ w) ** 2).sum()
@@ -30,7 +31,7 @@ except KeyboardInterrupt:
     print(time.perf_counter() - start < 0.7 * whole, np.array_equal(call(), expected))
 """
 CALLS = {
-    "fit": "lambda: jaxtl.fit_kmm(x, x + 1, ridge=1e-4, tol=1e-12, bandwidth=0.7).weights",
+    "fit": "lambda: jaxtl.fit_kmm(many, x + 1, ridge=1e-4, tol=1e-12, bandwidth=0.7).weights",
     "sweep": "lambda: jaxtl.sweep(spin, {'a': [600_000]})().value",
     "train": "lambda: jaxtl.train(objective, np.ones((5, 9)), optimizer=adam, num_steps=10_000, "
     "progress=False).params",

@@ -162,7 +162,7 @@ def test_the_months_whose_labels_flipped_are_marked(year):
     assert errors.value["2025-01"] == pytest.approx(
         np.mean((model(x) > 0.5)[:150] != (y == "fraud")[:150])
     )
-    assert "2025-10, 2025-11, 2025-12, so look" in words(found)
+    assert "2025-10, 2025-11, 2025-12, so see what shifted" in words(found)
 
 
 def test_parts_are_saved_and_drawn(year, tmp_path):
@@ -191,8 +191,10 @@ def test_parts_compile_nothing_and_a_small_one_says_so():
 
 def test_a_segment_is_assessed_on_the_source_rows_that_are_like_it():
     for channel, part in assess(by="channel").parts.items():
-        chances = Q[T.channel == channel]
-        assert part.risk.low < np.minimum(chances, 1 - chances).mean() < part.risk.high < 0.3
+        chances, risk = Q[T.channel == channel], part.risk
+        truth = np.minimum(chances, 1 - chances).mean()
+        assert risk.reliable and risk.low < truth < risk.high
+        assert abs(risk.value - truth) < abs(risk.source_value - truth) / 2
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
         try:
             arrays = read_archive(file)
             manifest = json.loads(arrays["manifest"].item())
-            if manifest["format"] != _FORMAT:
+            if manifest["format"] != _FORMAT or manifest["version"] < 1:
                 raise KeyError(_FORMAT)
             if manifest["version"] <= VERSION:
                 root = migrate(manifest["root"], manifest["version"], arrays)

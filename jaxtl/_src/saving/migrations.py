@@ -13,7 +13,6 @@ from jaxtl._src.saving.nodes import tuple_names
 Node = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
-# Version 1 stored a result under its class's name at that time.
 # Version 1 stored a result under its class's name at that time. Its tag is that name in lower case
 # with hyphens, except for these.
 _RENAMED_IN_2 = {"Basis": "RatioBasis", "SweepResult": "Sweep", "_Map": "FeatureMap"}
@@ -28,7 +27,7 @@ def _from_1(node: Node) -> Node:
     fields = {name.removeprefix("_"): value for name, value in dict(node["fields"]).items()}
     if node["type"] == "CovariateShiftFit":
         fields["estimate"] = None  # It kept the ratio at the source rows, but not its model.
-    words = re.findall("[A-Z][a-z]*", _RENAMED_IN_2.get(node["type"], node["type"]))
+    words = re.findall("[A-Z][a-z]*", _RENAMED_IN_2.get(node["type"]) or node["type"])
     return {"kind": "result", "tag": OWN_TAGS + "-".join(words).lower(), "fields": fields}
 
 
