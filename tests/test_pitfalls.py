@@ -35,11 +35,14 @@ UNIT_FREE = ESTIMATORS | {
     "fit_multitask_shared tuned",
 }
 RETURN_FEATURES = {"easy_adapt_features", "fit_coral", "fit_transport", "fit_linear_transport"}
+RETURN_FEATURES.add("smooth")
+ONE_TABLE = {"median_bandwidth", "knn_graph", "gaussian_graph", "easy_adapt_features", "smooth"}
+ONE_TABLE.add("fit_semi_supervised")
 DRAW_ROWS = {  # Their folds, centres or starting points depend on the order of the rows.
     *("fit_ratio", "fit_kmm with rank", "fit_covariate_shift"),
     *("fit_kernel_features", "fit_cluster_labels", "estimate_risk"),
     *("fit_kernel_model", "fit_kernel_model for classes"),
-    *("fit_multitask_shared tuned", "circular_risk"),
+    *("fit_multitask_shared tuned", "circular_risk", "fit_semi_supervised"),
 }
 ITERATIVE = {
     name: {"tol": 1e-9}
@@ -67,7 +70,8 @@ def check(*needs, only=CALLS, but=(), quick=False):
 
 def run(name, data=CLEAN, **changes):
     data = data | changes
-    return np.asarray(catalog.output(catalog.call(name, data), data["z"]), float)
+    found = catalog.output(catalog.call(name, data), data["z"])
+    return np.asarray(found.toarray() if scipy.sparse.issparse(found) else found, float)
 
 
 def tables(convert, data=CLEAN):
@@ -147,7 +151,7 @@ def one_feature(name):
     assert_same(run(name, tables(np.ravel, data)), run(name, data))
 
 
-@check("x", but={"median_bandwidth", "knn_graph", "gaussian_graph", "easy_adapt_features"})
+@check("x", but=ONE_TABLE)
 def columns_in_another_order(name):
     data = tables(frame)
     swapped = data["z"][list("bacd")]
@@ -222,11 +226,24 @@ def more_features_than_rows(name):
     assert not assert_as_in_float64(name, tables(lambda x: x / 30, catalog.data(d=N + M + 8)))
 
 
-@check("x")
-def fifteen_copies_and_an_outlier(name):
+def with_copies_and_an_outlier():
     x = CLEAN["x"].copy()
     x[:15], x[-1] = x[0], 1e4
-    assert_as_in_float64(name, CLEAN | {"x": x})
+    return CLEAN | {"x": x}
+
+
+@check("x", but={"fit_unsupervised_transfer"})
+def fifteen_copies_and_an_outlier(name):
+    assert_as_in_float64(name, with_copies_and_an_outlier())
+
+
+@pytest.mark.study
+def test_transfers_scores_with_copies_and_an_outlier():
+    """Its ``predict`` rests on the labels, which rounding decides where two scores tie."""
+    found = catalog.call("fit_unsupervised_transfer", with_copies_and_an_outlier())
+    with jax.enable_x64():
+        expected = catalog.call("fit_unsupervised_transfer", with_copies_and_an_outlier())
+    assert_same(np.asarray(found.scores), np.asarray(expected.scores), 0.02)
 
 
 @check("graph")

@@ -32,4 +32,4 @@ def test_subspace_alignment_on_office_caltech():
 
 
 def test_sinc_with_the_true_ratio():
-    assert cases.sinc_error(num_trials=300) <= 0.083
+    assert cases.sinc_error(num_trials=1500) <= 0.083

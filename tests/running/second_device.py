@@ -18,7 +18,14 @@ SECOND = jax.devices()[-1]
 # They lay out a graph, or call the user's own function, on the host.
 READ_ROWS = "graph", "circular_risk", "log_probs", "fit_label_shift"
 # Their entries in the catalog compute with their arguments first.
-NOT_DIRECT = "weighted_nll", "fit_label_shift", "l2_penalty", "minimize", "sweep"
+NOT_DIRECT = {
+    "weighted_nll",
+    "fit_label_shift",
+    "estimate_error_rate",
+    "l2_penalty",
+    "minimize",
+    "sweep",
+}
 
 
 @contextlib.contextmanager

@@ -116,7 +116,7 @@ def test_labels_bear_out_another_instrument():
 @pytest.mark.parametrize("name", ["hotel_rate_later", "king_county_seattle", "gas_drift_batches"])
 def test_a_hundred_labels_beat_their_plain_uses(name):
     pytest.importorskip("lightgbm")
-    ratios, _, covered = np.mean([few_labels.measure(name, seed) for seed in (1, 2)], axis=0)
+    ratios, _, covered, _ = np.mean([few_labels.measure(name, seed) for seed in (1, 2)], axis=0)
     assert ratios < 1 and covered > 0.85
 
 

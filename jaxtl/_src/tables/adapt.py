@@ -133,13 +133,14 @@ def fit_inputs(
         )
         problem, offset_notes = ignoring_offset(problem, prepared)
         numbers = len(inputs.encoder.names) + np.arange(len(prepared.numbered))
-        rows, wide = problem.rows, len(prepared.weighed) < len(prepared.tested)
+        rows = mixing.less_level_effects(problem.rows, problem.weights, numbers)
+        wide = len(prepared.weighed) < len(prepared.tested)
         candidates = candidates_for(rows, problem.weights, problem.shift, estimators, wide)
 
         def mixtures(problem: Problem, tick: Tick) -> tuple[Stack, Stack]:
             """From the source alone, and revised by any target labels."""
             stack = mixing.from_source(rows, candidates, problem.weights, problem.shift, tick)
-            stack = mixing.with_level_effects(rows, stack, problem.weights, numbers)
+            stack = mixing.with_level_effects(problem.rows, stack, problem.weights, numbers)
             if not problem.labels.any():
                 return stack, stack
             return stack, revising.with_target_labels(problem, stack, tick)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtl._src.tables.fitting.candidates import Candidate, Fitted, Rows
+from jaxtl._src.tables.fitting.candidates import Candidate, Fitted, Rows, linear
 from jaxtl._src.tables.fitting.evidence import Evidence
 from jaxtl._src.tables.fitting.level_effects import fit_effects
 
@@ -53,6 +53,15 @@ def from_source(
     # Past the source's edge a model can only extrapolate, and there the simplest is the safest.
     safety = np.array([v.safety for v in candidates]) ** (1 + 3 * shift.unsupported)
     return mixed(rows, fits, validating, shift.hedge, safety ** (shift.hedge + 0.2))
+
+
+def less_level_effects(rows: Rows, weights: np.ndarray, features: Any) -> Rows:
+    """A regression's rows less rough effects of the levels, which would be noise to a candidate."""
+    if not len(features) or rows.y.shape[1] > 1:
+        return rows
+    residuals = rows.y - linear(rows, weights).held_out
+    _, effects = fit_effects(rows.x, features, residuals, weights, rows.folds)
+    return rows._replace(y=rows.y - effects)
 
 
 def with_level_effects(rows: Rows, stack: Stack, weights: np.ndarray, features: Any) -> Stack:
