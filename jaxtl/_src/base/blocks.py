@@ -14,6 +14,7 @@ from jaxtl._src.base import shards
 
 T = TypeVar("T")
 
+ROWS = 4096  # On a CPU, for work that is mostly matrix products.
 _CPU_ENTRIES = 2**20
 _ACCELERATOR_ENTRIES = 340_000_000  # 1.3 GiB in float32.
 _ACCELERATOR_ROWS = 2**16  # Enough to fill one, with room for a sweep's batch of such blocks.

@@ -22,7 +22,6 @@ _SHUFFLES, _ROTATIONS = 10, 100
 _CENTERS = 64
 _PAIRED_COLUMNS = 16  # Up to here, each pair's dependence is tested too.
 _JOINT_FEATURES = 512  # Up to here, the columns' correlations are allowed for.
-_BLOCK_ROWS = 4096
 
 
 def p_values(both: Sample, num_source: int, key: jax.Array, exchangeable: bool) -> tuple[Any, Any]:
@@ -124,7 +123,7 @@ def _relabelled(
             rolled = jax.vmap(lambda i: jax.lax.dynamic_slice(twice, (i,), places.shape))(starts)
             return rolled @ units
 
-        return blocks.sum_rows(block, blocks.size(_ROTATIONS, _BLOCK_ROWS), units, own)
+        return blocks.sum_rows(block, blocks.size(_ROTATIONS, blocks.ROWS), units, own)
 
     sums = blocks.map_items(family, jnp.arange(_SHUFFLES), _ROTATIONS * len(own))
     return sums.reshape(-1, units.shape[1])

@@ -25,10 +25,9 @@ from jaxtl._src.ratios.trust import Trust
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers.fixed_point import Pair
 from jaxtl._src.solvers.linear import row_space
-from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds
+from jaxtl._src.validation.folds import NUM_FOLDS, Folds, best_elsewhere, check_num_folds
 from jaxtl._src.validation.ridge import validate_ridges
 
-_FOLDS = 5
 _RIDGES = np.logspace(-4, 2, 7)
 # An interval for skewed losses needs half the rows to be effective, but within these bounds.
 _FEWEST, _ENOUGH = 20, 100
@@ -184,7 +183,7 @@ def _regress(
         unit_of(y),
         source.scales.outlier_bound,
     )
-    folds = Folds.create(key, len(y), source.mask, _FOLDS, source.groups)
+    folds = Folds.create(key, len(y), source.mask, NUM_FOLDS, source.groups)
 
     def features(x: jax.Array) -> jax.Array:  # A far cell's pull is bounded.
         return basis.rich_features(x.clip(-bound, bound))
@@ -202,7 +201,7 @@ def _regress(
         folds,
         source.counts,
     )
-    best = coefs[np.arange(_FOLDS), best_elsewhere(jnp.nan_to_num(errors[..., 0])), :, 0]
+    best = coefs[np.arange(NUM_FOLDS), best_elsewhere(jnp.nan_to_num(errors[..., 0])), :, 0]
     at_source = jnp.take_along_axis(
         rows.with_ones(design) @ best.T, folds.ids[:, None].clip(0), axis=1
     )[:, 0]

@@ -29,14 +29,12 @@ from jaxtl._src.models.learned_kernel import LearnedKernel, Nystrom, Squash, nys
 from jaxtl._src.models.objective import MAX_STEPS
 from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers.fixed_point import Pair
-from jaxtl._src.validation.folds import Folds, best_elsewhere, check_num_folds
+from jaxtl._src.validation.folds import NUM_FOLDS, Folds, best_elsewhere, check_num_folds
 
-NUM_FOLDS = 5
 # Over the effective number of rows.
 _RIDGES = np.array([30, 10, 3, 1, 0.2, 0.02])
 _LINEAR_RIDGES = np.array([1e5, 1e4, 3e3, 1e3, 300, 100, 30, 10, 1, 0.01])
 _ROUND_ROWS = 4096
-_BLOCK_ROWS = 4096
 _SHARPNESS = 5.0  # Takes fitted one-hot labels to rough logits.
 
 
@@ -66,7 +64,7 @@ class KernelModel(RowFunction):
             return learned_kernel.features(self._kernel, self._squash.apply(x)) @ self._coef
 
         return (
-            blocks.map_rows(jax.checkpoint(block), blocks.size(len(self._coef), _BLOCK_ROWS), x)
+            blocks.map_rows(jax.checkpoint(block), blocks.size(len(self._coef), blocks.ROWS), x)
             + self._level
         )
 
@@ -298,7 +296,7 @@ def _fit_ridges(
         design = basis.design(z)
         return design.T * shares @ jnp.hstack([design, y])
 
-    size = blocks.size(basis.design(z.rows[:1]).shape[1], _BLOCK_ROWS)
+    size = blocks.size(basis.design(z.rows[:1]).shape[1], blocks.ROWS)
     sums = blocks.sum_rows(gram, size, z.rows, y - level, shares)
     matrix, b = jnp.split(sums, [len(sums)], axis=1)
     coefs = blocks.map_items(lambda ridge: basis.solve(matrix, ridge, b), ridges, 2 * matrix.size)

@@ -24,7 +24,6 @@ from jaxtl._src.running.cores import core
 _CENTERS = 64
 _CENTERS_PER_FEATURE = 24
 _BANDWIDTH_ROWS = 256
-_BLOCK_ROWS = 4096
 _MOST_COLUMNS = 3
 _MOST_PAIRED = 512  # Of more columns, pairs are too many to hold, or to rise above chance.
 _KNOT_ROWS = 512
@@ -86,7 +85,7 @@ class Basis(Result, tag="jaxtl/ratio-basis"):
     @property
     def block(self) -> blocks.Size:
         """How many rows' features to hold at once."""
-        return blocks.size(4 * self.width, _BLOCK_ROWS)
+        return blocks.size(4 * self.width, blocks.ROWS)
 
     def features(self, kind: jax.Array, x: jax.Array) -> jax.Array:
         """One kind of feature, padded so that one solver fits all."""
@@ -192,7 +191,7 @@ def _shifted_columns(both: Sample, shares: jax.Array, signed: jax.Array) -> jax.
             [jnp.hstack([jnp.tensordot(w, a, 1), b.T * w @ b[:, :paired]]) for w, a, b in terms]
         )
 
-    size = blocks.size(12 * d, min(_BLOCK_ROWS, blocks.size(d).cpu))
+    size = blocks.size(12 * d, min(blocks.ROWS, blocks.size(d).cpu))
     gap, mean, square = blocks.sum_rows(
         sums, size, *jax.lax.stop_gradient((both.rows, signed, shares))
     )

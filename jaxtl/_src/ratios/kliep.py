@@ -23,10 +23,9 @@ from jaxtl._src.ratios.basis import WIDTH_FACTORS, choose_centers, sits_on
 from jaxtl._src.ratios.far_rows import supported
 from jaxtl._src.ratios.result import RatioFunction, warn_of_ratio
 from jaxtl._src.solvers.simplex import best_mixture
-from jaxtl._src.validation.folds import Folds
+from jaxtl._src.validation.folds import NUM_FOLDS, Folds
 
 _MAX_STEPS = 100
-_FOLDS = 5
 _TUNING_ROWS = 5120  # Of the target; each of the 45 trial fits passes over them many times.
 _TUNING_TOL = 1e-3
 
@@ -150,7 +149,7 @@ def _best_factor(source: Sample, target: Sample, key: jax.Array) -> jax.Array:
     counts one more source row, at the target row whose ratio is largest.
     """
     target = target.at_most(_TUNING_ROWS)
-    folds = Folds.create(key, len(target.rows), target.used, _FOLDS, target.groups).masks()
+    folds = Folds.create(key, len(target.rows), target.used, NUM_FOLDS, target.groups).masks()
 
     def loss(factor: jax.Array) -> jax.Array:
         bumps, log_means = _unit_bumps(source.rows / factor**2, source)

@@ -25,11 +25,10 @@ from jaxtl._src.running.cores import composite, core
 from jaxtl._src.solvers import newton
 from jaxtl._src.solvers.implicit import Operator
 from jaxtl._src.solvers.linear import eigh
-from jaxtl._src.validation.folds import Folds
+from jaxtl._src.validation.folds import NUM_FOLDS, Folds
 
 _RIDGES = np.logspace(1, -4, 11)
 _MAX_STEPS = 10
-_FOLDS = 5  # With groups.
 _NO_BUMP = -1e30  # An exponent.
 
 
@@ -176,7 +175,9 @@ def _tune(
 ) -> tuple[jax.Array, jax.Array]:
     folds = None
     if source.groups is not None or target.groups is not None:
-        each = (Folds.create(key, len(v.rows), v.used, _FOLDS, v.groups) for v in (source, target))
+        each = (
+            Folds.create(key, len(v.rows), v.used, NUM_FOLDS, v.groups) for v in (source, target)
+        )
         folds = jnp.concatenate([domain.masks() for domain in each], axis=1)
     terms, share, ridges = jax.lax.stop_gradient((terms, alpha / source.total, ridges))
 

@@ -196,7 +196,7 @@ class _Stage:
         yield self._program(like)
 
     def working_bytes(self, like: Sequence[Any]) -> float:
-        return self._program(like).working_bytes()
+        return self._program(like).working_bytes
 
     def run(self, args: Sequence[Any]) -> list[Any]:
         outputs, count = self._program(args)(*args), len(self._jaxpr.outvars)

@@ -6,6 +6,7 @@ frees a program when its ``jit`` object goes, so every program here has an objec
 
 import collections
 import contextlib
+import functools
 import math
 import os
 import threading
@@ -51,7 +52,6 @@ class Program:
         self._waits = on_cpu and (self._one_thread or not self._brief)
         self._jitted = jax.jit(evaluate, compiler_options=options)
         self._compiled = threads.submit(_compilers, self._jitted.lower(*like).compile)
-        self._working_bytes: float | None = None
 
     def __call__(self, *args: Any) -> list[Any]:
         """Runs it, once it is compiled."""
@@ -60,13 +60,9 @@ class Program:
             outputs = self._jitted(*args)
             return jax.block_until_ready(outputs) if self._waits else outputs
 
+    @functools.cached_property
     def working_bytes(self) -> float:
         """What it allocates beside its inputs and outputs."""
-        if self._working_bytes is None:
-            self._working_bytes = self._measure()
-        return self._working_bytes
-
-    def _measure(self) -> float:
         try:
             compiled = self._compiled.result()
         except jax.errors.JaxRuntimeError as error:  # An accelerator's compiler may refuse it.

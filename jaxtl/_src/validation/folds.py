@@ -21,6 +21,8 @@ from jaxtl._src.running.devices import fetch
 
 _CHUNKS_A_FOLD = 4  # Of uneven folds, whose last chunks then waste a quarter.
 
+NUM_FOLDS = 5  # Wherever a fit tunes itself.
+
 
 def count_units(call: Call, eligible: Any = None) -> tuple[Any, str]:
     """How many rows, or groups, can be dealt to folds, and which of those they are."""

@@ -18,9 +18,8 @@ from jaxtl._src.inputs.targets import Targets
 from jaxtl._src.objectives.losses import row_losses
 from jaxtl._src.running.cores import core
 from jaxtl._src.sweeps.result import SweepResult
-from jaxtl._src.validation.folds import Folds, count_units
+from jaxtl._src.validation.folds import NUM_FOLDS, Folds, count_units
 
-NUM_FOLDS = 5
 _SWITCHES = {"standardize": 1, "equal_tasks": 0}  # With their defaults in a fit that is tuned.
 TEMPERATURES = 2 ** (np.arange(6, -31, -1) / 3)
 Settings = dict[str, jax.Array]

@@ -27,7 +27,6 @@ _CUTS = 255  # For each column, so that a rank fits a byte.
 _SKETCH = 3  # Questions are judged on this many random projections of the classes.
 _STAGE_TREES, _STAGE_ROWS, _MOST_STAGES = 20, 32768, 20
 _PROGRESS = 0.002  # It stops once a stage takes less than this share off the held-out loss.
-_BLOCK_ROWS = 4096
 
 
 class BoostedTrees(Result, tag="jaxtl/boosted-trees"):
@@ -166,7 +165,7 @@ def _walk(ranks: jax.Array, trees: tuple[jax.Array, ...]) -> jax.Array:
 
         return blocks.sum_over(jax.vmap(tree), *trees).swapaxes(0, 1)
 
-    return blocks.map_rows(block, blocks.size(trees[2][0].size, _BLOCK_ROWS), ranks)
+    return blocks.map_rows(block, blocks.size(trees[2][0].size, blocks.ROWS), ranks)
 
 
 @core

@@ -12,9 +12,8 @@ import jax
 import numpy as np
 
 from jaxtl._src.base.rows import evenly_spaced
-from jaxtl._src.validation.folds import kfold_masks
+from jaxtl._src.validation.folds import NUM_FOLDS, kfold_masks
 
-NUM_FOLDS = 5
 _ROWS, _QUERIES, _FEATURES = 8192, 1024, 16  # Among which distances are measured.
 _BINS = 64
 _NEW = 0.15  # The share of the target whose values are new, beyond chance, in a column of groups.

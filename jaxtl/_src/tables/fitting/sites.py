@@ -7,10 +7,11 @@ import numpy as np
 
 from jaxtl._src.base.rows import effective_size
 from jaxtl._src.tables.fitting.candidates import Rows, kernel_on_directions
-from jaxtl._src.tables.fitting.folds import NUM_FOLDS, FoldMasks
+from jaxtl._src.tables.fitting.folds import FoldMasks
 from jaxtl._src.tables.fitting.mixing import Stack, Tick
 from jaxtl._src.tables.fitting.problem import Problem
 from jaxtl._src.tables.reading.inputs import Inputs
+from jaxtl._src.validation.folds import NUM_FOLDS
 
 _EXCUSED = 1.3  # A source keeps its full weight up to this many times the best one's loss.
 
