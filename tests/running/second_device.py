@@ -16,7 +16,7 @@ from tests import catalog
 
 SECOND = jax.devices()[-1]
 # They lay out a graph, or call the user's own function, on the host.
-READ_ROWS = "graph", "circular_risk", "log_probs", "fit_label_shift"
+READ_ROWS = "graph", "circular_risk", "log_probs", "fit_label_shift", "estimate_error_rate"
 # Their entries in the catalog compute with their arguments first.
 NOT_DIRECT = {
     "weighted_nll",
