@@ -31,13 +31,12 @@ def skadas(name):
         import skada
 
         head = LogisticRegression(C=1 / (0.06 * len(y)), max_iter=1000)
-        model, domains = (
-            skada.make_da_pipeline(getattr(skada, name)(), head),
-            np.repeat([1, -1], [len(x), len(z)]),
-        )
-        return model.fit(
-            np.vstack([x, z]), np.r_[y, np.full(len(z), -1)], sample_domain=domains
-        ).predict(z)
+        if name == "SubspaceAlignmentAdapter" and len(z) < z.shape[1]:
+            return plain_head(x, y).predict(z)  # It raises there, which counts as no gain.
+        model = skada.make_da_pipeline(getattr(skada, name)(), head)
+        domains = np.repeat([1, -1], [len(x), len(z)])
+        model.fit(np.vstack([x, z]), np.r_[y, np.full(len(z), -1)], sample_domain=domains)
+        return model.predict(z)
 
     return labels
 

@@ -149,7 +149,8 @@ def _as_core(method: Callable[..., Any], rows: Rows, jit: Any) -> Callable[[Call
         result, *evidence = found if type(found) is tuple else [found]
         if evidence and isinstance(evidence[0], Conditioning):
             result = evidence.pop(0).checked(result, call)
-        inputs = [(v.rows, v.mask) if isinstance(v, Table) else v for v in call.read.values()]
+        read = (call.read | call.tables).values()  # Only the prepared rows need then be stored.
+        inputs = [(v.rows, v.mask) if isinstance(v, Table) else v for v in read]
         return [guarded(result, inputs), *evidence]
 
     return run
