@@ -74,7 +74,8 @@ def domain_classifier(x, y):
     "figure",
     [
         *(kernel_model, ridges, calibration, early_stopping, tuner, main_call),
-        *(stacking, target_labels, choice_of_sources, conformal_scores, domain_classifier),
+        *(stacking, target_labels, conformal_scores, domain_classifier),
+        pytest.param(choice_of_sources, marks=pytest.mark.study),
     ],
 )
 @pytest.mark.filterwarnings("ignore::jaxtl.OverlapWarning")

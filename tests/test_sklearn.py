@@ -15,7 +15,9 @@ from tests.tables.test_adapt import TRUTH, Y_TARGET, T, X, Y, grades
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("kind", [AdaptedRegressor, AdaptedClassifier])
+@pytest.mark.parametrize(
+    "kind", [pytest.param(AdaptedRegressor, marks=pytest.mark.study), AdaptedClassifier]
+)
 def test_the_estimator_checks(kind):
     results = check_estimator(kind(), on_fail=None)
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}

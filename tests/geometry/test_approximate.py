@@ -9,7 +9,7 @@ from tests.helpers import needs_data
 
 
 @pytest.mark.parametrize(
-    "load", [lambda: smooth(4500), pytest.param(usps, marks=[needs_data, pytest.mark.slow])]
+    "load", [lambda: smooth(4500), pytest.param(usps, marks=[needs_data, pytest.mark.study])]
 )
 def test_most_edges_are_found_and_labels_spread_as_well(load, monkeypatch):
     monkeypatch.setattr(neighbors, "_ALWAYS_EXACT", 0)

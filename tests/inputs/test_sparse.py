@@ -121,7 +121,7 @@ def test_a_million_columns_and_a_wide_dense_table():
     close(jaxtl.fit_iwls(dense, Y, ridge=1.0).coef, Ridge(60).fit(dense, Y).coef_)
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_a_wide_dense_table_that_conjugate_gradient_cannot_solve():
     rng = np.random.default_rng(0)
     x = np.cos(rng.normal(size=(200, 3)) @ rng.normal(0, 0.6, (3, 2100)) + 6 * rng.random(2100))

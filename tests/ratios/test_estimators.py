@@ -49,7 +49,7 @@ def test_no_overlap_warns_and_stays_finite(fit, shift):
     assert weights.max() > 0
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize(("n", "m"), [(2000, 100), (100, 2000)])
 def test_unequal_sizes_keep_the_scale(fit, n, m):
     x_source, x_target = domains(n, m, d=1, shift=0.7)

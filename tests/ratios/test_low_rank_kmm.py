@@ -57,7 +57,7 @@ def test_a_custom_kernel_of_low_rank_over_a_target_of_many_blocks():
     assert relative_error(weights, solve_kmm(*kmm_terms(source, target, quadratic))) < 1e-3
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_more_rows_than_the_dense_method_takes():
     source, target = domains(100_000, 50_000, d=10, shift=10**-0.5)
     ratio = np.exp(source.sum(axis=1) / 10**0.5 - 0.5)

@@ -26,7 +26,8 @@ ESTIMATORS = {
     "kde": jaxtl.fit_kde_ratio,
     "main call": lambda s, t, **k: jaxtl.fit_covariate_shift(s, s[:, 0] ** 2, t, **k),
 }
-VALIDATING = "default", "rulsif", "kliep"
+KLIEP = pytest.param("kliep", marks=pytest.mark.study)  # It is slow without optimisation.
+VALIDATING = "default", "rulsif", KLIEP
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 
 
@@ -51,7 +52,7 @@ def effective_share(weights):
     return float(jaxtl.effective_sample_size(weights)) / len(weights)
 
 
-@pytest.mark.parametrize("name", list(ESTIMATORS)[:-1])
+@pytest.mark.parametrize("name", [KLIEP if v == "kliep" else v for v in list(ESTIMATORS)[:-1]])
 @may_name_a_row
 def test_one_far_cell(name):
     clean = median_error(name, lambda s, t: (s, t))
@@ -305,6 +306,7 @@ def test_an_ordinary_shift_is_reliable():
     assert all(ESTIMATORS["main call"](*draw(seed)[:2]).reliable for seed in range(5))
 
 
+@pytest.mark.study
 @needs_data
 @may_name_a_row
 @pytest.mark.parametrize("case", [cases.wine, cases.california])

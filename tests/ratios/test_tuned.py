@@ -76,7 +76,7 @@ def test_many_rows_are_all_used_and_masked_ones_are_not():
     assert relative_error(fit.ratio(source), fit.weights[mask]) < 1e-5
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_many_rows_choose_kernel_features_and_have_gradients():
     source, target, ratio = cases.shifted("two modes", 3 * tuned._TUNING_ROWS, 1, seed=0)
 

@@ -201,7 +201,7 @@ def test_bad_input(changes, message):
 
 
 @needs_data
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize(
     ("name", "limit"),
     [("airfoil", 0.7), ("abalone, adults to infants", 0.88), ("wine, white to red", 1.15)],
@@ -220,7 +220,7 @@ def test_copies_of_a_row_do_not_flatter_an_estimator():
     assert min(record["validation_loss"] for record in fit.candidates) > y.var() / 2
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_boosted_trees_join_on_a_long_table(tmp_path):
     rng = np.random.default_rng(0)
     x, target = rng.normal(size=(2, 4000, 5)) + np.array([0, 0.3])[:, None, None]

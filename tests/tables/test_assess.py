@@ -77,7 +77,7 @@ def test_metrics_under_a_covariate_shift(found):
     assert f"mean {SOURCE[1].mean():.3g} to {TARGET[1].mean():.3g}" in found.summary()
 
 
-@pytest.mark.slow
+@pytest.mark.study
 def test_the_auc_of_a_miscalibrated_model():
     ours, unadjusted = np.abs([few_labels.auc(seed) for seed in range(4)]).mean(axis=0)
     assert ours < 0.02 < unadjusted / 3

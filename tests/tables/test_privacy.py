@@ -104,3 +104,13 @@ def test_no_centre_of_a_kernel_is_a_row(fit):
     x = np.hstack([predict(own.models, own.factors, x), x[:, errors.used]])
     rows = errors.model._evaluate(lambda own, x: own._squash.apply(x) @ own._kernel.metric, x)
     assert cdist(errors.model._kernel.centers, rows).min() > 1e-3
+
+
+@pytest.mark.filterwarnings("ignore::jaxtl.OverlapWarning")
+def test_the_mean_of_a_tiny_part_does_not_give_its_row_away(tmp_path):
+    by = np.where(np.arange(N) == 7, "branch", "head office")
+    found = jaxtl.assess(X, Y, X.income / 1e4, T, T.income / 1e4, by=by)
+    jaxtl.save(tmp_path / "shared.npz", found)
+    text, _ = contents(tmp_path / "shared.npz")
+    assert f"to {T.income.drop(7).mean():,.0f}" in text and f"{T.income[7]:,.0f}" not in text
+    assert set(found.parts["branch"].shift.changes[:2]) == {"too few values (not tested)"}

@@ -240,7 +240,10 @@ def test_scikit_learn_passes_a_target_as_long_as_a_fold_and_one_that_is_scaled_a
 
 
 @slow
-@pytest.mark.parametrize(("width", "frequency"), [(0.12, 25), (0.25, 40), (0.25, 20)])
+@pytest.mark.parametrize(
+    ("width", "frequency"),
+    [pytest.param(0.12, 25, marks=pytest.mark.study), (0.25, 40), (0.25, 20)],
+)
 def test_spectra_with_a_ripple_and_along_a_major_direction(width, frequency):
     rng, grid = np.random.default_rng(0), np.linspace(0, 1, 120)
     peaks = np.exp(-(((grid - np.linspace(0.1, 0.9, 8)[:, None]) / width) ** 2))

@@ -10,7 +10,7 @@ from jaxtl._src.tables.fitting.candidates import Fitted
 from jaxtl._src.tables.fitting.problem import Problem
 
 _IMAGINED_ROWS = 2  # That keep the classes' shares as they were.
-_LEAST_SCORE = 0.002
+LEAST_SCORE = 0.002  # So that no class is ruled out.
 
 
 class NewShares(Result, tag="jaxtl/new-shares"):
@@ -30,7 +30,7 @@ class NewShares(Result, tag="jaxtl/new-shares"):
 
     def apply(self, _: Any, predicted: np.ndarray) -> np.ndarray:
         """Corrects predicted probabilities."""
-        odds = predicted.clip(_LEAST_SCORE) * self.factors
+        odds = predicted.clip(LEAST_SCORE) * self.factors
         return odds / odds.sum(axis=1, keepdims=True)
 
 

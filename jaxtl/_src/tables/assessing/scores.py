@@ -9,6 +9,7 @@ from jaxtl._src.base.rows import effective_size
 from jaxtl._src.inputs import checks
 from jaxtl._src.inputs.padding import Padding
 from jaxtl._src.models.kernel_model import calibrate
+from jaxtl._src.tables.assessing.corrections import LEAST_SCORE
 from jaxtl._src.tables.assessing.verdict import Verdict
 from jaxtl._src.tables.fitting.candidates import Rows
 from jaxtl._src.tables.fitting.evidence import some_rows
@@ -16,7 +17,6 @@ from jaxtl._src.tables.fitting.mixing import Stack
 from jaxtl._src.tables.fitting.noise import Noise
 from jaxtl._src.tables.fitting.problem import ENOUGH_LABELS, Problem
 
-_LEAST_SCORE = 0.002
 _KEPT_SCORES = 8192
 
 
@@ -51,7 +51,7 @@ class HeldOut(NamedTuple):
 
 def hedged(calibrated: np.ndarray, scores: np.ndarray, uncalibrated: float) -> np.ndarray:
     """Probabilities. A calibration holds for its own domain, so the plain scores keep a share."""
-    plain, calibrated = scores.clip(_LEAST_SCORE), np.asarray(calibrated, float)[: len(scores)]
+    plain, calibrated = scores.clip(LEAST_SCORE), np.asarray(calibrated, float)[: len(scores)]
     first, second = (v / v.sum(axis=1, keepdims=True) for v in (calibrated, plain))
     return (1 - uncalibrated) * first + uncalibrated * second
 

@@ -32,8 +32,7 @@ class Side(NamedTuple):
     def sample(self, size: int, rng: np.random.Generator) -> Self:
         """Draws at most ``size`` rows, and keeps their order."""
         used = np.arange(len(self.x)) if self.weights is None else np.flatnonzero(self.weights)
-        some = np.sort(rng.permutation(used)[:size])
-        return self.at(some)
+        return self.at(np.sort(rng.permutation(used)[:size]))
 
     def at(self, rows: np.ndarray) -> Self:
         """Selects some rows."""

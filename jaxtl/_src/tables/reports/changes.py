@@ -8,6 +8,7 @@ import numpy as np
 from jaxtl._src.base.messages import shown
 from jaxtl._src.base.results import static_field
 from jaxtl._src.evaluation.shift import FEWEST_ROWS, ShiftTest, shift_test
+from jaxtl._src.geometry.centers import CROWD
 from jaxtl._src.inputs import checks
 from jaxtl._src.tables.fitting.evidence import sampled
 from jaxtl._src.tables.fitting.preparing import Prepared
@@ -104,8 +105,9 @@ def _change(pair: Pair, *sides: Side) -> str:
     code = pair.code
     a, b = (_Present.of(v, side.weights) for v, side in zip(pair.values, sides, strict=True))
     gaps = f"missing {a.gaps:.0%} to {b.gaps:.0%}"
-    if not (len(a.values) and len(b.values)):
-        return gaps
+    gaps_differ = abs(a.gaps - b.gaps) > _MORE_GAPS
+    if min(len(a.values), len(b.values)) < CROWD:  # A mean of so few would give them away.
+        return gaps if gaps_differ else "too few values"
     if levels := code.levels + code.rare:
         p, q = (np.bincount(v.values.astype(int), v.shares, len(levels)) for v in (a, b))
         i = int(np.argmax(np.abs(q - p) + 1e-9 * (q > p)))
@@ -117,7 +119,7 @@ def _change(pair: Pair, *sides: Side) -> str:
         spreads = a.deviation, b.deviation
         if max(spreads) > _WIDER * min(spreads) and np.any((a.values != 0) & (a.values != 1)):
             words.append(f"sd {_from_to(*spreads)}")
-    return ", ".join([*words, gaps] if abs(a.gaps - b.gaps) > _MORE_GAPS else words)
+    return ", ".join([*words, gaps] if gaps_differ else words)
 
 
 def _from_to(a: float, b: float) -> str:
