@@ -99,6 +99,7 @@ def monitor(assessment: Any, metric: str | None = None, ax: Axes | None = None) 
     records = [v for v in found.to_records() if v["metric"] == metric]
     own = {key: np.array([v[key] for v in records]) for key in records[0]}
     ax, places = canvas.axes(ax, width=max(6, len(records) / 3)), np.arange(len(records))
+    ends = np.nan_to_num([own["low"], own["high"]], posinf=2 * np.nanmax(own["value"], initial=1))
     ax.axhline(own["source_value"][0], color="black", linestyle="--", linewidth=0.8, label="source")
     for label, color, chosen in (
         ("no worse than chance allows", "tab:blue", own["reliable"] & ~own["worse"]),
@@ -106,12 +107,8 @@ def monitor(assessment: Any, metric: str | None = None, ax: Axes | None = None) 
         ("worse than the source", "tab:red", own["worse"]),
     ):
         if chosen.any():
-            ax.vlines(
-                places[chosen],
-                own["low"][chosen],
-                own["high"][chosen].clip(max=2 * np.nanmax(own["value"], initial=1)),
-                color,
-            )
+            # Lines, which the legend avoids as it would not a collection.
+            ax.plot([places[chosen]] * 2, ends[:, chosen], color)
             ax.scatter(places[chosen], own["value"][chosen], color=color, label=label)
     ax.set_xticks(places, [*map(str, found.parts)], rotation=45, ha="right", parse_math=False)
     ax.set_ylabel(f"{TITLES[metric]}, with 90% intervals")

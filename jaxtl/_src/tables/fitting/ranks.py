@@ -1,6 +1,6 @@
 """A quick test of each column of two tables, on the host."""
 
-from statistics import NormalDist
+import math
 
 import numpy as np
 
@@ -22,8 +22,8 @@ def rank_test(first: Side, second: Side) -> np.ndarray:
         ranks, ties = ranks_among(column, column), np.unique(column, return_counts=True)[1].max()
         scores = [abs(contrast @ v) / (v.std() + 1e-9) for v in (ranks, np.abs(ranks))]
         varies = (1 - ties / len(column)) * sizes.min() >= _FEWEST_VARYING
-        found.append(NormalDist().cdf(-max(scores) * varies / np.sqrt(np.sum(1 / sizes))))
-    return np.minimum(4 * len(found) * np.array(found), 1)
+        found.append(math.erfc(max(scores) * varies / np.sqrt(np.sum(2 / sizes))))
+    return np.minimum(2 * len(found) * np.array(found), 1)
 
 
 def ranks_among(values: np.ndarray, among: np.ndarray) -> np.ndarray:
