@@ -175,7 +175,7 @@ def log_rbf(x: jax.Array, z: jax.Array, bandwidth: jax.Array) -> jax.Array:
     """The exponent of the RBF kernel, or the log of a custom one."""
     if isinstance(bandwidth, CustomKernel):
         values = bandwidth(x, z)
-        return jnp.where(values == 0, _LOG_OF_ZERO, jnp.log(jnp.where(values == 0, 1, values)))
+        return jnp.where(values == 0, _LOG_OF_ZERO, jnp.log(one_if_zero(values)))
     if bandwidth.ndim:
         return -0.5 * squared_distances(x / bandwidth, z / bandwidth)
     return -0.5 / bandwidth**2 * squared_distances(x, z)  # A sweep shares the distances.

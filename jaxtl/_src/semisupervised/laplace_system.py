@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxtl._src.base.floats import divide_or_zero
+from jaxtl._src.base.floats import divide_or_zero, one_if_zero
 from jaxtl._src.base.results import Info
 from jaxtl._src.base.tracing import nan_unless
 from jaxtl._src.geometry.graph import Graph
@@ -63,7 +63,7 @@ class _System(NamedTuple):
         probe = self.start(jnp.ones_like(inverse))
         probe_b = self.scale * self.graph._adjacency(probe)
         size = divide_or_zero(jnp.abs(inverse * b).max(axis=0), jnp.max(inverse * probe_b))
-        size = jnp.where(size == 0, 1, size)
+        size = one_if_zero(size)
         b = jnp.column_stack([jnp.where(self.reached, b / size, 0), probe_b])
 
         def matvec(g: jax.Array) -> jax.Array:
@@ -124,7 +124,7 @@ def solve(
         system,
         lambda _, b, system: _or_nan(*system.solve_transposed(b)),
     )
-    info = nan_unless(valid, info._replace(converged=info.converged & valid))
+    info = nan_unless(valid, info._and(valid))
     return nan_unless(valid, jnp.where(reached, f, 0)), info
 
 

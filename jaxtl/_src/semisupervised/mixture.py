@@ -172,7 +172,7 @@ def fit_gaussian_mixture(
     objective = weights @ likelihoods - shrinkage * gaussians.divergence()
     return GaussianMixture(
         objective=objective,
-        info=info._replace(converged=info.converged & jnp.isfinite(objective)),
+        info=info._and(jnp.isfinite(objective)),
         _gaussians=gaussians,
         _center=center,
         _scale=scale,

@@ -100,6 +100,6 @@ def fit_self_training(
     first = first._replace(params=problem(first, *fixed).start)
     (last, _), info = fixed_point.iterate(refit_and_adopt, (first, first), 0, max_steps)
     params = newton.differentiable_minimum(problem(last, *inputs), last.params)
-    info = info._replace(converged=info.converged & last.converged)
+    info = info._and(last.converged)
     labels = jnp.where(last.known, last.ids, -1).astype(jnp.int32)
     return SelfTrainedClassifier._from_params(params, shift, scale, info, labels=labels)

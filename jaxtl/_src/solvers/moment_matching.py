@@ -114,7 +114,7 @@ def match_moments(
         steps, converged = info.num_steps, info.converged | (slack == 0)
     problem = problem._replace(mean_weight=mean)
     params, info = solve(problem, jnp.append(0 * problem.gap, mean))
-    info = info._replace(converged=info.converged & converged, num_steps=info.num_steps + steps)
+    info = info._replace(num_steps=info.num_steps + steps)._and(converged)
     # At a tiny strength, rounding leaves the mean a little off. The free weights make it up.
     weights = problem.weights(params)
     free = jnp.where(weights < problem.cap, weights, 0)
