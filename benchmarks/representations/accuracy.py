@@ -153,6 +153,18 @@ def digit_trial(case, *, seed):
             trainable=trainable,
         )
 
+    def source_free(params):
+        """Liang et al. (2020): the source's head is frozen, and the trunk sees only the target."""
+
+        def objective(params, key):
+            z = jaxtl.sample_batch(key, case.x_target, batch_size=BATCH)
+            return information(params, None, features(params, z), 1.0)
+
+        trunk = {name: name == "trunk" for name in sizes}
+        return jaxtl.train(
+            objective, params, optimizer=ADAM, num_steps=STEPS, key=train_key, trainable=trunk
+        )
+
     def score(result):
         guess = apply(result.params["head"], features(result.params, case.x_target)).argmax(axis=1)
         return 100 * jnp.mean(guess == case.y_target, where=test), result.info
@@ -163,6 +175,7 @@ def digit_trial(case, *, seed):
         **{f"MMD, {s}": score(fit(mmd, s)) for s in STRENGTHS},
         **{f"DANN, {s}": score(fit(dann, s)) for s in STRENGTHS},
         **{f"information, {s}": score(fit(information, s)) for s in STRENGTHS},
+        "information, source-free": score(source_free(source_only.params)),
         "target labels only": score(tune(start)),
         "fine-tuned head": score(tune(source_only.params, head)),
         "fine-tuned network": score(tune(source_only.params)),
