@@ -11,12 +11,11 @@ def middle_values(matrix: jax.Array, weights: jax.Array | None) -> jax.Array:
     """The two middle entries, or zeros if none is positive. Entry ``i, j`` counts ``w_i w_j``."""
     # Positive floats have the order of their bits. A TPU cannot read those of a float64.
     bits = jax.lax.stop_gradient(matrix).astype(jnp.float32).view(jnp.int32)
+    counts = jnp.ones(len(matrix)) if weights is None else weights
 
     def amount_from(least: Any) -> jax.Array:
-        counted = bits >= least
-        if weights is None:
-            return counted.sum(axis=0, dtype=jnp.int32).sum()
-        return jnp.sum(jnp.where(counted, weights[:, None], 0), axis=0) @ weights
+        # On a CPU, a product is three times as quick as a sum.
+        return (bits >= least).astype(float) @ counts @ counts
 
     def try_bit(found: jax.Array, bit: Any) -> tuple[jax.Array, None]:
         return jnp.where(2 * amount_from(found + bit) > total, found + bit, found), None
