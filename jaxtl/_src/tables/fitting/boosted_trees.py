@@ -40,9 +40,8 @@ class BoostedTrees(Result, tag="jaxtl/boosted-trees"):
 
     def predict(self, x: np.ndarray) -> np.ndarray:
         """A column of values, or a probability for each class."""
-        ranks = _ranks(x, self.cuts)
-        stages = zip(self.columns, self.limits, self.leaves, strict=True)
-        return _outputs(self.level + sum(_scores(ranks, trees).mean(axis=1) for trees in stages))
+        trees = tuple(map(np.concatenate, (self.columns, self.limits, self.leaves)))
+        return _outputs(self.level + _scores(_ranks(x, self.cuts), trees).mean(axis=1))
 
 
 def boost(
@@ -154,7 +153,7 @@ def _scores(ranks: np.ndarray, trees: tuple[np.ndarray, ...]) -> np.ndarray:
 
 @core
 def _walk(ranks: jax.Array, trees: tuple[jax.Array, ...]) -> jax.Array:
-    """What a stage adds to the scores, shape ``(n, folds, k)``."""
+    """What the trees add to the scores, shape ``(n, folds, k)``."""
 
     def block(ranks: jax.Array) -> jax.Array:
         table = ranks.T

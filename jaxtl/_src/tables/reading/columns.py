@@ -214,9 +214,8 @@ def _time_zone(name: str | None) -> datetime.tzinfo | None:
 
 
 def _objects(name: str, column: Any) -> list[Any]:
-    values, missing = read_labels(
-        name, column.to_native() if isinstance(column, nw.Series) else column
-    )
+    cells = np.fromiter(column.to_list(), object) if isinstance(column, nw.Series) else column
+    values, missing = read_labels(name, cells)
     return np.where(missing, np.array(None), values).tolist()
 
 
