@@ -40,7 +40,8 @@ def steps(z):
 
 
 def times(values, factors):
-    return (jnp if isinstance(values, jnp.ndarray) else np).reshape(values, (-1, 1)) * factors
+    with jax.transfer_guard("allow"):  # This prepares an argument; the call itself stays guarded.
+        return (jnp if isinstance(values, jnp.ndarray) else np).reshape(values, (-1, 1)) * factors
 
 
 def width(s):
